@@ -1,0 +1,164 @@
+// Package probe loads the BPF programs in bpf/probe.c, sets the bands that they compare each worker's RSS
+// with, and yields their events. An event is a doorbell: it says where to look, and /proc has the truth.
+package probe
+
+//go:generate go run github.com/cilium/ebpf/cmd/bpf2go -cc clang-14 -target bpfel -type record -type kind bpf ../../bpf/probe.c -- -mcpu=v2 -nostdinc -Wall -Werror
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"runtime/debug"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/btf"
+	"github.com/cilium/ebpf/link"
+	"github.com/cilium/ebpf/ringbuf"
+	"golang.org/x/sys/unix"
+)
+
+// muteTime is how long Appeared is withheld once too many processes have rung.
+const muteTime = 3 * time.Second
+
+// hostPIDNamespace is the fixed inode number of the kernel's first pid namespace.
+const hostPIDNamespace = 0xEFFFFFFC
+
+var pageSize = uint64(os.Getpagesize())
+
+// A Probe is the attached BPF programs. One goroutine may call Read; any may call the other methods.
+type Probe struct {
+	objects struct {
+		bpfObjects
+		Globals *ebpf.Map `ebpf:".bss"`
+	}
+	closers []io.Closer
+	mute    time.Duration
+
+	// The programs' global variables, shared with the kernel. Reading or writing at these offsets cannot
+	// fail, since they come from the object itself.
+	globals              *ebpf.Memory
+	droppedAt, watchedAt int64
+	watchedSlots         uint32
+
+	mu     sync.Mutex // keeps the bands, their serial and the variable "watched" in step
+	serial uint32
+
+	// Read's own.
+	ring            *ringbuf.Reader
+	record          ringbuf.Record
+	droppedReported uint64
+}
+
+// Load attaches the programs to the running kernel. Its error says why BPF cannot be used.
+func Load() (*Probe, error) {
+	return loadWith(muteTime)
+}
+
+func loadWith(mute time.Duration) (*Probe, error) {
+	// Parsing the kernel's types takes more memory than all the rest of the agent.
+	defer debug.FreeOSMemory()
+
+	var namespace unix.Stat_t
+	if unix.Stat("/proc/self/ns/pid", &namespace) == nil && namespace.Ino != hostPIDNamespace {
+		return nil, errors.New("the agent runs in a container, whose pids are not those that BPF sees")
+	}
+	// Kernels before 5.11 charge maps to this limit. Later ones do not, so failing to raise it is no error.
+	_ = unix.Setrlimit(unix.RLIMIT_MEMLOCK, &unix.Rlimit{Cur: unix.RLIM_INFINITY, Max: unix.RLIM_INFINITY})
+
+	p := &Probe{mute: mute}
+	if err := p.load(); err != nil {
+		return nil, explain(err)
+	}
+	if err := p.attach(); err != nil {
+		_ = p.Close()
+		return nil, explain(err)
+	}
+	return p, nil
+}
+
+func (p *Probe) load() error {
+	spec, err := loadBpf()
+	if err != nil {
+		return err
+	}
+	if err := spec.Variables["mute_ns"].Set(uint64(p.mute)); err != nil {
+		return err
+	}
+	watched := spec.Variables["watched"]
+	p.watchedAt, p.watchedSlots = int64(watched.Offset), watched.Size()
+	p.droppedAt = int64(spec.Variables["dropped"].Offset)
+
+	// Without KernelTypes the library would parse the types of every loaded module too.
+	types := btf.NewCache()
+	kernel, err := types.Kernel()
+	if err != nil {
+		return fmt.Errorf("%w: %w", errNoBTF, err)
+	}
+	options := ebpf.CollectionOptions{Cache: types, Programs: ebpf.ProgramOptions{KernelTypes: kernel}}
+	if err := spec.LoadAndAssign(&p.objects, &options); err != nil {
+		return err
+	}
+	p.closers = []io.Closer{&p.objects.bpfObjects, p.objects.Globals}
+	return nil
+}
+
+func (p *Probe) attach() (err error) {
+	if p.globals, err = p.objects.Globals.Memory(); err != nil {
+		return err
+	}
+	if p.ring, err = ringbuf.NewReader(p.objects.Ring); err != nil {
+		return err
+	}
+	p.closers = append(p.closers, p.ring)
+
+	for _, program := range []*ebpf.Program{p.objects.OnRssStat, p.objects.OnTaskRename, p.objects.OnSignalGenerate} {
+		attached, err := link.AttachTracing(link.TracingOptions{Program: program})
+		if err != nil {
+			return fmt.Errorf("attach %s: %w", program, err)
+		}
+		p.closers = append(p.closers, attached)
+	}
+	attached, err := link.AttachRawTracepoint(link.RawTracepointOptions{Name: "mark_victim", Program: p.objects.OnMarkVictim})
+	if err != nil {
+		return fmt.Errorf("attach %s: %w", p.objects.OnMarkVictim, err)
+	}
+	p.closers = append(p.closers, attached)
+	return nil
+}
+
+var errNoBTF = errors.New("the kernel does not describe its types (CONFIG_DEBUG_INFO_BTF)")
+
+// explain puts the likely cause in front of a failure to load.
+func explain(err error) error {
+	var refusal *ebpf.VerifierError
+	switch {
+	case errors.Is(err, errNoBTF):
+		return err
+	// The verifier also refuses with EACCES, so it comes before the test for privilege.
+	case errors.As(err, &refusal) && len(refusal.Log) > 0:
+		return fmt.Errorf("this kernel does not accept the BPF program: %w", err)
+	case errors.Is(err, fs.ErrPermission):
+		return fmt.Errorf("loading BPF needs CAP_BPF and CAP_PERFMON, and a kernel that is not locked down: %w", err)
+	case errors.Is(err, ebpf.ErrNotSupported):
+		return fmt.Errorf("the kernel lacks a BPF feature that Linux 5.10 has: %w", err)
+	}
+	return fmt.Errorf("load the BPF program: %w", err)
+}
+
+// Close detaches the programs and interrupts Read.
+func (p *Probe) Close() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+
+	var errs []error
+	for _, closer := range slices.Backward(p.closers) {
+		errs = append(errs, closer.Close())
+	}
+	p.closers = nil
+	return errors.Join(errs...)
+}

@@ -1,0 +1,82 @@
+package policy
+
+import (
+	"maps"
+	"slices"
+)
+
+// complete lays a rule's own keys over defaults, and reports keys that make no sense together.
+func (p *parser) complete(rule *Rule, own, defaults layer) *Rule {
+	rule.disabledBy = p.disabledBy
+	rule.written = layer{}
+	maps.Copy(rule.written, defaults)
+	maps.Copy(rule.written, own)
+	given := maps.Clone(rule.written)
+	maps.DeleteFunc(rule.written, func(_ string, v value) bool { return v.set == nil })
+
+	rule.Kind = rule.merge(nil).Kind
+	if rule.Kind == KindPuma {
+		p.checkPuma(rule, own)
+	}
+	// The agent's variables count only where the file is silent, even if what it says is bad.
+	rule.agent = maps.Clone(p.agent[rule.Kind])
+	maps.DeleteFunc(rule.agent, func(key string, _ value) bool { _, said := given[key]; return said })
+
+	res := rule.merge(nil)
+	if _, explicit := res.values[keySoftLimit]; explicit && res.soft.exceeds(res.hard) {
+		p.add(res.wrongOrder(res.soft.String(), res.hard.String()))
+	}
+	if slices.Equal(rule.Units, []string{res.Standby}) {
+		p.add(res.values[keyStandby].origin.locate(*refuse("name a second service that works the same queues",
+			"%s is the rule's only unit, and cannot stand in for itself", quote(res.Standby))))
+	}
+	return rule
+}
+
+// checkPuma refuses what a puma rule itself asks of Sidekiq, and drops what it would inherit.
+func (p *parser) checkPuma(rule *Rule, own layer) {
+	if rule.BuiltIn {
+		p.add(rule.written[keyKind].origin.locate(*refuse("add a rule with a name under rules",
+			"there is no rule for it to apply to, and the built-in rule is for Sidekiq")))
+	}
+	asked, unset := rule.merge(nil).draft, builtIn()
+	for _, k := range settingKeys {
+		why := k.notForPuma
+		if k.name == keyRestart && asked.Restart == RestartUnit {
+			why = "a Puma worker is replaced by its master, never by restarting the unit"
+		}
+		if why == "" {
+			continue
+		}
+		if v, isOwn := own[k.name]; isOwn && k.show(&asked) != k.show(&unset) {
+			p.add(v.origin.locate(*refuse("remove it", "does not go with kind: puma, since %s", why)))
+		}
+		delete(rule.written, k.name)
+	}
+}
+
+// checkAcrossRules reports rules that share a name, or disagree about a lease that they share.
+func (p *parser) checkAcrossRules(rules []*Rule) {
+	type sharedLease struct{ redisURL, name string }
+	names := map[string]*Rule{}
+	leases := map[sharedLease]*resolution{}
+	for _, rule := range rules {
+		if first, taken := names[rule.Name]; taken && rule.Name != "" {
+			p.add(rule.at.locate(*refuse("give each rule its own name", "%s is also the name of the rule at line %d", quote(rule.Name), first.at.line)))
+			continue
+		}
+		names[rule.Name] = rule
+
+		res := rule.merge(nil)
+		if res.Lease == nil {
+			continue
+		}
+		id := sharedLease{res.Lease.RedisURL, res.Lease.Name}
+		if first, shared := leases[id]; !shared {
+			leases[id] = res
+		} else if first.Lease.Slots != res.Lease.Slots {
+			p.add(res.values[keyLease].origin.locate(*refuse("give both the same slots, or each its own name",
+				"%s has slots: %d here and slots: %d at line %d", quote(id.name), res.Lease.Slots, first.Lease.Slots, first.values[keyLease].origin.line)))
+		}
+	}
+}

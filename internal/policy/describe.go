@@ -1,0 +1,115 @@
+package policy
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// Describe gives the policy in words, a line a rule. It counts the agent's
+// variables in, but not those of any worker.
+func (p *Policy) Describe() []string {
+	lines := make([]string, len(p.Rules))
+	claimed := claims{}
+	for i, rule := range p.Rules {
+		lines[i] = rule.describe()
+		if earlier := claimed.add(rule); earlier != nil {
+			lines[i] += "; it never applies, since rule " + earlier.Name + " matches first"
+		}
+	}
+	return lines
+}
+
+func (r *Rule) describe() string {
+	d := r.merge(nil)
+	program := "Sidekiq"
+	if r.Kind == KindPuma {
+		program = "Puma"
+	}
+	who := "every " + program
+	if len(r.Units) > 0 {
+		who = program + " in " + either(r.Units)
+	}
+
+	causes := d.causes()
+	if len(causes) == 0 {
+		return fmt.Sprintf("%s: watch %s and never restart it, since no limit is on", r.Name, who)
+	}
+	parts := []string{fmt.Sprintf("%s: restart %s %s", r.Name, who, strings.Join(causes, ", or "))}
+	parts = append(parts, d.manner()...)
+	if r.disabledBy != nil {
+		parts = append(parts, "dry run, since "+watchdogVariable+" is false")
+	} else if d.DryRun {
+		parts = append(parts, "dry run")
+	}
+	return strings.Join(parts, "; ")
+}
+
+// causes says what leads to a restart.
+func (d *draft) causes() []string {
+	var causes []string
+	if d.soft != (size{}) && !d.soft.exceeds(d.hard) {
+		format := "when %s stays over %s for %s"
+		if d.Mode == ModeLegacy {
+			format = "%[3]s after a job leaves %[1]s over %[2]s"
+		}
+		causes = append(causes, fmt.Sprintf(format, d.Measure, d.soft, FormatDuration(d.GraceTime)))
+	}
+	if d.hard != (size{}) {
+		causes = append(causes, fmt.Sprintf("at once when %s is over %s", d.Measure, d.hard))
+	}
+	if d.MaxAge > 0 {
+		causes = append(causes, "at an age of about "+FormatDuration(d.MaxAge))
+	}
+	return causes
+}
+
+// manner says how a restart goes.
+func (d *draft) manner() []string {
+	var parts []string
+	say := func(applies bool, format string, args ...any) {
+		if applies {
+			parts = append(parts, fmt.Sprintf(format, args...))
+		}
+	}
+	say(d.Kind == KindSidekiq, "wait up to %s for jobs before TERM", FormatDuration(d.ShutdownWait))
+	say(d.KillAfter > 0, "KILL %s after TERM", FormatDuration(d.KillAfter))
+	say(d.Restart != RestartAuto, "always by %s", d.Restart)
+	say(d.MaxConcurrent > 1, "%d at a time", d.MaxConcurrent)
+	if d.Lease != nil {
+		say(true, "%d at a time across hosts under lease %s", d.Lease.Slots, d.Lease.Name)
+	}
+	say(d.Standby != "", "%s stands by", d.Standby)
+	if d.Protect != nil {
+		say(true, "put off up to %s for %s", FormatDuration(d.Protect.MaxDelay), either(d.Protect.Classes))
+	}
+	return parts
+}
+
+// claims holds the first rule for each glob, to find rules that plainly never match.
+type claims map[claim]*Rule
+
+type claim struct {
+	kind Kind
+	glob string
+}
+
+// add records a rule's globs. It returns an earlier rule if all were taken already.
+func (c claims) add(rule *Rule) (earlier *Rule) {
+	if catchAll := c[claim{rule.Kind, "*"}]; catchAll != nil {
+		return catchAll
+	}
+	globs := rule.Units
+	if len(globs) == 0 {
+		globs = []string{"*"}
+	}
+	if !slices.ContainsFunc(globs, func(glob string) bool { return c[claim{rule.Kind, glob}] == nil }) {
+		return c[claim{rule.Kind, globs[0]}]
+	}
+	for _, glob := range globs {
+		if c[claim{rule.Kind, glob}] == nil {
+			c[claim{rule.Kind, glob}] = rule
+		}
+	}
+	return nil
+}

@@ -1,0 +1,92 @@
+// Package policy turns the policy file and GitLab's variables into valid rules.
+//
+// Load is the one way in for check, start-up and reload. A Policy and its
+// Rules never change after it, so any goroutine may use them.
+package policy
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"slices"
+)
+
+const (
+	// DefaultPath is where the policy is unless another file is named.
+	DefaultPath = "/etc/memkiller/policy.yaml"
+
+	// BuiltInRule is the name of the rule that applies where a policy has none.
+	BuiltInRule = "built-in"
+
+	largestFile = 1 * mib
+)
+
+// Policy is a whole, valid policy.
+type Policy struct {
+	Path          string  // "" where there is no file
+	Rules         []*Rule // in order; never empty
+	LogFormat     LogFormat
+	MetricsListen string   // HOST:PORT; "": off
+	OnEvent       []string // a command's argv; empty: off
+
+	// Disabled is true where GITLAB_MEMORY_WATCHDOG_ENABLED is false in the
+	// agent's environment. Every rule is then a dry run.
+	Disabled bool
+}
+
+// Load reads the policy at path, with the agent's own environment. The path ""
+// is DefaultPath, which may be missing; a named file must exist. An error is
+// always Problems.
+func Load(path string, agent Variables) (*Policy, error) {
+	if path == "" {
+		return loadIfPresent(DefaultPath, agent)
+	}
+	text, err := readFile(path)
+	if err != nil {
+		if pathError, ok := errors.AsType[*fs.PathError](err); ok {
+			err = pathError.Err // the problem names the file already
+		}
+		return nil, Problems{{File: path, Message: "cannot be read: " + err.Error(), Suggestion: "check the path and its permissions"}}
+	}
+	return Parse(path, text, agent)
+}
+
+// loadIfPresent uses Lstat so that a link to nowhere is a problem, and not the built-in policy.
+func loadIfPresent(path string, agent Variables) (*Policy, error) {
+	if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) {
+		return Parse("", nil, agent)
+	}
+	return Load(path, agent)
+}
+
+// readFile reads just enough to tell that a file is too large.
+func readFile(path string) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = file.Close() }()
+	return io.ReadAll(io.LimitReader(file, largestFile+1))
+}
+
+// Parse is Load for text that is in memory. The path only names it in problems.
+func Parse(path string, text []byte, agent Variables) (*Policy, error) {
+	p := newParser(path, agent)
+	policy := p.policy(p.document(text))
+	if len(p.problems) > 0 {
+		return nil, p.sortedProblems()
+	}
+	return policy, nil
+}
+
+// Match returns the first rule for a unit's workers of one kind, or nil if they are left alone.
+func (p *Policy) Match(unit string, kind Kind) *Rule {
+	for _, rule := range p.Rules {
+		named := slices.ContainsFunc(rule.Units, func(glob string) bool { return matchUnit(glob, unit) })
+		if rule.Kind == kind && (named || len(rule.Units) == 0) {
+			return rule
+		}
+	}
+	return nil
+}

@@ -1,0 +1,162 @@
+package policy
+
+import (
+	"net"
+	"net/url"
+	"path"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+)
+
+// Words that stand for no value. In a rule they undo what defaults set.
+const (
+	off  = "off"
+	auto = "auto"
+)
+
+const (
+	longestName  = 100
+	largestCount = 10_000
+)
+
+func isOff(text string) bool {
+	return strings.EqualFold(text, off) || strings.EqualFold(text, "false")
+}
+
+// oneOf returns a parser for a closed set of words, in any case.
+func oneOf[T ~string](choices ...T) func(string) (T, *Problem) {
+	return func(text string) (T, *Problem) {
+		words := make([]string, len(choices))
+		for i, choice := range choices {
+			if strings.EqualFold(text, string(choice)) {
+				return choice, nil
+			}
+			words[i] = string(choice)
+		}
+		return "", refuse("write "+either(words), "%s is not one of its values", quote(text))
+	}
+}
+
+// orWord returns a parser that also takes a word for the zero value.
+func orWord[T any](word string, parse func(string) (T, *Problem)) func(string) (T, *Problem) {
+	return func(text string) (zero T, problem *Problem) {
+		if strings.EqualFold(text, word) || word == off && isOff(text) {
+			return zero, nil
+		}
+		return parse(text)
+	}
+}
+
+// atLeast returns a parser for durations that have a floor.
+func atLeast(floor time.Duration) func(string) (time.Duration, *Problem) {
+	return func(text string) (time.Duration, *Problem) {
+		d, problem := parseDuration(text)
+		if problem == nil && d < floor {
+			return 0, refuse("write "+FormatDuration(floor)+" or more", "%s is too short", quote(text))
+		}
+		return d, problem
+	}
+}
+
+func parseBool(text string) (bool, *Problem) {
+	switch strings.ToLower(text) {
+	case "true", "yes", "on":
+		return true, nil
+	case "false", "no", off:
+		return false, nil
+	}
+	return false, refuse("write true or false", "%s is neither true nor false", quote(text))
+}
+
+func parseCount(text string) (int, *Problem) {
+	count, err := strconv.Atoi(text)
+	if err != nil || count < 1 || count > largestCount {
+		return 0, refuse("write 1 for one restart at a time", "%s is not a whole number from 1 to %d", quote(text), largestCount)
+	}
+	return count, nil
+}
+
+func parseName(text string) (string, *Problem) {
+	if len(text) > longestName || !printable(text) {
+		return "", refuse("write a short name such as mailers", "%s is not one line of at most %d bytes", quote(text), longestName)
+	}
+	return text, nil
+}
+
+func printable(text string) bool {
+	return !strings.ContainsFunc(text, func(r rune) bool { return !unicode.IsPrint(r) })
+}
+
+func parseLogFile(text string) (string, *Problem) {
+	if !printable(text) || strings.HasPrefix(text, "~") || strings.HasSuffix(text, "/") || strings.Contains(text, "://") {
+		return "", refuse("write the path as the worker sees it, such as /srv/app/log/sidekiq.log", "%s is not a file's path", quote(text))
+	}
+	return text, nil
+}
+
+func parseClass(text string) (string, *Problem) {
+	if _, err := path.Match(text, ""); err != nil || !printable(text) || strings.ContainsAny(text, " ,/") {
+		return "", refuse(`give each class or glob by itself, as in [BackupJob, "Export::*"]`, "%s cannot match a job's class", quote(text))
+	}
+	return strings.TrimPrefix(text, "::"), nil
+}
+
+func parseListen(text string) (string, *Problem) {
+	host, port, err := net.SplitHostPort(text)
+	if err == nil {
+		_, err = strconv.ParseUint(port, 10, 16)
+	}
+	if err != nil || !printable(host) || strings.ContainsAny(host, " /@") {
+		return "", refuse("write HOST:PORT, such as 127.0.0.1:9471, or off", "%s is not an address to listen on", quote(text))
+	}
+	return text, nil
+}
+
+// parseRedisURL checks a URL's shape. Its messages hold no part of the text,
+// which is why url.Parse's error is dropped.
+func parseRedisURL(text string) (string, *Problem) {
+	const forms = "write redis://HOST:PORT/DB, rediss://HOST:PORT/DB or unix:///PATH"
+	const encode = "percent-encode signs such as / ? # and % in a password"
+	u, err := url.Parse(text)
+	if err != nil {
+		return "", refuse(forms+", and "+encode, "is not a URL")
+	}
+	// One of these signs ends the authority early, and leaves the rest of the
+	// password in a part of the URL that is not treated as a secret.
+	if u.Fragment != "" || strings.Contains(u.RawQuery, "@") || u.Scheme != "unix" && strings.Contains(u.Path, "@") {
+		return "", refuse(encode, "has an @ or a # after its host")
+	}
+	switch u.Scheme {
+	case "unix":
+		if u.Host != "" || !path.IsAbs(u.Path) {
+			return "", refuse("write three slashes, as in unix:///run/redis/redis.sock", "does not give the socket's full path")
+		}
+	case "redis", "rediss":
+		if u.Host == "" {
+			return "", refuse(forms, "names no host")
+		}
+		if strings.Trim(u.Path, "/0123456789") != "" {
+			return "", refuse(forms, "has a database that is not a number")
+		}
+	default:
+		return "", refuse(forms, "is not a Redis URL")
+	}
+	return text, nil
+}
+
+// maskURL hides the two parts of a valid URL that can hold a password.
+func maskURL(text string) string {
+	u, err := url.Parse(text)
+	if err != nil {
+		return "xxxxx"
+	}
+	if u.User != nil {
+		u.User = url.User("xxxxx")
+	}
+	if u.RawQuery != "" {
+		u.RawQuery = "xxxxx"
+	}
+	return u.String()
+}

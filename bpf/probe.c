@@ -237,7 +237,8 @@ int on_mark_victim(u64 *args)
 	if (victim > PID_MAX_LIMIT)
 		bpf_probe_read_kernel(&pid, sizeof(pid), &((struct task_struct *)victim)->tgid);
 	struct band *band = band_of(pid);
-	if (band)
-		report(KIND_OOM_KILLED, pid, band->killed_pages);
+	// A dying thread that needs memory is marked as well, whatever it is dying of.
+	if (band && band->killed_pages && report(KIND_OOM_KILLED, pid, band->killed_pages))
+		band->killed_pages = 0;
 	return 0;
 }

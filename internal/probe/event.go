@@ -41,7 +41,8 @@ type Event struct {
 func (p *Probe) Read() (Event, error) {
 	for {
 		// Reporting a loss only once the ring is empty keeps steady losses from starving the records in it.
-		if p.record.Remaining == 0 {
+		if p.emptied {
+			p.emptied = false
 			if dropped := p.Dropped(); dropped != p.droppedReported {
 				p.droppedReported = dropped
 				return Event{Kind: Overflowed}, nil
@@ -55,6 +56,7 @@ func (p *Probe) Read() (Event, error) {
 		if err != nil {
 			return Event{}, fmt.Errorf("read the probe: %w", err)
 		}
+		p.emptied = p.record.Remaining == 0
 
 		var record bpfRecord
 		copy(unsafe.Slice((*byte)(unsafe.Pointer(&record)), unsafe.Sizeof(record)), p.record.RawSample)

@@ -51,6 +51,7 @@ type Probe struct {
 	// Read's own.
 	ring            *ringbuf.Reader
 	record          ringbuf.Record
+	emptied         bool // record was the last in the ring
 	droppedReported uint64
 }
 

@@ -1,0 +1,116 @@
+package restart
+
+import (
+	"slices"
+	"time"
+)
+
+const (
+	// StartTimeout is how long a replacement or a standby has to become ready.
+	StartTimeout = 3 * time.Minute
+	// maxAttempts is how many starts may fail before that is an error. Starting goes on regardless.
+	maxAttempts     = 3
+	firstStartDelay = time.Second
+	lastStartDelay  = 5 * time.Minute
+)
+
+func (e RunChanged) apply(m *Machine) {
+	u := m.byID[e.Unit]
+	if u == nil || u.Restart == nil {
+		return
+	}
+	r := u.Restart
+	r.run = e.Run
+	r.OperatorStopped = r.OperatorStopped || e.Run.StopRequested
+	if r.State == Quiet && e.Run.Restarting {
+		r.Superseded = true
+	}
+	if r.State == Stopping && r.TermAt == 0 && e.Run.State == RunStopping {
+		r.TermAt = m.now
+	}
+	if id := e.Run.Invocation; id != "" && id != r.LastInvocation {
+		r.LastInvocation = id
+		r.Boots++
+	}
+	m.save(u)
+}
+
+// drained follows the exit of the last old worker.
+func (m *Machine) drained(u *Unit) {
+	r := u.Restart
+	r.State, r.GoneAt = Starting, m.now
+	m.save(u)
+	m.emit(u, Action{Verb: Drained})
+	if r.Reason == StandbyDone {
+		// Its Restart= would bring it back after a direct TERM.
+		m.emit(u, Action{Verb: StopUnit})
+		m.end(u, Stopped)
+		return
+	}
+	m.awaitReplacement(u)
+}
+
+func (m *Machine) awaitReplacement(u *Unit) {
+	r := u.Restart
+	late := r.Failed || m.due(r.GoneAt+StartTimeout)
+	// A deploy may have left the unit with fewer workers than it had.
+	replaced := len(u.Workers) >= r.Expected || late && len(u.Workers) > r.Bystanders
+	switch {
+	case r.OperatorStopped:
+		m.end(u, Stopped)
+		return
+	case replaced && r.Superseded:
+		m.end(u, Superseded)
+		return
+	case replaced:
+		m.end(u, Restarted)
+		return
+	}
+
+	down := r.run.State == RunDown && u.Limits.Service
+	retry := down && m.due(r.NextStart)
+	if !r.Failed && (late || r.Boots > maxAttempts || retry && r.Starts >= maxAttempts) {
+		r.Failed = true
+		m.save(u)
+		m.emit(u, Action{Verb: Overdue})
+	}
+	switch {
+	case retry:
+		m.startAgain(u, Action{Verb: StartUnit})
+	case r.run.State == RunUp && r.run.Invocation == r.Invocation && len(u.Workers) == 0 && u.systemdMayRestart():
+		if m.due(max(r.GoneAt+systemdPatience, r.NextStart)) {
+			m.startAgain(u, Action{Verb: RestartUnit, Why: "the unit is still active without its workers"})
+		}
+	}
+}
+
+func (m *Machine) startAgain(u *Unit, action Action) {
+	r := u.Restart
+	r.NextStart = m.now + min(firstStartDelay<<min(r.Starts+1, 16), lastStartDelay)
+	r.Starts++
+	m.save(u)
+	m.emit(u, action)
+	m.due(r.NextStart)
+}
+
+// replaceVanished takes a new unit as the replacement of one whose scope has
+// ended: a container may come back under another name.
+func (m *Machine) replaceVanished(rule string) {
+	i := slices.IndexFunc(m.units, func(u *Unit) bool {
+		return u.Limits.Rule == rule && !u.Limits.Service && u.State() == Starting && u.Restart.run.State == RunDown
+	})
+	if i >= 0 {
+		m.end(m.units[i], Restarted)
+	}
+}
+
+func (m *Machine) end(u *Unit, outcome Outcome) {
+	m.emit(u, Action{Verb: Ended, Outcome: outcome})
+	if outcome == Restarted {
+		u.Restarts++
+	}
+	u.Restart = nil
+	m.releaseSlot(u)
+	m.save(u)
+	m.askSize(u)
+}

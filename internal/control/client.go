@@ -1,0 +1,116 @@
+package control
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"syscall"
+	"time"
+
+	"github.com/memkiller/memkiller/internal/blame"
+)
+
+// answerWait bounds the commands that the agent answers at once.
+const answerWait = 10 * time.Second
+
+var (
+	// ErrDown means that nothing listens on the control socket.
+	ErrDown = errors.New("the agent is not running; start it with \"systemctl start memkiller\"")
+	// ErrGone means that the agent hung up before its last reply.
+	ErrGone = errors.New("the agent stopped before it had answered")
+
+	errNoAnswer = fmt.Errorf("the agent did not answer within %s; see \"systemctl status memkiller\"", answerWait)
+)
+
+// Client is the Agent at the other end of the socket in RuntimeDir. Each call
+// makes a connection of its own. A cancelled call returns its context's error.
+type Client struct {
+	RuntimeDir string
+}
+
+var _ Agent = Client{}
+
+// Status implements Agent.
+func (c Client) Status(ctx context.Context, unit string) (Status, error) {
+	var status Status
+	err := c.callBriefly(ctx, request{Command: commandStatus, Unit: unit}, func(r reply) {
+		if r.Status != nil {
+			status = *r.Status
+		}
+	})
+	return status, err
+}
+
+// Restart implements Agent.
+func (c Client) Restart(ctx context.Context, unit string, progress func(string)) error {
+	return c.call(ctx, request{Command: commandRestart, Unit: unit}, func(r reply) {
+		if r.Progress != "" {
+			progress(r.Progress)
+		}
+	})
+}
+
+// Pause implements Agent.
+func (c Client) Pause(ctx context.Context, unit string, d time.Duration) error {
+	return c.callBriefly(ctx, request{Command: commandPause, Unit: unit, Seconds: d.Seconds()}, func(reply) {})
+}
+
+// Resume implements Agent.
+func (c Client) Resume(ctx context.Context, unit string) error {
+	return c.callBriefly(ctx, request{Command: commandResume, Unit: unit}, func(reply) {})
+}
+
+// Blame implements Agent.
+func (c Client) Blame(ctx context.Context, unit string, d time.Duration, progress func(blame.Report)) error {
+	return c.call(ctx, request{Command: commandBlame, Unit: unit, Seconds: d.Seconds()}, func(r reply) {
+		if r.Report != nil {
+			progress(*r.Report)
+		}
+	})
+}
+
+func (c Client) callBriefly(ctx context.Context, req request, each func(reply)) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, answerWait, errNoAnswer)
+	defer cancel()
+	err := c.call(ctx, req, each)
+	if err != nil && errors.Is(context.Cause(ctx), errNoAnswer) {
+		return errNoAnswer
+	}
+	return err
+}
+
+func (c Client) call(ctx context.Context, req request, each func(reply)) error {
+	conn, err := new(net.Dialer).DialContext(ctx, "unix", socketPath(c.RuntimeDir))
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ECONNREFUSED) {
+		return ErrDown
+	}
+	if err != nil {
+		return fmt.Errorf("reach the agent: %w", err)
+	}
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+
+	// An agent that turns a client away hangs up at once. The write may then
+	// fail, but its reason is still there to be read.
+	_ = json.NewEncoder(conn).Encode(req)
+	replies := json.NewDecoder(conn)
+	for {
+		var r reply
+		if err := replies.Decode(&r); err != nil {
+			if ctx.Err() != nil {
+				return ctx.Err()
+			}
+			return ErrGone
+		}
+		each(r)
+		if r.Error != "" {
+			return errors.New(r.Error)
+		}
+		if r.Last {
+			return nil
+		}
+	}
+}

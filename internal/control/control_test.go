@@ -1,0 +1,320 @@
+package control
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/memkiller/memkiller/internal/blame"
+	"github.com/memkiller/memkiller/internal/policy"
+)
+
+// fakeAgent reports each call that changes something, and runs the test's restart.
+type fakeAgent struct {
+	status  Status
+	calls   chan string
+	restart func(ctx context.Context, progress func(string)) error
+}
+
+func (a *fakeAgent) Status(_ context.Context, unit string) (Status, error) {
+	if unit == "missing.service" {
+		return Status{}, errors.New("missing.service is not watched")
+	}
+	return a.status, nil
+}
+
+func (a *fakeAgent) Restart(ctx context.Context, unit string, progress func(string)) error {
+	a.calls <- "restart " + unit
+	return a.restart(ctx, progress)
+}
+
+func (a *fakeAgent) Pause(_ context.Context, unit string, d time.Duration) error {
+	a.calls <- fmt.Sprint("pause ", unit, " ", d)
+	return nil
+}
+
+func (a *fakeAgent) Resume(_ context.Context, unit string) error {
+	a.calls <- "resume " + unit
+	return nil
+}
+
+func (a *fakeAgent) Blame(_ context.Context, unit string, d time.Duration, progress func(blame.Report)) error {
+	a.calls <- fmt.Sprint("blame ", unit, " ", d)
+	for runs := range 10 * maxQueued {
+		progress(blame.Report{Runs: runs + 1})
+	}
+	return nil
+}
+
+type fixture struct {
+	*fakeAgent
+	server *Server
+	client Client
+	uid    atomic.Int32 // of the next client
+}
+
+func serveFake(t *testing.T, patience time.Duration) *fixture {
+	t.Helper()
+	f := &fixture{fakeAgent: &fakeAgent{calls: make(chan string, 8)}, client: Client{RuntimeDir: t.TempDir()}}
+	f.server = &Server{agent: f.fakeAgent, patience: patience, peerUID: func(*net.UnixConn) (int, error) { return int(f.uid.Load()), nil }}
+	if err := f.server.start(socketPath(f.client.RuntimeDir)); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(f.server.Close)
+	return f
+}
+
+func (f *fixture) dial(t *testing.T, request string) net.Conn {
+	t.Helper()
+	conn, err := net.Dial("unix", socketPath(f.client.RuntimeDir))
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = conn.Close() })
+	if _, err := io.WriteString(conn, request); err != nil {
+		t.Fatal(err)
+	}
+	return conn
+}
+
+func wantError(t *testing.T, err error, text string) {
+	t.Helper()
+	if err == nil || !strings.Contains(err.Error(), text) {
+		t.Errorf("got error %v, want one with %q", err, text)
+	}
+}
+
+func sampleStatus() Status {
+	at := time.Date(2026, 3, 1, 12, 0, 0, 0, time.UTC)
+	unit := func(user string, uid int) Unit {
+		return Unit{
+			Name: "jobs.service", User: user, OwnerUID: uid, Service: "sidekiq", Rule: "all", Kind: "sidekiq", Measure: "rss", Handler: "unit",
+			State: "queued", Waiting: "a free slot", Deadline: at, DryRun: true, Size: 1, SoftLimit: 2, HardLimit: 3, MemoryCurrent: 4,
+			BootSize: 5, Restarts: 6, PausedUntil: at, BackoffUntil: at,
+			Workers:  []Worker{{PID: 7, RSS: 8, Title: "title of " + user, Started: at, Quiet: true}},
+			Settings: []policy.Setting{{Key: "log_file", Value: "setting of " + user, Source: "rule"}},
+			Warnings: []string{"warning of " + user},
+		}
+	}
+	return Status{
+		Version: "1.0.0", Started: at, PollingReason: "no BTF", DroppedEvents: 9, Policy: "/p.yaml", LastReload: at, ReloadError: "bad",
+		PausedUntil: at, Rules: []string{"all: ..."}, Units: []Unit{unit("alice", 1000), unit("bob", 1001), unit("", 0)},
+	}
+}
+
+func TestStatusJSONIsFrozen(t *testing.T) {
+	frozen, err := os.ReadFile("testdata/status.json")
+	if err != nil {
+		t.Fatal(err)
+	}
+	status := sampleStatus()
+	status.Units = status.Units[:1]
+	got, err := json.MarshalIndent(status, "", "  ")
+	if err != nil {
+		t.Fatal(err)
+	}
+	if diff := cmp.Diff(strings.TrimSpace(string(frozen)), string(got)); diff != "" {
+		t.Errorf("a field may be added to the file, but none renamed or removed:\n%s", diff)
+	}
+}
+
+func TestEveryCallReachesTheAgent(t *testing.T) {
+	agent := &fakeAgent{calls: make(chan string, 8), restart: func(_ context.Context, progress func(string)) error {
+		progress("quiet")
+		progress("ready")
+		return errors.New("start limit hit")
+	}}
+	client := Client{RuntimeDir: t.TempDir()}
+	server, err := Listen(client.RuntimeDir, agent)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer server.Close()
+
+	var steps []string
+	wantError(t, client.Restart(t.Context(), "a", func(step string) { steps = append(steps, step) }), "start limit hit")
+	var last blame.Report
+	err = errors.Join(client.Pause(t.Context(), "b", 90*time.Second), client.Resume(t.Context(), ""),
+		client.Blame(t.Context(), "c", time.Minute, func(r blame.Report) { last = r }))
+	if err != nil {
+		t.Fatal(err)
+	}
+	got := append(steps, <-agent.calls, <-agent.calls, <-agent.calls, <-agent.calls)
+	if diff := cmp.Diff([]string{"quiet", "ready", "restart a", "pause b 1m30s", "resume ", "blame c 1m0s"}, got); diff != "" {
+		t.Error(diff)
+	}
+	if last.Runs != 10*maxQueued {
+		t.Errorf("the last report to arrive was number %d of %d", last.Runs, 10*maxQueued)
+	}
+	_, err = client.Status(t.Context(), "missing.service")
+	wantError(t, err, "missing.service is not watched")
+}
+
+func TestOnlyRootChangesAnything(t *testing.T) {
+	f := serveFake(t, time.Minute)
+	f.uid.Store(1000)
+	wantError(t, f.client.Restart(t.Context(), "a", nil), "restart needs root")
+	wantError(t, f.client.Pause(t.Context(), "", time.Minute), "pause needs root")
+	wantError(t, f.client.Resume(t.Context(), ""), "resume needs root")
+	wantError(t, f.client.Blame(t.Context(), "a", time.Minute, nil), "blame needs root")
+	if len(f.calls) > 0 {
+		t.Errorf("the agent was asked to %s", <-f.calls)
+	}
+}
+
+func TestAUserSeesNothingPrivateOfAnother(t *testing.T) {
+	f := serveFake(t, time.Minute)
+	f.status = sampleStatus()
+	// Root comes last, to show that hiding left the agent's own copy whole.
+	for _, viewer := range []struct{ uid, alice, bob int }{{1000, 3, 0}, {1001, 0, 3}, {2000, 0, 0}, {0, 3, 3}} {
+		f.uid.Store(int32(viewer.uid))
+		status, err := f.client.Status(t.Context(), "")
+		if err != nil {
+			t.Fatal(err)
+		}
+		text := fmt.Sprint(status)
+		if alice, bob := strings.Count(text, "of alice"), strings.Count(text, "of bob"); alice != viewer.alice || bob != viewer.bob {
+			t.Errorf("uid %d sees %d of alice's texts and %d of bob's, want %d and %d", viewer.uid, alice, bob, viewer.alice, viewer.bob)
+		}
+		if len(status.Units) != 3 || status.Units[2].Workers[0].Title == "" {
+			t.Errorf("uid %d lacks a unit or the system unit's title: %v", viewer.uid, status.Units)
+		}
+	}
+}
+
+func TestBadRequestsAreRefusedWithAReason(t *testing.T) {
+	f := serveFake(t, time.Minute)
+	for request, reason := range map[string]string{
+		"hello\n":                           "one JSON object",
+		`{"command":"reboot"}`:              "does not know the command",
+		`{"command":"restart"}`:             "needs a unit",
+		`{"command":"pause"}`:               "more than 0",
+		`{"command":"pause","for_s":1e300}`: "at most 365d",
+		`{"command":"restart","unit":"` + strings.Repeat("x", maxRequestBytes) + `"}`: "at most 4096 bytes",
+	} {
+		var r reply
+		if err := json.NewDecoder(f.dial(t, request)).Decode(&r); err != nil || !strings.Contains(r.Error, reason) {
+			t.Errorf("%.40s: got %q, %v; want %q", request, r.Error, err, reason)
+		}
+	}
+	if len(f.calls) > 0 {
+		t.Errorf("the agent was asked to %s", <-f.calls)
+	}
+}
+
+func TestAClientThatDoesNotReadHoldsNothingUp(t *testing.T) {
+	f := serveFake(t, time.Hour)
+	told := make(chan struct{})
+	f.restart = func(_ context.Context, progress func(string)) error {
+		step := strings.Repeat("x", 64<<10)
+		for range 1000 {
+			progress(step)
+		}
+		close(told)
+		return nil
+	}
+	f.dial(t, `{"command":"restart","unit":"a"}`)
+	<-told
+	if _, err := f.client.Status(t.Context(), ""); err != nil {
+		t.Error(err)
+	}
+}
+
+func TestStuckClientsAreDropped(t *testing.T) {
+	f := serveFake(t, 20*time.Millisecond)
+	if answer, err := io.ReadAll(f.dial(t, "")); err != nil || !strings.Contains(string(answer), "timeout") {
+		t.Errorf("a silent client got %q, %v", answer, err)
+	}
+
+	dropped := make(chan struct{})
+	f = serveFake(t, time.Second)
+	f.restart = func(ctx context.Context, progress func(string)) error {
+		progress(strings.Repeat("x", 8<<20))
+		<-ctx.Done()
+		close(dropped)
+		return nil
+	}
+	f.dial(t, `{"command":"restart","unit":"a"}`)
+	<-dropped
+}
+
+func TestUsersCannotLockRootOut(t *testing.T) {
+	f := serveFake(t, time.Hour)
+	for user := range maxOtherClients / maxClientsPerUser {
+		f.uid.Store(int32(1000 + user))
+		for range maxClientsPerUser {
+			f.dial(t, "")
+		}
+		_, err := f.client.Status(t.Context(), "")
+		wantError(t, err, "too many clients")
+	}
+	f.uid.Store(2000)
+	_, err := f.client.Status(t.Context(), "")
+	wantError(t, err, "too many clients")
+
+	f.uid.Store(0)
+	for range 2 * maxRootClients { // each gives its place back
+		if _, err := f.client.Status(t.Context(), ""); err != nil {
+			t.Fatal(err)
+		}
+	}
+}
+
+func TestEitherEndMayLeaveDuringARestart(t *testing.T) {
+	f := serveFake(t, time.Minute)
+	cancelled := make(chan struct{}, 2)
+	f.restart = func(ctx context.Context, progress func(string)) error {
+		progress("quiet")
+		<-ctx.Done()
+		cancelled <- struct{}{}
+		<-t.Context().Done() // Close must not wait for the agent.
+		return nil
+	}
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	if err := f.client.Restart(ctx, "a", func(string) { cancel() }); !errors.Is(err, context.Canceled) {
+		t.Errorf("the client left: got %v", err)
+	}
+	<-cancelled
+	if err := f.client.Restart(t.Context(), "a", func(string) { f.server.Close() }); !errors.Is(err, ErrGone) {
+		t.Errorf("the agent left: got %v", err)
+	}
+	<-cancelled
+}
+
+func TestOnlyADeadAgentsSocketIsReplaced(t *testing.T) {
+	client := Client{RuntimeDir: t.TempDir()}
+	if _, err := client.Status(t.Context(), ""); !errors.Is(err, ErrDown) {
+		t.Errorf("no socket: got %v", err)
+	}
+	dead, err := net.ListenUnix("unix", &net.UnixAddr{Name: socketPath(client.RuntimeDir)})
+	if err != nil {
+		t.Fatal(err)
+	}
+	dead.SetUnlinkOnClose(false)
+	_ = dead.Close()
+	if _, err := client.Status(t.Context(), ""); !errors.Is(err, ErrDown) {
+		t.Errorf("stale socket: got %v", err)
+	}
+
+	server, err := Listen(client.RuntimeDir, &fakeAgent{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer server.Close()
+	_, err = Listen(client.RuntimeDir, &fakeAgent{})
+	wantError(t, err, "another agent is already listening")
+	if status, err := client.Status(t.Context(), ""); err != nil || status.Units == nil || status.Rules == nil {
+		t.Errorf("got %+v, %v; want empty lists, not null", status, err)
+	}
+}

@@ -1,0 +1,95 @@
+package control
+
+import (
+	"time"
+
+	"github.com/memkiller/memkiller/internal/policy"
+)
+
+// Status is a copy of what the agent knows. Its JSON is what "memkiller status
+// --json" prints: a field may be added, but never renamed or removed.
+type Status struct {
+	Version string    `json:"version"`
+	Started time.Time `json:"started"`
+	// Events is false where the agent polls, and PollingReason then says why.
+	Events        bool   `json:"events"`
+	PollingReason string `json:"polling_reason,omitempty"`
+	DroppedEvents uint64 `json:"dropped_events"`
+	// Policy is the policy's file, or empty for the built-in one.
+	Policy string `json:"policy"`
+	// LastReload is the last attempt, and ReloadError why it failed, if it did.
+	LastReload  time.Time `json:"last_reload,omitzero"`
+	ReloadError string    `json:"reload_error,omitempty"`
+	// PausedUntil is the end of a pause of all units.
+	PausedUntil time.Time `json:"paused_until,omitzero"`
+	// Rules is the policy in words.
+	Rules []string `json:"rules"`
+	Units []Unit   `json:"units"`
+}
+
+// Unit is one unit that a rule matches.
+type Unit struct {
+	Name string `json:"name"`
+	// User and OwnerUID name the owner of a user unit. User is empty for a system unit.
+	User     string `json:"user,omitempty"`
+	OwnerUID int    `json:"-"`
+	// Service tells apart the groups of workers in one shared unit: a runit service, or "puma".
+	Service string `json:"service,omitempty"`
+	Rule    string `json:"rule"`
+	Kind    string `json:"kind"`
+	Measure string `json:"measure"`
+	Handler string `json:"handler"`
+	// State is one of States.
+	State string `json:"state"`
+	// Waiting is what holds the restart up, as a noun: "a free slot".
+	Waiting string `json:"waiting,omitempty"`
+	// Deadline is when the state ends at the latest, if it has an end.
+	Deadline time.Time `json:"deadline,omitzero"`
+	DryRun   bool      `json:"dry_run"`
+	// Size is the unit's memory by its Measure. A limit of 0 is off.
+	Size          uint64 `json:"size_bytes"`
+	SoftLimit     uint64 `json:"soft_limit_bytes"`
+	HardLimit     uint64 `json:"hard_limit_bytes"`
+	MemoryCurrent uint64 `json:"memory_current_bytes"`
+	// BootSize is the size when the workers were first ready, or 0 if the agent did not see it.
+	BootSize     uint64    `json:"boot_size_bytes"`
+	Restarts     int       `json:"restarts"`
+	PausedUntil  time.Time `json:"paused_until,omitzero"`
+	BackoffUntil time.Time `json:"backoff_until,omitzero"`
+	Workers      []Worker  `json:"workers"`
+	// Settings is filled only when one unit is asked for.
+	Settings []policy.Setting `json:"settings,omitempty"`
+	Warnings []string         `json:"warnings,omitempty"`
+}
+
+// Worker is one process of a Unit.
+type Worker struct {
+	PID     int       `json:"pid"`
+	RSS     uint64    `json:"rss_bytes"`
+	Title   string    `json:"title"`
+	Started time.Time `json:"started"`
+	Quiet   bool      `json:"quiet"`
+}
+
+// States lists the values of Unit.State in the order in which a restart passes through them.
+var States = []string{"watching", "grace", "queued", "quiet", "stopping", "starting"}
+
+// visibleTo returns the status as that user may see it. Sizes and pids are in
+// the cgroup tree for all to read, and systemctl shows anyone a system unit's
+// titles. What another user's unit runs and how it is set up is theirs alone.
+func (s Status) visibleTo(uid int) Status {
+	units := make([]Unit, len(s.Units))
+	for i, unit := range s.Units {
+		unit.Workers = append([]Worker{}, unit.Workers...)
+		if uid != 0 && unit.User != "" && unit.OwnerUID != uid {
+			unit.Settings, unit.Warnings = nil, nil
+			for j := range unit.Workers {
+				unit.Workers[j].Title = ""
+			}
+		}
+		units[i] = unit
+	}
+	s.Units = units
+	s.Rules = append([]string{}, s.Rules...)
+	return s
+}

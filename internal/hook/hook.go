@@ -1,0 +1,158 @@
+// Package hook runs the policy's on_event command.
+package hook
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os/exec"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+)
+
+const (
+	timeLimit  = 30 * time.Second
+	maxRunning = 4
+	maxWaiting = 64
+	// closeWait lets the hook of the last restart finish when the agent stops.
+	closeWait = 2 * time.Second
+	// pipeWait is how long a child that the hook left behind may keep its pipes open.
+	pipeWait = time.Second
+	// maxQuoted is how much of a failed hook's standard error is reported.
+	maxQuoted = 512
+)
+
+type call struct {
+	argv  []string
+	event []byte
+}
+
+// Runner runs hooks in the background, a few at a time and in the order of
+// their events. With no hook running it holds no goroutine.
+type Runner struct {
+	report    func(error)
+	timeLimit time.Duration
+	closeWait time.Duration
+
+	ctx     context.Context
+	kill    context.CancelFunc
+	workers sync.WaitGroup
+
+	mu      sync.Mutex
+	waiting []call
+	running int
+	dropped int
+	closed  bool
+}
+
+// New returns a Runner that passes each failure to report. It calls report
+// from its own goroutines, never from Run.
+func New(report func(error)) *Runner {
+	ctx, kill := context.WithCancel(context.Background())
+	return &Runner{report: report, timeLimit: timeLimit, closeWait: closeWait, ctx: ctx, kill: kill}
+}
+
+// Run starts argv, without a shell, with eventJSON as one line on its standard
+// input. It never blocks: when too many hooks wait, the event is dropped and
+// that is reported. An empty argv runs nothing.
+func (r *Runner) Run(argv []string, eventJSON []byte) {
+	if len(argv) == 0 {
+		return
+	}
+	next := call{slices.Clone(argv), slices.Concat(bytes.TrimSpace(eventJSON), []byte{'\n'})}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	switch {
+	case r.closed:
+	case r.running < maxRunning:
+		r.running++
+		r.workers.Go(func() { r.work(next) })
+	case len(r.waiting) < maxWaiting:
+		r.waiting = append(r.waiting, next)
+	default:
+		r.dropped++
+	}
+}
+
+// Close gives the remaining hooks two seconds, and then kills them.
+func (r *Runner) Close() {
+	r.mu.Lock()
+	r.closed = true
+	r.mu.Unlock()
+	deadline := time.AfterFunc(r.closeWait, r.kill)
+	r.workers.Wait()
+	deadline.Stop()
+	r.kill()
+}
+
+func (r *Runner) work(c call) {
+	for more := true; more; {
+		if err := r.execute(c); err != nil {
+			r.report(fmt.Errorf("on_event %s: %w", c.argv[0], err))
+		}
+		var dropped int
+		c, dropped, more = r.next()
+		if dropped > 0 {
+			r.report(fmt.Errorf("on_event is too slow: %d events were not passed to it", dropped))
+		}
+	}
+}
+
+// next takes a waiting call, or retires the calling worker if there is none.
+func (r *Runner) next() (c call, dropped int, ok bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	dropped, r.dropped = r.dropped, 0
+	if r.ctx.Err() != nil {
+		dropped, r.waiting = dropped+len(r.waiting), nil
+	}
+	if len(r.waiting) == 0 {
+		r.running--
+		return call{}, dropped, false
+	}
+	c = r.waiting[0]
+	r.waiting = slices.Delete(r.waiting, 0, 1)
+	return c, dropped, true
+}
+
+func (r *Runner) execute(c call) error {
+	ctx, cancel := context.WithTimeout(r.ctx, r.timeLimit)
+	defer cancel()
+
+	var stderr head
+	cmd := exec.CommandContext(ctx, c.argv[0], c.argv[1:]...)
+	cmd.Stdin, cmd.Stderr = bytes.NewReader(c.event), &stderr
+	cmd.Env = environment()
+	cmd.WaitDelay = pipeWait
+	// A group of its own, so that the time limit also ends what a script started.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
+
+	err := cmd.Start()
+	if err == nil {
+		exposeToOOMKiller(cmd.Process.Pid)
+		err = cmd.Wait()
+	}
+	switch {
+	case err == nil, errors.Is(err, exec.ErrWaitDelay):
+		return nil
+	case r.ctx.Err() != nil:
+		return errors.New("killed because the agent is stopping")
+	case ctx.Err() != nil:
+		return fmt.Errorf("killed at the time limit of %s", r.timeLimit)
+	case len(stderr) > 0:
+		return fmt.Errorf("%w: %q", err, bytes.TrimSpace(stderr))
+	}
+	return err
+}
+
+// head keeps the first bytes written to it and discards the rest.
+type head []byte
+
+func (h *head) Write(p []byte) (int, error) {
+	*h = append(*h, p[:min(len(p), maxQuoted-len(*h))]...)
+	return len(p), nil
+}

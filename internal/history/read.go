@@ -1,0 +1,96 @@
+package history
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"time"
+
+	// The standard decoder alone takes more than a second over a full history.
+	"github.com/segmentio/encoding/json"
+)
+
+// Filter selects records. Its zero value selects all.
+type Filter struct {
+	Unit  string
+	Since time.Time
+}
+
+// Skipped counts the lines that Read could not use.
+type Skipped struct {
+	// Damaged lines were cut short by a crash or a full disk, or changed by hand.
+	Damaged int
+	// Newer records were written by a later memkiller, in a version unknown to this one.
+	Newer int
+}
+
+// Read calls each for every selected record in the order of writing, with the
+// record's JSON, which is valid only during the call. It needs no agent, and a
+// history that does not exist yet is empty.
+func Read(stateDir string, filter Filter, each func(r Record, line []byte) error) (Skipped, error) {
+	s := storeIn(stateDir)
+	r := reader{filter: filter, each: each, lines: bufio.NewReaderSize(nil, 64<<10)}
+	numbers, err := s.segments()
+	for i := 0; i < len(numbers) && err == nil; i++ {
+		err = r.segment(s.path(numbers[i]))
+	}
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return r.skipped, fmt.Errorf("read the history: %w", err)
+	}
+	return r.skipped, nil
+}
+
+type reader struct {
+	filter  Filter
+	each    func(Record, []byte) error
+	lines   *bufio.Reader
+	skipped Skipped
+}
+
+func (r *reader) segment(path string) error {
+	file, err := os.Open(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil // the agent has dropped it since it was listed
+	}
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	r.lines.Reset(file)
+	for {
+		line, err := r.lines.ReadSlice('\n')
+		for errors.Is(err, bufio.ErrBufferFull) {
+			line = []byte("too long to be a record")
+			_, err = r.lines.ReadSlice('\n')
+		}
+		if err != nil && !errors.Is(err, io.EOF) {
+			return err
+		}
+		if line = bytes.TrimSpace(line); len(line) > 0 {
+			if err := r.line(line); err != nil {
+				return err
+			}
+		}
+		if err != nil {
+			return nil
+		}
+	}
+}
+
+func (r *reader) line(line []byte) error {
+	var s stored
+	err := json.Unmarshal(line, &s)
+	switch {
+	case s.Version > version:
+		r.skipped.Newer++
+	case err != nil || s.Version < 1:
+		r.skipped.Damaged++
+	case (r.filter.Unit == "" || s.Unit == r.filter.Unit) && !s.Time.Before(r.filter.Since):
+		return r.each(s.record(), line)
+	}
+	return nil
+}

@@ -1,0 +1,111 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/memkiller/memkiller/internal/control"
+	"github.com/memkiller/memkiller/internal/policy"
+)
+
+// options holds the flags that all commands take.
+type options struct {
+	policy     string // empty for policy.DefaultPath, which may be missing
+	runtimeDir string
+	stateDir   string
+}
+
+// agent returns the running agent.
+func (o *options) agent() control.Client {
+	return control.Client{RuntimeDir: o.runtimeDir}
+}
+
+func newRootCommand() *cobra.Command {
+	opts := &options{}
+	root := &cobra.Command{
+		Use:   "memkiller",
+		Short: "Gracefully restart Sidekiq workers that leak memory",
+		Long: `memkiller watches the memory of Sidekiq workers under systemd. When one passes
+its limit, it lets the running jobs finish and has the worker restarted.
+
+Exit status: 0 fine, 1 failed or found a problem, 2 wrong usage.`,
+		Example: `  memkiller status         is it working?
+  memkiller history        what did it do?
+  memkiller doctor         is this setup safe?`,
+		Version:       currentVersion(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	flags := root.PersistentFlags()
+	flags.StringVar(&opts.policy, "policy", "", "read the policy from `FILE` (default "+policy.DefaultPath+")")
+	flags.StringVar(&opts.runtimeDir, "runtime-dir", "/run/memkiller", "`DIR` of the agent's socket")
+	flags.StringVar(&opts.stateDir, "state-dir", "/var/lib/memkiller", "`DIR` of the history")
+
+	cobra.EnableCommandSorting = false
+	addGroup(root, "Looking:", newStatusCommand(opts), newHistoryCommand(opts))
+	addGroup(root, "Steering:", newRestartCommand(opts), newPauseCommand(opts), newResumeCommand(opts))
+	addGroup(root, "Setting up:")
+	root.AddCommand(newVersionCommand(), newCompletionCommand())
+	return root
+}
+
+func addGroup(root *cobra.Command, title string, commands ...*cobra.Command) {
+	root.AddGroup(&cobra.Group{ID: title, Title: title})
+	for _, cmd := range commands {
+		cmd.GroupID = title
+		root.AddCommand(cmd)
+	}
+}
+
+// adoptServiceDirectories lets the directories that systemd made for the service
+// stand in for flags that were not given. It is for run alone: another command
+// may be started by some other service, whose directories are not the agent's.
+func (o *options) adoptServiceDirectories(cmd *cobra.Command) {
+	if !cmd.Flags().Changed("runtime-dir") {
+		o.runtimeDir = cmp.Or(os.Getenv("RUNTIME_DIRECTORY"), o.runtimeDir)
+	}
+	if !cmd.Flags().Changed("state-dir") {
+		o.stateDir = cmp.Or(os.Getenv("STATE_DIRECTORY"), o.stateDir)
+	}
+}
+
+func newCompletionCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "completion bash|zsh|fish",
+		Short: "Print the completion script for a shell",
+		Long:  "Print the completion script for a shell. The packages install these already.",
+		Example: `  source <(memkiller completion bash)
+  memkiller completion fish > ~/.config/fish/completions/memkiller.fish`,
+		Args:      cobra.MatchAll(arguments(1, 1, "shell"), cobra.OnlyValidArgs),
+		ValidArgs: []string{"bash", "zsh", "fish"},
+		RunE: func(cmd *cobra.Command, args []string) error {
+			switch root, out := cmd.Root(), cmd.OutOrStdout(); args[0] {
+			case "bash":
+				return root.GenBashCompletionV2(out, true)
+			case "zsh":
+				return root.GenZshCompletion(out)
+			default:
+				return root.GenFishCompletion(out, true)
+			}
+		},
+	}
+}
+
+// arguments accepts between least and most arguments, none of them empty: an
+// unset shell variable must not turn "pause $UNIT" into a pause of all units.
+func arguments(least, most int, noun string) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		switch {
+		case len(args) < least:
+			return fmt.Errorf("%s needs a %s", cmd.Name(), noun)
+		case len(args) > most:
+			return fmt.Errorf("unexpected argument %q", args[most])
+		case len(args) > 0 && args[0] == "":
+			return fmt.Errorf("the name of the %s is empty", noun)
+		}
+		return nil
+	}
+}

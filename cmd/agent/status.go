@@ -1,0 +1,94 @@
+package main
+
+import (
+	"context"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/memkiller/memkiller/internal/control"
+	"github.com/memkiller/memkiller/internal/display"
+	"github.com/memkiller/memkiller/internal/view"
+)
+
+const watchInterval = time.Second
+
+type statusCommand struct {
+	agent  control.Agent
+	unit   string
+	asJSON bool
+	screen *display.Screen
+}
+
+func newStatusCommand(opts *options) *cobra.Command {
+	var asJSON, watch bool
+	cmd := &cobra.Command{
+		Use:   "status [UNIT]",
+		Short: "Show each unit's size against its limits",
+		Long: `Show each unit with its workers, its size against its limits and its state.
+For one unit, also show each setting and where its value came from.
+
+A bar ends at the unit's limit. Where there are two, │ marks the soft limit.`,
+		Example: `  memkiller status
+  memkiller status sidekiq@mailers
+  memkiller status --watch
+  memkiller status --json | jq '.units[] | {name, size_bytes}'`,
+		Args:              arguments(0, 1, "unit"),
+		ValidArgsFunction: opts.completeUnit,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			c := statusCommand{agent: opts.agent(), unit: unitArgument(args), asJSON: asJSON, screen: display.NewScreen(cmd.OutOrStdout())}
+			status, err := c.agent.Status(cmd.Context(), c.unit)
+			switch {
+			case err != nil:
+				return err
+			case watch:
+				ctx, stop := interruptible(cmd)
+				defer stop()
+				return c.watch(ctx, status)
+			case asJSON:
+				return c.screen.JSON(status)
+			}
+			return c.screen.Print(c.layout(status, nil)...)
+		},
+	}
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON; with --watch, one object a line")
+	cmd.Flags().BoolVarP(&watch, "watch", "w", false, "redraw every second, with each unit's growth and time to its limit")
+	return cmd
+}
+
+func (c statusCommand) layout(status control.Status, trends *view.Trends) []display.Line {
+	if c.unit == "" {
+		return view.Status(status, trends, time.Now())
+	}
+	return view.UnitStatus(status, trends, time.Now())
+}
+
+// watch redraws until ctx ends. On a terminal it sits out a restart of the agent.
+func (c statusCommand) watch(ctx context.Context, status control.Status) error {
+	var trends view.Trends
+	var unanswered error
+	ticks := time.Tick(watchInterval)
+	for ctx.Err() == nil {
+		var err error
+		switch {
+		case unanswered != nil && (c.asJSON || !c.screen.IsTerminal()):
+			err = unanswered
+		case unanswered != nil:
+			err = c.screen.Redraw(display.Red.Of("memkiller: " + unanswered.Error()))
+		case c.asJSON:
+			err = c.screen.JSON(status)
+		default:
+			trends.Add(status, time.Now())
+			err = c.screen.Redraw(c.layout(status, &trends)...)
+		}
+		if err != nil {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+		case <-ticks:
+			status, unanswered = c.agent.Status(ctx, c.unit)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,115 @@
+package view
+
+import (
+	"cmp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/memkiller/memkiller/internal/display"
+	"github.com/memkiller/memkiller/internal/history"
+	"github.com/memkiller/memkiller/internal/policy"
+)
+
+// shownClasses is how many classes of running jobs a row names; --json has them all.
+const shownClasses = 3
+
+var causes = map[string]string{
+	"rss_memory_soft_limit": "soft limit",
+	"rss_memory_hard_limit": "hard limit",
+	"max_age":               "max age",
+}
+
+// History is the table of restarts. It keeps only the text of each record.
+type History struct {
+	zone  *time.Location
+	table display.Table
+	count int
+}
+
+// NewHistory returns an empty table that shows times in zone.
+func NewHistory(zone *time.Location) *History {
+	return &History{zone: zone, table: display.Table{Columns: []display.Column{
+		{Title: "TIME"}, {Title: "UNIT"}, {Title: "CAUSE"},
+		{Title: "SIZE", Right: true}, {Title: "LIMIT", Right: true}, {Title: "AFTER", Right: true},
+		{Title: "AGE", Right: true}, {Title: "DRAIN", Right: true}, {Title: "OUTCOME"}, {Title: "RUNNING JOBS"},
+	}}}
+}
+
+// Add appends a restart.
+func (h *History) Add(r history.Record) {
+	h.count++
+	text := display.Plain.Of
+	h.table.Row(text(r.Time.In(h.zone).Format(clockLayout)), text(unitName(r.Unit, r.User, "")), text(cmp.Or(causes[r.Reason], r.Reason)),
+		size(r.Size), size(r.Limit), size(r.SizeAfter), text(roughly(r.WorkerAge)), drainTime(r.DrainTime), outcome(r), jobs(r))
+	for _, suspect := range r.Suspects {
+		h.table.Note(display.Dim.Of("└─ suspect " + suspect.WorkerClass + " kept " + policy.FormatSize(suspect.Lasting) + " in " + Count(suspect.Runs, "run")))
+	}
+}
+
+// Len counts the restarts.
+func (h *History) Len() int {
+	return h.count
+}
+
+// Lines returns the table.
+func (h *History) Lines() []display.Line {
+	return h.table.Lines()
+}
+
+func drainTime(d time.Duration) display.Line {
+	if d >= time.Minute {
+		return display.Plain.Of(roughly(d))
+	}
+	return display.Plain.Of(strconv.FormatFloat(d.Seconds(), 'f', 1, 64) + "s")
+}
+
+func outcome(r history.Record) display.Line {
+	switch {
+	case r.Killed:
+		return display.Red.Of(r.Outcome + " after KILL")
+	case r.Outcome == "failed":
+		return display.Red.Of(r.Outcome)
+	case r.Outcome == "restarted":
+		return display.Green.Of(r.Outcome)
+	}
+	return display.Plain.Of(r.Outcome)
+}
+
+// jobs names the most frequent classes: "MailJob×3, ExportJob".
+func jobs(r history.Record) display.Line {
+	if r.RunningJobs == nil {
+		return display.Dim.Of("unknown")
+	}
+	if len(r.RunningJobs) == 0 {
+		return display.Dim.Of("none")
+	}
+	type tally struct {
+		class string
+		jobs  int
+	}
+	tallies := make([]tally, 0, 8)
+	for _, job := range r.RunningJobs {
+		i := slices.IndexFunc(tallies, func(t tally) bool { return t.class == job.Class })
+		if i < 0 {
+			i, tallies = len(tallies), append(tallies, tally{class: job.Class})
+		}
+		tallies[i].jobs++
+	}
+	slices.SortStableFunc(tallies, func(a, b tally) int { return b.jobs - a.jobs })
+
+	more := len(r.RunningJobs) + r.JobsOmitted
+	names := make([]string, 0, shownClasses+1)
+	for _, t := range tallies[:min(len(tallies), shownClasses)] {
+		more -= t.jobs
+		if t.jobs > 1 {
+			t.class += "×" + strconv.Itoa(t.jobs)
+		}
+		names = append(names, t.class)
+	}
+	if more > 0 {
+		names = append(names, strconv.Itoa(more)+" more")
+	}
+	return display.Plain.Of(strings.Join(names, ", "))
+}

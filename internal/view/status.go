@@ -1,0 +1,217 @@
+package view
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/memkiller/memkiller/internal/control"
+	"github.com/memkiller/memkiller/internal/display"
+	"github.com/memkiller/memkiller/internal/policy"
+)
+
+const (
+	tableBarWidth  = 16
+	detailBarWidth = 30
+	labelWidth     = 10
+)
+
+// Status is the agent and a table of all its units. Trends may be nil.
+func Status(s control.Status, trends *Trends, now time.Time) []display.Line {
+	lines := append(agent(s, now), nil)
+	if len(s.Units) == 0 {
+		return append(lines, plain(`No worker matches a rule. "memkiller doctor" lists the workers on this host.`))
+	}
+	table := display.Table{Columns: []display.Column{
+		{Title: "UNIT"}, {Title: "SIZE", Right: true}, {}, {Title: "SOFT", Right: true}, {Title: "HARD", Right: true},
+		{Title: "CURRENT", Right: true}, {Title: "RESTARTS", Right: true}, {Title: "STATE"},
+	}}
+	for _, u := range sorted(s.Units) {
+		table.Row(display.Plain.Of(unitName(u.Name, u.User, u.Service)), size(u.Size), bar(u, tableBarWidth), size(u.SoftLimit),
+			size(u.HardLimit), size(u.MemoryCurrent), plain("%d", u.Restarts), state(u, now))
+		for _, line := range workers(u, now) {
+			table.Note(line)
+		}
+		if trend := trends.line(u); trend != nil {
+			table.Note(display.Join(plain("   "), trend))
+		}
+		for _, warning := range u.Warnings {
+			table.Note(display.Yellow.Of("   ! " + warning))
+		}
+	}
+	return append(lines, table.Lines()...)
+}
+
+// UnitStatus is the agent and then each unit in full, with its settings. Trends may be nil.
+func UnitStatus(s control.Status, trends *Trends, now time.Time) []display.Line {
+	lines := agent(s, now)
+	for _, u := range sorted(s.Units) {
+		lines = append(lines, nil,
+			display.Join(unitStyle(u, now).Of("● "), display.Bold.Of(unitName(u.Name, u.User, u.Service))),
+			field("State", state(u, now)),
+			field("Rule", plain("%s (%s, %s)", u.Rule, u.Kind, u.Handler)),
+			field("Size", size(u.Size), plain(" "), bar(u, detailBarWidth), plain(" %s", limits(u))),
+		)
+		if trend := trends.line(u); trend != nil {
+			lines = append(lines, field("Trend", trend))
+		}
+		memory := display.Join(plain("memory.current "), size(u.MemoryCurrent))
+		if u.BootSize > 0 {
+			memory = display.Join(memory, plain(", boot size "), size(u.BootSize))
+		}
+		lines = append(lines, field("Memory", memory), field("Restarts", plain("%d", u.Restarts)),
+			field("Workers", plain("%d", len(u.Workers))))
+		for _, line := range workers(u, now) {
+			lines = append(lines, field("", line))
+		}
+		for _, warning := range u.Warnings {
+			lines = append(lines, field("Warning", display.Yellow.Of(warning)))
+		}
+		lines = append(lines, settings(u.Settings)...)
+	}
+	return lines
+}
+
+func agent(s control.Status, now time.Time) []display.Line {
+	paused := s.PausedUntil.After(now)
+	health := display.Green
+	if paused || !s.Events || s.ReloadError != "" {
+		health = display.Yellow
+	}
+	events := plain("eBPF")
+	if !s.Events {
+		events = display.Yellow.Of("none, polling instead: " + s.PollingReason)
+	}
+	if s.DroppedEvents > 0 {
+		events = display.Join(events, plain(", %d dropped", s.DroppedEvents))
+	}
+	source := cmp.Or(s.Policy, "built in")
+	if !s.LastReload.IsZero() && s.ReloadError == "" {
+		source += ", read " + roughly(now.Sub(s.LastReload)) + " ago"
+	}
+	lines := []display.Line{
+		display.Join(health.Of("● "), display.Bold.Of("memkiller "+s.Version), plain(", running for %s", roughly(now.Sub(s.Started)))),
+		field("Events", events),
+		field("Policy", display.Plain.Of(source)),
+	}
+	if s.ReloadError != "" {
+		lines = append(lines, field("Reload", display.Red.Of("refused "+roughly(now.Sub(s.LastReload))+" ago; the earlier policy still applies")))
+		for problem := range strings.SplitSeq(strings.TrimSpace(s.ReloadError), "\n") {
+			lines = append(lines, field("", display.Plain.Of(problem)))
+		}
+	}
+	if paused {
+		lines = append(lines, field("Paused", display.Yellow.Of("all units, "+roughly(s.PausedUntil.Sub(now))+" left")))
+	}
+	return lines
+}
+
+// field is a line under a right-aligned label, as systemctl status has them.
+func field(label string, value ...display.Line) display.Line {
+	if label != "" {
+		label += ":"
+	}
+	return display.Join(plain("%*s ", labelWidth, label), display.Join(value...))
+}
+
+func sorted(units []control.Unit) []control.Unit {
+	return slices.SortedFunc(slices.Values(units), func(a, b control.Unit) int {
+		return cmp.Or(cmp.Compare(a.User, b.User), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Service, b.Service))
+	})
+}
+
+// bar ends at the higher limit. Where there are two, a line marks the soft one.
+func bar(u control.Unit, width int) display.Line {
+	top := float64(max(u.SoftLimit, u.HardLimit))
+	style := display.Green
+	switch {
+	case top == 0:
+		return nil
+	case u.HardLimit > 0 && u.Size > u.HardLimit:
+		style = display.Red
+	case u.SoftLimit > 0 && u.Size > u.SoftLimit:
+		style = display.Yellow
+	}
+	if u.SoftLimit > 0 && u.SoftLimit < u.HardLimit {
+		return display.MarkedBar(float64(u.Size)/top, float64(u.SoftLimit)/top, width, style)
+	}
+	return display.Bar(float64(u.Size)/top, width, style)
+}
+
+func limits(u control.Unit) string {
+	limit := func(bytes uint64) string {
+		if bytes == 0 {
+			return "off"
+		}
+		return policy.FormatSize(bytes)
+	}
+	return fmt.Sprintf("%s; soft limit %s, hard limit %s", u.Measure, limit(u.SoftLimit), limit(u.HardLimit))
+}
+
+func unitStyle(u control.Unit, now time.Time) display.Style {
+	switch {
+	case u.BackoffUntil.After(now):
+		return display.Red
+	case u.State != "watching" || u.PausedUntil.After(now):
+		return display.Yellow
+	}
+	return display.Green
+}
+
+func state(u control.Unit, now time.Time) display.Line {
+	parts := []string{u.State}
+	if u.Deadline.After(now) {
+		left := roughly(u.Deadline.Sub(now))
+		switch u.State {
+		case "quiet":
+			parts = append(parts, "TERM within "+left)
+		case "stopping":
+			parts = append(parts, "KILL in "+left)
+		default:
+			parts = append(parts, left+" left")
+		}
+	}
+	if u.Waiting != "" {
+		parts = append(parts, "waiting for "+u.Waiting)
+	}
+	if u.PausedUntil.After(now) {
+		parts = append(parts, "paused for "+roughly(u.PausedUntil.Sub(now)))
+	}
+	if u.BackoffUntil.After(now) {
+		parts = append(parts, "backing off for "+roughly(u.BackoffUntil.Sub(now)))
+	}
+	if u.DryRun {
+		parts = append(parts, "dry run")
+	}
+	return unitStyle(u, now).Of(strings.Join(parts, ", "))
+}
+
+func workers(u control.Unit, now time.Time) []display.Line {
+	byPID := slices.SortedFunc(slices.Values(u.Workers), func(a, b control.Worker) int { return cmp.Compare(a.PID, b.PID) })
+	lines := make([]display.Line, len(byPID))
+	for i, w := range byPID {
+		branch := "├─"
+		if i == len(byPID)-1 {
+			branch = "└─"
+		}
+		text := fmt.Sprintf("%s %d  %s  up %s", branch, w.PID, policy.FormatSize(w.RSS), roughly(now.Sub(w.Started)))
+		if w.Quiet {
+			text += "  quiet"
+		}
+		lines[i] = display.Dim.Of(strings.TrimSpace(text + "  " + w.Title))
+	}
+	return lines
+}
+
+func settings(all []policy.Setting) []display.Line {
+	if len(all) == 0 {
+		return nil
+	}
+	table := display.Table{Columns: []display.Column{{Title: "SETTING"}, {Title: "VALUE"}, {Title: "FROM"}}}
+	for _, s := range all {
+		table.Row(display.Plain.Of(s.Key), display.Plain.Of(s.Value), display.Dim.Of(s.Source))
+	}
+	return append([]display.Line{nil}, table.Lines()...)
+}

@@ -3,10 +3,7 @@ package policy
 import (
 	"bytes"
 	"errors"
-	"fmt"
 	"io"
-	"strconv"
-	"strings"
 
 	"go.yaml.in/yaml/v3"
 )
@@ -28,7 +25,7 @@ func (p *parser) document(text []byte) *yaml.Node {
 			return top
 		}
 		if err != nil {
-			p.reportSyntax(err)
+			p.reportSyntax(text, err)
 			return top
 		}
 		node := document.Content[0]
@@ -70,28 +67,4 @@ func (p *parser) expandedSize(node *yaml.Node, anchors map[*yaml.Node]int) int {
 		anchors[node] = total
 	}
 	return total
-}
-
-// reportSyntax takes the line out of the library's error, which has it only as text.
-func (p *parser) reportSyntax(err error) {
-	message, line := strings.TrimPrefix(err.Error(), "yaml: "), 0
-	if rest, hasLine := strings.CutPrefix(message, "line "); hasLine {
-		number, after, _ := strings.Cut(rest, ": ")
-		line, _ = strconv.Atoi(number)
-		message = after
-	}
-	mentions := func(part string) bool { return strings.Contains(message, part) }
-	suggestion := "check the indentation, the quotes and the space after each colon, here and on the next lines"
-	switch {
-	case mentions("unknown anchor"), mentions("alphabetic or numeric"):
-		message = "a value that starts with * or & is not a known alias or a valid anchor" // the library's text quotes the input
-		suggestion = `put a glob in quotes, as in "*.service"`
-	case mentions("UTF-"), mentions("control characters"), mentions("Unicode"):
-		suggestion = "save the file as plain UTF-8 text"
-	case mentions("tab character"), mentions("cannot start any token"):
-		suggestion = "indent with spaces, not tabs, and quote a value that starts with a sign"
-	case mentions("escape"), mentions("hexdecimal"):
-		suggestion = "put a value with a backslash in single quotes"
-	}
-	p.report(line, "", &Problem{Message: fmt.Sprintf("is not valid YAML: %s", message), Suggestion: suggestion})
 }

@@ -80,13 +80,14 @@ func parseCount(text string) (int, *Problem) {
 
 func parseName(text string) (string, *Problem) {
 	if len(text) > longestName || !printable(text) {
-		return "", refuse("write a short name such as mailers", "%s is not one line of at most %d bytes", quote(text), longestName)
+		return "", refuse("write a short name such as mailers", "%s is not one printable line of at most %d bytes", quote(text), longestName)
 	}
 	return text, nil
 }
 
+// printable reports whether text is safe in a log line. Persian and emoji need the joiners.
 func printable(text string) bool {
-	return !strings.ContainsFunc(text, func(r rune) bool { return !unicode.IsPrint(r) })
+	return !strings.ContainsFunc(text, func(r rune) bool { return !unicode.IsPrint(r) && !unicode.Is(unicode.Join_Control, r) })
 }
 
 func parseLogFile(text string) (string, *Problem) {

@@ -1,0 +1,217 @@
+package redisconn
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/logging"
+	"github.com/redis/go-redis/v9/maintnotifications"
+)
+
+const (
+	// commandTimeout bounds one connection attempt or command, where the context does not end sooner.
+	commandTimeout = 2 * time.Second
+	// sentinelTimeout leaves time for the next sentinel when one is down.
+	sentinelTimeout = 700 * time.Millisecond
+	bufferSize      = 4 << 10
+	scanBatch       = 1000
+	maxScans        = 100
+)
+
+// silence stops go-redis from writing to stderr.
+var silence = sync.OnceFunc(logging.Disable)
+
+// Client holds at most one connection, made on first use. Close it as soon as the work is done.
+type Client struct {
+	target Target
+	driver *redis.Client
+}
+
+// Open returns a client for the target. It does not connect.
+func (t Target) Open() *Client {
+	silence()
+	options := newOptions(t.login, t.dialServer)
+	options.DB = t.database
+	return &Client{target: t, driver: redis.NewClient(options)}
+}
+
+// Close ends the connection.
+func (c *Client) Close() {
+	_ = c.driver.Close() // nothing is left to flush
+}
+
+// Driver returns the client that a lock library needs. Pass its errors through Explain.
+func (c *Client) Driver() redis.UniversalClient { return c.driver }
+
+// Members returns the members of a set that match a glob, from its first 100,000 or so.
+func (c *Client) Members(ctx context.Context, key, glob string) ([]string, error) {
+	var members []string
+	var cursor uint64
+	for range maxScans {
+		page, next, err := c.driver.SScan(ctx, key, cursor, glob, scanBatch).Result()
+		if err != nil {
+			return nil, c.Explain(err)
+		}
+		if members, cursor = append(members, page...), next; cursor == 0 || len(members) > scanBatch {
+			break
+		}
+	}
+	return members, nil
+}
+
+// Fields returns the names in a hash.
+func (c *Client) Fields(ctx context.Context, key string) ([]string, error) {
+	fields, err := c.driver.HKeys(ctx, key).Result()
+	return fields, c.Explain(err)
+}
+
+// Field returns a value in a hash, nil if there is none, or ErrTooLarge if it has more than MaxValue bytes.
+func (c *Client) Field(ctx context.Context, key, field string) ([]byte, error) {
+	value, err := c.driver.HGet(ctx, key, field).Bytes()
+	if errors.Is(err, redis.Nil) {
+		return nil, nil
+	}
+	return value, c.Explain(err)
+}
+
+// Explain names the server in an error and takes out whatever the server wrote, which may quote a password or a job.
+func (c *Client) Explain(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("Redis at %q (%s): %w", c.target, c.target.Source, withoutReply(err)) //nolint:staticcheck // Redis is a name.
+}
+
+func withoutReply(err error) error {
+	if dial, ok := errors.AsType[dialError](err); ok {
+		return dial.error
+	}
+	if reply, ok := errors.AsType[redis.Error](err); ok {
+		switch code, _, _ := strings.Cut(reply.Error(), " "); code {
+		case "NOAUTH", "WRONGPASS":
+			return errors.New("the password is missing or wrong")
+		case "NOPERM", "LOADING", "READONLY", "WRONGTYPE", "BUSY", "OOM", "MOVED", "DENIED", "MISCONF":
+			return errors.New("the server answered " + code)
+		default:
+			return errors.New("the server refused the command")
+		}
+	}
+	if network, ok := errors.AsType[*net.OpError](err); ok {
+		return network
+	}
+	for _, known := range []error{ErrTooLarge, context.Canceled, context.DeadlineExceeded, io.EOF, fs.ErrClosed} {
+		if errors.Is(err, known) {
+			return known
+		}
+	}
+	return errNotRedis
+}
+
+// dialError marks an error that arose on this side, and so is safe to show.
+type dialError struct{ error }
+
+func newOptions(as login, dial func(context.Context) (net.Conn, error)) *redis.Options {
+	return &redis.Options{
+		Dialer: func(ctx context.Context, _, _ string) (net.Conn, error) {
+			conn, err := dial(ctx)
+			if err != nil {
+				return nil, dialError{err}
+			}
+			return &boundedConn{Conn: conn}, nil
+		},
+		Username:                 as.username,
+		Password:                 as.password,
+		Protocol:                 2,
+		DisableIdentity:          true,
+		MaintNotificationsConfig: &maintnotifications.Config{Mode: maintnotifications.ModeDisabled},
+		MaxRetries:               -1,
+		DialerRetries:            1,
+		DialTimeout:              commandTimeout,
+		ReadTimeout:              commandTimeout,
+		ContextTimeoutEnabled:    true,
+		// Once as many dials have failed as the pool is large, go-redis keeps dialling in the background.
+		PoolSize:         4,
+		PipelinePoolSize: -1,
+		ReadBufferSize:   bufferSize,
+		WriteBufferSize:  bufferSize,
+	}
+}
+
+func (t Target) dialServer(ctx context.Context) (net.Conn, error) {
+	switch {
+	case t.socket != "":
+		return t.access.DialUnix(ctx, t.socket)
+	case t.master != "":
+		address, err := t.findMaster(ctx)
+		if err != nil {
+			return nil, err
+		}
+		return t.dialTCP(ctx, address)
+	default:
+		return t.dialTCP(ctx, t.address)
+	}
+}
+
+func (t Target) dialTCP(ctx context.Context, address string) (net.Conn, error) {
+	conn, err := t.access.DialTCP(ctx, address, t.ownNetwork)
+	if err != nil || !t.tls {
+		return conn, err
+	}
+	host, _, _ := net.SplitHostPort(address)
+	config := &tls.Config{ServerName: host, InsecureSkipVerify: t.skipVerify} //nolint:gosec // Only where the worker does the same.
+	if t.authority != nil {
+		config.RootCAs = x509.NewCertPool()
+		config.RootCAs.AppendCertsFromPEM(t.authority)
+	}
+	secured := tls.Client(conn, config)
+	if err := secured.HandshakeContext(ctx); err != nil {
+		conn.Close()
+		return nil, err
+	}
+	return secured, nil
+}
+
+// findMaster asks afresh for each connection. go-redis's failover client would keep a subscription open.
+func (t Target) findMaster(ctx context.Context) (address string, err error) {
+	for _, sentinel := range t.sentinels {
+		address, err = t.askSentinel(ctx, sentinel, t.sentinelLogin)
+		if _, refused := errors.AsType[redis.Error](err); refused && t.sentinelLogin != (login{}) {
+			// Apps offer the master's password to sentinels that may have none.
+			address, err = t.askSentinel(ctx, sentinel, login{})
+		}
+		if err == nil {
+			return address, nil
+		}
+	}
+	if errors.Is(err, redis.Nil) {
+		return "", errors.New("no sentinel knows this master")
+	}
+	return "", fmt.Errorf("ask the sentinels: %w", withoutReply(err))
+}
+
+func (t Target) askSentinel(ctx context.Context, address string, as login) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, sentinelTimeout)
+	defer cancel()
+	sentinel := redis.NewSentinelClient(newOptions(as, func(ctx context.Context) (net.Conn, error) {
+		return t.dialTCP(ctx, address)
+	}))
+	defer sentinel.Close()
+	master, err := sentinel.GetMasterAddrByName(ctx, t.master).Result()
+	if err != nil {
+		return "", err
+	}
+	if len(master) != 2 {
+		return "", errNotRedis
+	}
+	return net.JoinHostPort(master[0], master[1]), nil
+}

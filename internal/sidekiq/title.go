@@ -1,0 +1,123 @@
+// Package sidekiq recognises a worker, finds its timeout and lists the jobs that it runs.
+//
+// All that it reads is written by the worker's user, so every input has a limit and none is trusted.
+package sidekiq
+
+import (
+	"path"
+	"strconv"
+	"strings"
+)
+
+// maxTitle is far above any real title, even one whose tag lists every queue of a GitLab.
+const maxTitle = 32 << 10
+
+// Title is what a Sidekiq process says of itself: "sidekiq 7.3.2 app [1 of 5 busy] stopping".
+// It is refreshed with the heartbeat, so it may be ten seconds old.
+type Title struct {
+	Version, Tag      string
+	Busy, Concurrency int
+	Stopping          bool
+}
+
+// ParseTitle reads a process title, with or without the padding that /proc/PID/cmdline has.
+func ParseTitle(title string) (Title, bool) {
+	rest, ok := strings.CutPrefix(trimTitle(title), "sidekiq ")
+	if !ok {
+		return Title{}, false
+	}
+	version, rest, _ := strings.Cut(rest, " ")
+	end := strings.LastIndex(rest, " busy]")
+	if version == "" || !isDigit(version[0]) || end < 0 {
+		return Title{}, false
+	}
+	start := strings.LastIndexByte(rest[:end], '[')
+	if start < 0 {
+		return Title{}, false
+	}
+	busyText, concurrencyText, _ := strings.Cut(rest[start+1:end], " of ")
+	busy, busyOK := parseCount(busyText)
+	concurrency, concurrencyOK := parseCount(concurrencyText)
+	if !busyOK || !concurrencyOK {
+		return Title{}, false
+	}
+	return Title{
+		Version:     version,
+		Tag:         strings.TrimSpace(rest[:start]),
+		Busy:        busy,
+		Concurrency: concurrency,
+		// Plugins and Sidekiq Enterprise add words of their own, such as "leader".
+		Stopping: strings.Contains(rest[end:]+" ", " stopping "),
+	}, true
+}
+
+// ParsePumaTitle reads the title of a Puma worker: "puma: cluster worker 0: 4711 [app]".
+func ParsePumaTitle(title string) (index, masterPID int, ok bool) {
+	rest, isWorker := strings.CutPrefix(trimTitle(title), "puma: cluster worker ")
+	indexText, rest, _ := strings.Cut(rest, ": ")
+	masterText, _, _ := strings.Cut(rest, " ")
+	index, indexOK := parseCount(indexText)
+	masterPID, masterOK := parseCount(masterText)
+	if !isWorker || !indexOK || !masterOK {
+		return 0, 0, false
+	}
+	return index, masterPID, true
+}
+
+// IsClusterParent reports whether a command line is that of GitLab's sidekiq-cluster, run directly or by Ruby.
+func IsClusterParent(args []string) bool {
+	// Bundler rewrites the title, which leaves all the arguments in the first.
+	for word := range strings.FieldsSeq(strings.Join(args, " ")) {
+		switch name := path.Base(word); {
+		case name == "sidekiq-cluster":
+			return true
+		case strings.HasPrefix(name, "ruby"), name == "bundle", word == "exec", strings.HasPrefix(word, "-"):
+		default:
+			return false
+		}
+	}
+	return false
+}
+
+// IsJobThread reports whether Sidekiq gives this name, as the kernel cuts it to 15 bytes, to a thread that runs jobs.
+func IsJobThread(name string) bool {
+	if isServiceThread(name) {
+		return false
+	}
+	// 6 has "processor", 7.0 "CAPSULE/processor" and later versions "sidekiq.CAPSULE/processor".
+	if name == "processor" || strings.HasPrefix(name, "sidekiq.") {
+		return true
+	}
+	const kernelNameLength = 15
+	_, role, found := strings.Cut(name, "/")
+	return found && (role == "processor" || len(name) == kernelNameLength && role != "" && strings.HasPrefix("processor", role))
+}
+
+// IsOwnThread reports whether the name is that of a job, heartbeat or scheduler thread.
+func IsOwnThread(name string) bool {
+	return isServiceThread(name) || IsJobThread(name)
+}
+
+func isServiceThread(name string) bool {
+	switch name {
+	case "heartbeat", "scheduler", "sidekiq.heartbe", "sidekiq.schedul":
+		return true
+	}
+	// The thread that feeds systemd's watchdog lives until the process ends.
+	return name == "sidekiq.watchdo"
+}
+
+func trimTitle(title string) string {
+	title, _, _ = strings.Cut(title, "\x00")
+	if len(title) > maxTitle {
+		return ""
+	}
+	return strings.TrimRight(title, " ")
+}
+
+func parseCount(text string) (int, bool) {
+	count, err := strconv.ParseUint(text, 10, 31)
+	return int(count), err == nil
+}
+
+func isDigit(c byte) bool { return '0' <= c && c <= '9' }

@@ -35,7 +35,7 @@ rules:
     redis_url: redis://:hunter2@localhost:6379/1
     log_file: /srv/app/log/sidekiq.log
     max_concurrent: 2
-    lease: {redis_url: "rediss://lock?password=hunter2", name: fleet, slots: 3}
+    lease: {redis_url: "redis+sentinel://a:1,b/lock?sentinel_password=hunter2", name: fleet, slots: 3}
     standby: sidekiq@spare
     protect:
       classes: [BackupJob, "Export::*"]
@@ -87,7 +87,7 @@ func TestEveryKey(t *testing.T) {
 		Rule: "mailers", Kind: KindSidekiq, Measure: MeasureAnon, SoftLimit: 1 << 30, HardLimit: 3 << 29,
 		GraceTime: 10 * time.Minute, CheckInterval: 500 * time.Millisecond, ShutdownWait: 90 * time.Minute, KillAfter: 90 * time.Second,
 		Mode: ModeLegacy, Restart: RestartSignal, RedisURL: "redis://:hunter2@localhost:6379/1", LogFile: "/srv/app/log/sidekiq.log",
-		MaxConcurrent: 2, Lease: &Lease{RedisURL: "rediss://lock?password=hunter2", Name: "fleet", Slots: 3}, Standby: "sidekiq@spare.service",
+		MaxConcurrent: 2, Lease: &Lease{RedisURL: "redis+sentinel://a:1,b/lock?sentinel_password=hunter2", Name: "fleet", Slots: 3}, Standby: "sidekiq@spare.service",
 		Protect: &Protect{Classes: []string{"BackupJob", "Export::*"}, MaxDelay: 2 * time.Hour}, MaxAge: 48 * time.Hour,
 	}, mustResolve(t, p.Rules[0], Context{MemoryMax: 2 * gib, RAM: 8 * gib}))
 
@@ -272,7 +272,7 @@ func TestExplain(t *testing.T) {
 		"mailers grace_time":  "10m <- policy.yaml:5",
 		"mailers soft_limit":  "1 GiB (50% of MemoryMax) <- policy.yaml:12",
 		"mailers redis_url":   "redis://xxxxx@localhost:6379/1 <- policy.yaml:21",
-		"mailers lease":       "{redis_url: rediss://lock?xxxxx, name: fleet, slots: 3} <- policy.yaml:24",
+		"mailers lease":       "{redis_url: redis+sentinel://a:1,b/lock?xxxxx, name: fleet, slots: 3} <- policy.yaml:24",
 		"mailers protect":     "{classes: [BackupJob, Export::*], max_delay: 2h} <- policy.yaml:26",
 		"built-in units":      "any <- built-in",
 		"built-in soft_limit": "off <- built-in, but above hard_limit",

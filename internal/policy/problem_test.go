@@ -78,6 +78,8 @@ var refusals = []struct {
 	{inRule("redis_url: localhost:6379"), 3, "redis_url", "not a Redis URL"},
 	{inRule("redis_url: unix://run/redis.sock"), 3, "redis_url", "three slashes"},
 	{inRule("redis_url: redis://localhost/one"), 3, "redis_url", "database"},
+	{inRule("redis_url: redis://localhost?pasword=x"), 3, "redis_url", "after the ?, use db or namespace"},
+	{inRule("redis_url: redis+sentinel://a,b"), 3, "redis_url", "names no master"},
 	{"metrics_listen: 9471", 1, "metrics_listen", "HOST:PORT"},
 	{"metrics_listen: ':70000'", 1, "metrics_listen", "HOST:PORT"},
 	{"on_event: notify --now", 1, "on_event", "no shell splits it"},
@@ -161,6 +163,7 @@ func TestNoProblemHoldsAPassword(t *testing.T) {
 	for _, url := range []string{
 		"redis://:hunter2@host:port", "http://:hunter2@host", "me:hunter2@host", "redis://:hunter2%@host", "redis://:hunter2@",
 		"redis://me:1/hunter2@host", "redis://me:1?hunter2@host", "redis://me:1#hunter2@host", "redis://host/x?password=hunter2",
+		"redis://host?hunter2", "redis+sentinel://me:1/hunter2@a,b/master", "redis+sentinel://:hunter2@a:port/master",
 	} {
 		texts = append(texts, inRule("redis_url: '"+url+"'"), inRule("lease: {redis_url: '"+url+"'}"))
 	}

@@ -2,7 +2,6 @@ package policy
 
 import (
 	"net"
-	"net/url"
 	"path"
 	"strconv"
 	"strings"
@@ -113,51 +112,4 @@ func parseListen(text string) (string, *Problem) {
 		return "", refuse("write HOST:PORT, such as 127.0.0.1:9471, or off", "%s is not an address to listen on", quote(text))
 	}
 	return text, nil
-}
-
-// parseRedisURL checks a URL's shape. Its messages hold no part of the text,
-// which is why url.Parse's error is dropped.
-func parseRedisURL(text string) (string, *Problem) {
-	const forms = "write redis://HOST:PORT/DB, rediss://HOST:PORT/DB or unix:///PATH"
-	const encode = "percent-encode signs such as / ? # and % in a password"
-	u, err := url.Parse(text)
-	if err != nil {
-		return "", refuse(forms+", and "+encode, "is not a URL")
-	}
-	// One of these signs ends the authority early, and leaves the rest of the
-	// password in a part of the URL that is not treated as a secret.
-	if u.Fragment != "" || strings.Contains(u.RawQuery, "@") || u.Scheme != "unix" && strings.Contains(u.Path, "@") {
-		return "", refuse(encode, "has an @ or a # after its host")
-	}
-	switch u.Scheme {
-	case "unix":
-		if u.Host != "" || !path.IsAbs(u.Path) {
-			return "", refuse("write three slashes, as in unix:///run/redis/redis.sock", "does not give the socket's full path")
-		}
-	case "redis", "rediss":
-		if u.Host == "" {
-			return "", refuse(forms, "names no host")
-		}
-		if strings.Trim(u.Path, "/0123456789") != "" {
-			return "", refuse(forms, "has a database that is not a number")
-		}
-	default:
-		return "", refuse(forms, "is not a Redis URL")
-	}
-	return text, nil
-}
-
-// maskURL hides the two parts of a valid URL that can hold a password.
-func maskURL(text string) string {
-	u, err := url.Parse(text)
-	if err != nil {
-		return "xxxxx"
-	}
-	if u.User != nil {
-		u.User = url.User("xxxxx")
-	}
-	if u.RawQuery != "" {
-		u.RawQuery = "xxxxx"
-	}
-	return u.String()
 }

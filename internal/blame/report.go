@@ -45,8 +45,10 @@ type Report struct {
 	Runs int `json:"runs"`
 	// Growth is how far the low points of the workers' anonymous memory rose.
 	Growth int64 `json:"growth_bytes"`
-	// Problems are the things that the session could not read.
+	// Problems says, for each worker that is no longer watched, why not.
 	Problems []string `json:"problems,omitempty"`
+	// Ended is set once no worker is watched, so that waiting adds nothing.
+	Ended bool `json:"ended,omitempty"`
 }
 
 // Watched is how long the session has watched.

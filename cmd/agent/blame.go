@@ -1,0 +1,83 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/memkiller/memkiller/internal/blame"
+	"github.com/memkiller/memkiller/internal/display"
+	"github.com/memkiller/memkiller/internal/view"
+)
+
+// plainProgressEvery spaces the progress lines where they cannot be redrawn.
+const plainProgressEvery = 30 * time.Second
+
+func newBlameCommand(opts *options) *cobra.Command {
+	watchFor, asJSON := durationFlag(5*time.Minute), false
+	cmd := &cobra.Command{
+		Use:   "blame UNIT",
+		Short: "Name the job class that leaks",
+		Long: `Watch a unit's workers and rank its job classes by the memory that they leave
+behind. The app needs no change, only Sidekiq's usual start and done lines in its
+log. A class that gives its memory back, or fills a cache once, is not named.
+Ctrl-C prints what has been found so far.`,
+		Example: `  sudo memkiller blame sidekiq
+  sudo memkiller blame sidekiq --for 20m --json | jq -r '.suspects[].worker_class'`,
+		Args:              arguments(1, 1, "unit"),
+		ValidArgsFunction: opts.completeUnit,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			report, watchErr := watchBlame(cmd, opts, unitArgument(args), time.Duration(watchFor))
+			if report == nil {
+				return watchErr
+			}
+			if report.Verdict == blame.VerdictNoJobLines && watchErr == nil {
+				watchErr = errors.New("no job lines to go by")
+			}
+			out := display.NewScreen(cmd.OutOrStdout())
+			if asJSON {
+				return errors.Join(out.JSON(report), watchErr)
+			}
+			return errors.Join(out.Print(view.Blame(*report)...), watchErr)
+		},
+	}
+	cmd.Flags().Var(&watchFor, "for", "how long to watch")
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print the report as JSON")
+	return cmd
+}
+
+// watchBlame shows a session's progress and returns its last report, which
+// may come with the error that cut the session short.
+func watchBlame(cmd *cobra.Command, opts *options, unit string, watchFor time.Duration) (*blame.Report, error) {
+	ctx, stop := interruptible(cmd)
+	defer stop()
+	progress := display.NewScreen(cmd.ErrOrStderr())
+	var last *blame.Report
+	var nextLine time.Duration
+	// The report matters more than its progress, so errors in drawing are dropped.
+	err := opts.agent().Blame(ctx, unit, watchFor, func(report blame.Report) {
+		last = &report
+		switch {
+		case report.Ended:
+			stop()
+		case progress.IsTerminal():
+			_ = progress.Redraw(view.BlameProgress(unit, report, watchFor)...)
+		case report.Watched() >= nextLine:
+			nextLine += plainProgressEvery
+			_ = progress.Print(view.BlameProgress(unit, report, watchFor)[0])
+		}
+	})
+	if progress.IsTerminal() {
+		_ = progress.Redraw()
+	}
+	switch {
+	case !errors.Is(err, context.Canceled):
+		return last, err
+	case last == nil:
+		return nil, fmt.Errorf("stopped before the first report on %s", unit)
+	}
+	return last, nil
+}

@@ -1,0 +1,29 @@
+NFPM_VERSION = v2.48.0
+NFPM        ?= $(TOOLS)/nfpm-$(NFPM_VERSION)/nfpm
+MAINTAINER   = The memkiller authors <memkiller@users.noreply.github.com>
+
+ARCH ?= amd64
+DIST  = dist
+TREE  = $(DIST)/tree-$(ARCH)
+
+.PHONY: deb rpm packages package-tree
+
+deb rpm: package-tree $(NFPM)
+	ARCH=$(ARCH) VERSION=$(VERSION) TREE=$(TREE) MAINTAINER='$(MAINTAINER)' \
+		$(NFPM) package --config packaging/nfpm.yaml --packager $@ --target $(DIST)/
+
+packages:
+	$(MAKE) deb rpm ARCH=amd64
+	$(MAKE) deb rpm ARCH=arm64
+
+# What `make install` installs, with the program for ARCH in place of this machine's.
+package-tree:
+	rm -rf $(TREE)
+	$(MAKE) --no-print-directory install-files DESTDIR=$(TREE) PREFIX=/usr VERSION=$(VERSION)
+	GOOS=linux GOARCH=$(ARCH) $(BUILD) -o $(TREE)/usr/bin/memkiller ./cmd/agent
+	gzip -9n $(TREE)/usr/share/man/man?/*
+	printf 'memkiller (%s) unstable; urgency=medium\n\n  * The history is in the git log.\n\n -- %s  %s\n' \
+		'$(VERSION)' '$(MAINTAINER)' "$$(git log -1 --format=%cD 2>/dev/null || date -R)" | gzip -9n >$(TREE)/changelog.gz
+
+$(TOOLS)/nfpm-%/nfpm:
+	GOBIN=$(@D) go install github.com/goreleaser/nfpm/v2/cmd/nfpm@$*

@@ -1,0 +1,181 @@
+package rig
+
+import (
+	"bufio"
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	journald "github.com/coreos/go-systemd/v22/journal"
+)
+
+// Line is one entry of the journal.
+type Line struct {
+	Time      time.Time
+	Monotonic time.Duration // since boot; unmoved by a jump of the wall clock
+	Unit      string        // that wrote it or, for systemd's own lines, that it is about
+	Message   string
+	// Fields holds the journal's fields in lower case, and those of a message that is a JSON
+	// object. A JSON value that is no string is kept as JSON text.
+	Fields map[string]string
+}
+
+// Int returns a numeric field, or -1 if there is none.
+func (l Line) Int(field string) int {
+	n, err := strconv.Atoi(l.Fields[field])
+	if err != nil {
+		return -1
+	}
+	return n
+}
+
+// Since returns the time that passed between an earlier line and this one.
+func (l Line) Since(earlier Line) time.Duration { return l.Monotonic - earlier.Monotonic }
+
+// Has reports whether the line meets every condition: "field=value", or "field~part" for a
+// field that contains the part.
+func (l Line) Has(conditions ...string) bool {
+	for _, condition := range conditions {
+		at := strings.IndexAny(condition, "=~")
+		got, want := l.Fields[condition[:at]], condition[at+1:]
+		if got != want && (condition[at] == '=' || !strings.Contains(got, want)) {
+			return false
+		}
+	}
+	return true
+}
+
+// follower keeps the whole journal in memory. One journalctl serves all scenarios, since each
+// costs CPU on every line that anything logs.
+type follower struct {
+	once     sync.Once
+	startErr error
+	marks    atomic.Int64
+
+	mu    sync.Mutex
+	lines []Line
+}
+
+var journal follower
+
+func (f *follower) start() error {
+	f.once.Do(func() {
+		// The cursor is taken first so that no line is missed while journalctl starts.
+		last, err := exec.Command("journalctl", "--lines=1", "--output=json", "--all").Output()
+		if f.startErr = err; err != nil {
+			return
+		}
+		cmd := exec.Command("journalctl", "--follow", "--no-tail", "--output=json", "--all", "--cursor="+parseLine(last).Fields["__cursor"])
+		cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+		output, err := cmd.StdoutPipe()
+		if f.startErr = cmp.Or(err, cmd.Start()); f.startErr == nil {
+			go f.read(bufio.NewReader(output))
+		}
+	})
+	return f.startErr
+}
+
+func (f *follower) read(output *bufio.Reader) {
+	for {
+		text, err := output.ReadBytes('\n')
+		if err != nil {
+			panic(fmt.Sprint("journalctl ended: ", err))
+		}
+		line := parseLine(text)
+		f.mu.Lock()
+		f.lines = append(f.lines, line)
+		f.mu.Unlock()
+	}
+}
+
+func (f *follower) since(index int) []Line {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.lines[index:]
+}
+
+func (f *follower) length() int { return len(f.since(0)) }
+
+func parseLine(text []byte) Line {
+	fields := map[string]string{}
+	addFields(fields, text)
+	message := fields["message"]
+	if strings.HasPrefix(message, "{") {
+		addFields(fields, []byte(message))
+	}
+	line := Line{Message: message, Fields: fields, Unit: cmp.Or(fields["_systemd_user_unit"], fields["_systemd_unit"])}
+	if line.Unit == "init.scope" {
+		line.Unit = cmp.Or(fields["user_unit"], fields["unit"])
+	}
+	line.Time = time.UnixMicro(int64(line.Int("__realtime_timestamp")))
+	// The sender's clock, where there is one, is not delayed by a busy journald.
+	delay := 0
+	if sent := line.Int("_source_realtime_timestamp"); sent > 0 {
+		delay = line.Int("__realtime_timestamp") - sent
+		line.Time = time.UnixMicro(int64(sent))
+	}
+	line.Monotonic = time.Duration(line.Int("__monotonic_timestamp")-delay) * time.Microsecond
+	return line
+}
+
+func addFields(fields map[string]string, object []byte) {
+	var values map[string]json.RawMessage
+	if json.Unmarshal(object, &values) != nil {
+		return
+	}
+	for name, raw := range values {
+		text := string(raw)
+		if raw[0] == '"' {
+			_ = json.Unmarshal(raw, &text) // It has been parsed once already.
+		}
+		fields[strings.ToLower(name)] = text
+	}
+}
+
+// catchUp returns once the follower has read what was logged before the call.
+func (s *Scenario) catchUp() {
+	s.t.Helper()
+	next := journal.length()
+	mark := fmt.Sprintf("rig mark %d.%d", os.Getpid(), journal.marks.Add(1))
+	s.Must(journald.Send(mark, journald.PriDebug, nil))
+	s.WaitFor("the journal to catch up", func() bool {
+		return slices.ContainsFunc(journal.since(next), func(l Line) bool { return l.Message == mark })
+	})
+}
+
+// Journal returns every line that the scenario's units have logged so far.
+func (s *Scenario) Journal() []Line {
+	s.t.Helper()
+	s.catchUp()
+	return slices.DeleteFunc(slices.Clone(journal.since(s.firstLine)), func(l Line) bool { return !s.owns(l.Unit) })
+}
+
+// Follow calls a function with each line of the scenario's units as it arrives, until the test ends.
+func (s *Scenario) Follow(each func(Line)) {
+	done := make(chan struct{})
+	s.t.Cleanup(func() { <-done })
+	go func() {
+		defer close(done)
+		for next := s.firstLine; s.t.Context().Err() == nil; time.Sleep(pollInterval) {
+			for _, line := range journal.since(next) {
+				next++
+				if s.owns(line.Unit) {
+					each(line)
+				}
+			}
+		}
+	}()
+}
+
+func (s *Scenario) owns(unit string) bool {
+	return strings.HasPrefix(unit, s.Name+"-") || s.exclusive && unit == serviceName
+}

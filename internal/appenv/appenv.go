@@ -61,6 +61,17 @@ func Read(sources Sources) (policy.Variables, []error) {
 	return r.variables, r.problems
 }
 
+// ReadEnvironmentFile reads one file as systemd's EnvironmentFile= does. With an error it still returns what
+// it could read. A missing file is fs.ErrNotExist.
+func ReadEnvironmentFile(access confined.Access, file string) (policy.Variables, error) {
+	if _, err := access.Stat(file); err != nil {
+		return nil, err
+	}
+	r := reader{variables: policy.Variables{}}
+	r.readFile(access, file, parseEnvironmentFile)
+	return r.variables, errors.Join(r.problems...)
+}
+
 // IsOmnibus reports whether a process is part of the Rails app of an Omnibus GitLab. Another app on the same
 // host must not be given GitLab's variables, log or Redis.
 func IsOmnibus(process confined.Access) bool {

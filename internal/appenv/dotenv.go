@@ -2,7 +2,6 @@ package appenv
 
 import (
 	"fmt"
-	"maps"
 	"strings"
 
 	"github.com/joho/godotenv"
@@ -20,6 +19,7 @@ func parseDotenv(text string) (map[string]string, error) {
 	}
 	values := map[string]string{}
 	var skipped error
+	size := 0
 	lines := strings.Split(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text), "\n")
 	for first := 0; first < len(lines); {
 		count := statementLength(lines[first:])
@@ -27,7 +27,13 @@ func parseDotenv(text string) (map[string]string, error) {
 		if !ok && skipped == nil {
 			skipped = fmt.Errorf("line %d is skipped: it is not NAME=value, or its value is over %d bytes", first+1, maxValue)
 		}
-		maps.Copy(values, parsed)
+		for name, value := range parsed {
+			values[name] = value
+			size += len(value)
+		}
+		if size > 2*maxFile {
+			return values, fmt.Errorf("skipped from line %d on: the values add up to more than %d bytes", first+count+1, 2*maxFile)
+		}
 		first += count
 	}
 	return values, skipped
@@ -70,15 +76,25 @@ func parseStatement(statement string, known map[string]string) (map[string]strin
 	if size > maxValue {
 		return nil, false
 	}
+	// Each gets a marker for a value, which no quoting can change. The text holds no NUL of its own.
 	var preamble strings.Builder
+	var markers []string
 	for name, value := range referred {
-		preamble.WriteString(name + `="` + escaper.Replace(value) + "\"\n")
+		marker := "\x00" + name + "\x00"
+		preamble.WriteString(name + "=" + marker + "\n")
+		markers = append(markers, marker, value)
 	}
 	parsed, err := godotenv.Unmarshal(preamble.String() + statement + "\n")
 	if err != nil {
 		return nil, false
 	}
+	expand := strings.NewReplacer(markers...)
+	for name, value := range parsed {
+		if value == "\x00"+name+"\x00" {
+			delete(parsed, name)
+		} else {
+			parsed[name] = expand.Replace(value)
+		}
+	}
 	return parsed, true
 }
-
-var escaper = strings.NewReplacer(`\`, `\\`, `"`, `\"`, `$`, `\$`)

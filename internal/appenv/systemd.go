@@ -2,7 +2,10 @@ package appenv
 
 import (
 	"errors"
+	"fmt"
 	"strings"
+
+	"github.com/memkiller/memkiller/internal/policy"
 )
 
 const blanks = " \t\r"
@@ -16,20 +19,24 @@ func parseEnvironmentFile(text string) (map[string]string, error) {
 		return nil, errNotText
 	}
 	values := map[string]string{}
+	var ignored error
 	for text = strings.ReplaceAll(text, "\r\n", "\n"); text != ""; {
 		text = strings.TrimLeft(text, blanks+"\n")
 		end := strings.IndexAny(text, "=\r\n")
 		switch {
 		case end < 0:
-			return values, nil
+			return values, ignored
 		case text[0] == '#' || text[0] == ';' || text[end] != '=':
 			_, text = cutAny(text, "\r\n")
 		default:
 			name := strings.TrimRight(text[:end], blanks)
 			values[name], text = cutValue(text[end+1:])
+			if exported, ok := strings.CutPrefix(name, "export "); ok && policy.Reads(exported) {
+				ignored = fmt.Errorf(`systemd ignores the line that sets %s; remove its "export"`, exported)
+			}
 		}
 	}
-	return values, nil
+	return values, ignored
 }
 
 // cutValue reads quoted parts for as long as they come, and then the bare rest of the line.

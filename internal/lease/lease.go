@@ -74,7 +74,7 @@ func acquire(ctx context.Context, config Config, owner string, times timing) (*L
 		}
 		// Jitter keeps one host from always asking just before another.
 		select {
-		case <-time.After(times.retry/2 + rand.N(times.retry)): //nolint:gosec // Not a secret.
+		case <-time.After(times.retry/2 + rand.N(times.retry)):
 		case <-ctx.Done():
 			return nil, fmt.Errorf("lease %s: %w", config.Name, ctx.Err())
 		}
@@ -109,7 +109,7 @@ func takeAny(ctx context.Context, config Config, owner string, expiry time.Durat
 			}
 		}
 	}
-	return nil, nil //nolint:nilnil // All taken is an answer, not a failure.
+	return nil, nil
 }
 
 func (s slot) mutex(client *redisconn.Client, options ...redsync.Option) *redsync.Mutex {

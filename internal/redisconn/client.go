@@ -89,7 +89,7 @@ func (c *Client) Explain(err error) error {
 	if err == nil {
 		return nil
 	}
-	return fmt.Errorf("Redis at %q (%s): %w", c.target, c.target.Source, withoutReply(err)) //nolint:staticcheck // Redis is a name.
+	return fmt.Errorf("ask Redis at %q (%s): %w", c.target, c.target.Source, withoutReply(err))
 }
 
 func withoutReply(err error) error {
@@ -168,7 +168,7 @@ func (t Target) dialTCP(ctx context.Context, address string) (net.Conn, error) {
 		return conn, err
 	}
 	host, _, _ := net.SplitHostPort(address)
-	config := &tls.Config{ServerName: host, InsecureSkipVerify: t.skipVerify} //nolint:gosec // Only where the worker does the same.
+	config := &tls.Config{ServerName: host, InsecureSkipVerify: t.skipVerify}
 	if t.authority != nil {
 		config.RootCAs = x509.NewCertPool()
 		config.RootCAs.AppendCertsFromPEM(t.authority)

@@ -81,16 +81,14 @@ func IsClusterParent(args []string) bool {
 
 // IsJobThread reports whether Sidekiq gives this name, as the kernel cuts it to 15 bytes, to a thread that runs jobs.
 func IsJobThread(name string) bool {
-	if isServiceThread(name) {
-		return false
-	}
 	// 6 has "processor", 7.0 "CAPSULE/processor" and later versions "sidekiq.CAPSULE/processor".
-	if name == "processor" || strings.HasPrefix(name, "sidekiq.") {
+	_, role, _ := strings.Cut(name, "/")
+	if name == "processor" || role == "processor" {
 		return true
 	}
 	const kernelNameLength = 15
-	_, role, found := strings.Cut(name, "/")
-	return found && (role == "processor" || len(name) == kernelNameLength && role != "" && strings.HasPrefix("processor", role))
+	return len(name) == kernelNameLength && !isServiceThread(name) &&
+		(strings.HasPrefix(name, "sidekiq.") || role != "" && strings.HasPrefix("processor", role))
 }
 
 // IsOwnThread reports whether the name is that of a job, heartbeat or scheduler thread.
@@ -99,12 +97,7 @@ func IsOwnThread(name string) bool {
 }
 
 func isServiceThread(name string) bool {
-	switch name {
-	case "heartbeat", "scheduler", "sidekiq.heartbe", "sidekiq.schedul":
-		return true
-	}
-	// The thread that feeds systemd's watchdog lives until the process ends.
-	return name == "sidekiq.watchdo"
+	return name == "heartbeat" || name == "scheduler" || name == "sidekiq.heartbe" || name == "sidekiq.schedul"
 }
 
 func trimTitle(title string) string {

@@ -1,0 +1,141 @@
+package sidekiq
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/memkiller/memkiller/internal/confined"
+	"github.com/memkiller/memkiller/internal/policy"
+	"github.com/memkiller/memkiller/internal/sidekiq/joblog"
+)
+
+// growingLog shows one more of its lines at each look, like a journal that lags.
+type growingLog struct {
+	joblog.Log
+	lines []JobLine
+	looks int
+}
+
+func (g *growingLog) Tail(context.Context, int, time.Time) ([]JobLine, error) {
+	g.looks++
+	return slices.Clone(g.lines[:min(g.looks, len(g.lines))]), nil
+}
+
+func (g *growingLog) String() string { return "the log" }
+
+var errNoRedis = errors.New("no Redis")
+
+func TestRunningWaitsForALogThatLags(t *testing.T) {
+	at := time.Now().Add(time.Hour) // so that only the last line ends the wait, however slow the test
+	log := &growingLog{lines: []JobLine{
+		{At: at.Add(-time.Hour), Job: Job{JID: "of-an-earlier-process", Class: "A"}, Stage: Started},
+		{At: at.Add(-time.Second)},
+		{At: at.Add(-50 * time.Millisecond), Job: Job{JID: "young", Class: "A"}, Stage: Started},
+		{At: at.Add(time.Millisecond)},
+	}}
+	got := Sources{log: log, redisErr: errNoRedis, identity: identity{started: at.Add(-time.Minute)}}.Running(t.Context(), at)
+	if !slices.Equal(jids(got.Jobs), []string{"young"}) || got.Source != "log" || log.looks != 4 || !errors.Is(errors.Join(got.Problems...), errNoRedis) {
+		t.Errorf("got %+v after %d looks", got, log.looks)
+	}
+}
+
+func TestRunningTellsNoneFromUnknown(t *testing.T) {
+	if got := (Sources{log: &growingLog{lines: []JobLine{{At: crossing}}}, redisErr: errNoRedis}).Running(t.Context(), crossing); got.Jobs == nil || len(got.Jobs) != 0 {
+		t.Errorf("an idle worker: %+v", got)
+	}
+	for _, log := range []joblog.Log{nil, &growingLog{}} {
+		if got := (Sources{log: log, redisErr: errNoRedis}).Running(t.Context(), time.Now().Add(-time.Minute)); got.Jobs != nil || got.Source != "" || len(got.Problems) != 2 {
+			t.Errorf("no source: %+v", got)
+		}
+	}
+	if err := (Sources{}).Follow(t.Context(), crossing, nil); !errors.Is(err, ErrNoLog) {
+		t.Errorf("following no log: %v", err)
+	}
+}
+
+// startWorker runs a process that stands in for a worker, and whose Redis is a socket that does not exist.
+func startWorker(t *testing.T, stdout *os.File) (worker Worker, stop func()) {
+	process := exec.Command("sleep", "600")
+	if stdout != nil {
+		process.Stdout = stdout
+	}
+	if err := process.Start(); err != nil {
+		t.Fatal(err)
+	}
+	stop = func() { _ = process.Process.Kill(); _ = process.Wait() }
+	t.Cleanup(stop)
+	worker = Worker{Access: confined.Self(), Unit: "jobs.service", RedisURL: "unix://" + filepath.Join(t.TempDir(), "absent")}
+	worker.Access.PID = process.Process.Pid
+	return worker, stop
+}
+
+func TestRedirectedOutputIsReadAfterTheWorkerExited(t *testing.T) {
+	stdout, err := os.Create(filepath.Join(t.TempDir(), "sidekiq.log"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer stdout.Close()
+	worker, stop := startWorker(t, stdout)
+	fmt.Fprintf(stdout, "2026-01-02T03:04:05.000Z pid=%d tid=x class=A jid=j INFO: start\n", worker.Access.PID)
+	sources := Locate(worker)
+	stop()
+	if logErr, redisErr := sources.Check(t.Context()); logErr != nil || redisErr == nil {
+		t.Errorf("Check: %v, %v", logErr, redisErr)
+	}
+	ctx, cancel := context.WithCancel(t.Context())
+	var got JobLine
+	if err := sources.Follow(ctx, time.Time{}, func(line JobLine) { got = line; cancel() }); !errors.Is(err, context.Canceled) || got.JID != "j" {
+		t.Errorf("followed %+v, %v", got, err)
+	}
+	cancel()
+}
+
+func TestLocateChoosesTheLog(t *testing.T) {
+	read, write, err := os.Pipe()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer read.Close()
+	defer write.Close()
+	piped, _ := startWorker(t, write)
+	if got := Locate(piped).log.String(); got != "the journal of jobs.service" {
+		t.Errorf("a pipe: %s", got)
+	}
+	piped.LogFile = "log/sidekiq.log"
+	if got := Locate(piped).log.String(); got != "log/sidekiq.log" {
+		t.Errorf("log_file: %s", got)
+	}
+	if silent, _ := startWorker(t, nil); Locate(silent).log != nil {
+		t.Error("/dev/null was taken for a log")
+	}
+}
+
+func TestKeepVariables(t *testing.T) {
+	kept := KeepVariables(policy.Variables{
+		"REDIS_PROVIDER": {Value: "JOBS_URL"}, "JOBS_URL": {}, "SIDEKIQ_REDIS_HOST": {}, "SIDEKIQ_WORKER_ID": {}, "SECRET_KEY_BASE": {}, "CACHE_REDIS_URL": {},
+	})
+	if got := slices.Sorted(maps.Keys(kept)); !slices.Equal(got, []string{"JOBS_URL", "REDIS_PROVIDER", "SIDEKIQ_REDIS_HOST", "SIDEKIQ_WORKER_ID"}) {
+		t.Errorf("kept %v", got)
+	}
+}
+
+func TestIsGitLab(t *testing.T) {
+	t.Chdir(t.TempDir())
+	if IsGitLab(confined.Self(), Title{Tag: "mastodon"}, nil) || !IsGitLab(confined.Self(), Title{Tag: "queues:default"}, nil) {
+		t.Error("the tag was misread")
+	}
+	if err := errors.Join(os.MkdirAll("lib/gitlab/memory", 0o755), os.WriteFile("lib/gitlab/memory/watchdog.rb", nil, 0o600)); err != nil {
+		t.Fatal(err)
+	}
+	if !IsGitLab(confined.Self(), Title{}, nil) {
+		t.Error("GitLab's source tree was not recognised")
+	}
+}

@@ -17,7 +17,7 @@ depends: [systemd]
 umask: 0o022
 
 contents:
-  - { src: "${TREE}/usr/", dst: /usr/, expand: true }
+  - { src: "${TREE}/usr", dst: /usr, expand: true }
   - { dst: /etc/memkiller, type: dir }
   - { src: packaging/policy.yaml, dst: /etc/memkiller/policy.yaml, type: config|noreplace }
   - { src: packaging/default, dst: /etc/default/memkiller, type: config|noreplace }

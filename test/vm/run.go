@@ -47,7 +47,7 @@ func (r *Run) Build(ctx context.Context, progress io.Writer) (err error) {
 	if r.stage, err = os.MkdirTemp("", "memkiller-run-"); err != nil {
 		return err
 	}
-	if err := runQuietly(exec.CommandContext(ctx, "make", "guest-files", "STAGE="+r.stage)); err != nil {
+	if err := runQuietly(exec.CommandContext(ctx, "make", "--silent", "guest-files", "STAGE="+r.stage)); err != nil {
 		return err
 	}
 	compile := exec.CommandContext(ctx, "go", "test", "-c", "-vet=off", "-trimpath", "-tags=guest,bench", "-ldflags=-s -w",

@@ -1,4 +1,4 @@
-//go:build native
+//go:build native || guest
 
 package probe
 

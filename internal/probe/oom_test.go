@@ -1,4 +1,4 @@
-//go:build native && guest
+//go:build guest
 
 package probe
 

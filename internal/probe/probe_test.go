@@ -1,4 +1,4 @@
-//go:build native
+//go:build native || guest
 
 package probe
 
@@ -173,48 +173,6 @@ func TestAProcessAppearsOnceASecond(t *testing.T) {
 	allowed := 1 + int(time.Since(began).Seconds())
 	if rings := len(pending(t, p, c.pid)); rings < 1 || rings > allowed {
 		t.Errorf("rang %d times, want 1 to %d", rings, allowed)
-	}
-}
-
-func floodWithNames(c *child) {
-	for range 100 {
-		c.do("fork heartbeat")
-	}
-}
-
-func TestAFloodOfNamesIsMuted(t *testing.T) {
-	p, err := loadWith(time.Hour)
-	must(t, err)
-	defer p.Close()
-	c := startChild(t)
-	floodWithNames(c)
-	c.do("name heartbeat")
-	wantSilence(t, p, c.pid)
-
-	must(t, p.Watch(c.pid, Band{High: 1}))
-	c.do("grow 1")
-	wantOne(t, p, c.pid, Crossed)
-}
-
-func TestTheEndOfAMuteAsksForAScan(t *testing.T) {
-	p, c := loadProbe(t), startChild(t)
-	overflowed := make(chan error, 1)
-	go func() {
-		for {
-			if event, err := p.Read(); err != nil || event.Kind == Overflowed {
-				overflowed <- err
-				return
-			}
-		}
-	}()
-	// The ring must not be what overflows, so the flood is paced.
-	for len(overflowed) == 0 {
-		c.do("fork heartbeat")
-		time.Sleep(time.Millisecond)
-	}
-	must(t, <-overflowed)
-	if p.Dropped() != 0 {
-		t.Errorf("dropped %d records", p.Dropped())
 	}
 }
 

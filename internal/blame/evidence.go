@@ -11,13 +11,15 @@ const (
 	judgedShare = 0.6
 	// burstQuantile caps what one tick counts for as evidence, so that a single
 	// large allocation does not outvote many small ones.
-	burstQuantile = 0.8
+	burstQuantile = 0.5
 	// maxTested bounds the refits of one report.
 	maxTested = 6
 	// excluded is the handicap that takes a class out of a model.
 	excluded = 1e6
-	// noJobHandicap applies unless growth shows while no class explains it. A
-	// class that always runs could otherwise never be told from the rest of the process.
+	// A class with soleShare of the runs of a busy worker is always running, and
+	// so cannot be told from the rest of the process. Unless growth shows apart
+	// from it, noJobHandicap settles that doubt against the class.
+	soleShare     = 0.9
 	noJobHandicap = 4
 )
 
@@ -109,10 +111,12 @@ func (f *findings) weighLasting(lasting *model, judged []observation) {
 	votes := newModel(len(f.classes), judged, func(o *observation) float64 { return min(float64(o.bytes), burst) / occasion })
 
 	voteRates, likelihood := votes.fit()
-	handicapped := votes.handicapped(noJob, noJobHandicap)
-	if r, l := handicapped.fit(); likelihood-l < minSupport/2 {
-		votes, voteRates, likelihood = handicapped, r, l
-		lasting = lasting.handicapped(noJob, noJobHandicap)
+	if all, most := f.judgedRuns(); most >= soleShare*all {
+		handicapped := votes.handicapped(noJob, noJobHandicap)
+		if r, l := handicapped.fit(); likelihood-l < minSupport/2 {
+			votes, voteRates, likelihood = handicapped, r, l
+			lasting = lasting.handicapped(noJob, noJobHandicap)
+		}
 	}
 
 	lastingRates, _ := lasting.fit()
@@ -126,6 +130,14 @@ func (f *findings) weighLasting(lasting *model, judged []observation) {
 		_, without := votes.handicapped(class, excluded).fit()
 		f.classes[class].support = max(likelihood-without, 0)
 	}
+}
+
+// judgedRuns counts those of all classes, and of the commonest.
+func (f *findings) judgedRuns() (all, most float64) {
+	for _, e := range f.classes {
+		all, most = all+e.judgedRuns, max(most, e.judgedRuns)
+	}
+	return all, most
 }
 
 // countOccasions fills in occasions and thirds. It returns the classes with

@@ -16,6 +16,8 @@ const (
 	minLasting   = 1 * mib
 	minOccasions = 4.0
 	minSupport   = 6.0
+	// supportPerOccasion is the least that a class gains when it is absent from most ticks.
+	supportPerOccasion = 0.6
 	// minThird is the least share that the early runs, and the late ones, must
 	// have left. A warm-up leaves nothing late, and garbage nothing early.
 	minThird = 0.08
@@ -26,13 +28,15 @@ const (
 	// (32 MiB). Before that, garbage and a leak look the same.
 	minWritten = 48 * mib
 	// minRegularity applies where most of what lasted is filler; see regular.
-	minRegularity = 0.4
+	minRegularity = 0.6
 )
 
 const (
 	// minRuns is how many judged runs it takes to say that nothing leaks.
 	minRuns = 20
-	hogPeak = 16 * mib
+	// maxLateThird is the share from which lasting memory looks like recent garbage.
+	maxLateThird = 0.6
+	hogPeak      = 16 * mib
 	// maxOthers bounds the report, which is sent once a second.
 	maxOthers = 30
 )
@@ -76,7 +80,7 @@ func mostTelling(rows []Suspect) []Suspect {
 	return slices.Clone(rows[:min(len(rows), maxOthers)])
 }
 
-func (f findings) describe(e evidence, name string, runs int) Suspect {
+func (f *findings) describe(e evidence, name string, runs int) Suspect {
 	row := Suspect{WorkerClass: name, Runs: runs}
 	row.Finding, row.Confidence = f.classify(e)
 	lasting := e.first + e.recurring
@@ -96,21 +100,35 @@ func (f findings) describe(e evidence, name string, runs int) Suspect {
 
 // classify returns a class's finding and the confidence that it leaks. A class
 // is named from 0.9 up.
-func (f findings) classify(e evidence) (Finding, float64) {
-	lasting := e.first + e.recurring
-	strength := min(e.support/minSupport, e.occasions/minOccasions)
+func (f *findings) classify(e evidence) (Finding, float64) {
+	// A class that is nearly always running is present at many occasions and
+	// gains little support from each. That is also how a churning class's
+	// leftovers look, so it needs up to twice as much.
+	needed := min(max(minSupport, supportPerOccasion*e.occasions), 2*minSupport)
+	strength := min(e.support/needed, e.occasions/minOccasions)
 	confidence := math.Floor(100*min(1-math.Pow(0.1, strength), 0.99)) / 100
-	steady := e.thirds[0] >= minThird && e.thirds[2] >= minThird
+	doubt := min(confidence, 0.5)
+
+	lasting := e.first + e.recurring
+	recurs := e.recurring >= minLasting && e.thirds[2] >= minThird
+	steady := recurs && e.thirds[0] >= minThird
 	credible := f.written >= minWritten && float64(f.growth) >= minGrowthShare*e.recurring && f.regular(e)
+	peak := e.gained / max(e.runs, 1)
 	switch {
-	case e.recurring >= minLasting && steady && credible && strength >= 1:
+	case steady && credible && strength >= 1:
 		return FindingLeak, confidence
-	case e.gained >= hogPeak*max(e.runs, 1) && lasting/max(e.judgedRuns, 1) < e.gained/max(e.runs, 1)/4:
+	case recurs && strength >= 1:
+		return FindingUnclear, doubt
+	case e.runs > 0 && peak >= hogPeak && lasting/max(e.judgedRuns, 1) < peak/4:
 		return FindingHog, 0
 	case lasting < minLasting:
 		return FindingHarmless, 0
-	case e.judgedRuns < 2*minOccasions || steady && e.occasions >= minOccasions/2 && e.recurring >= minLasting:
-		return FindingUnclear, min(confidence, 0.5)
+	case e.judgedRuns >= 2 && e.recurring < e.first/4:
+		return FindingWarmUp, 0
+	case e.runs > 0 && e.judgedRuns < 2*minOccasions:
+		return FindingUnclear, doubt
+	case steady && e.occasions >= minOccasions && e.thirds[2] < maxLateThird:
+		return FindingUnclear, doubt
 	case e.first > e.recurring || e.thirds[2] < minThird:
 		return FindingWarmUp, 0
 	}
@@ -121,7 +139,7 @@ func (f findings) classify(e evidence) (Finding, float64) {
 // the same again, and then its first writer looks like its keeper. Such a
 // writer gains memory in a few bursts, so filler counts only if it was left on
 // about as many occasions as it would be if every run left the same.
-func (f findings) regular(e evidence) bool {
+func (f *findings) regular(e evidence) bool {
 	if e.filler < e.recurring/2 {
 		return true
 	}
@@ -129,16 +147,15 @@ func (f findings) regular(e evidence) bool {
 	return e.occasions >= minRegularity*samples*e.judgedRuns/(samples+e.judgedRuns)
 }
 
-func (f findings) conclude(r Report) (Verdict, string) {
+func (f *findings) conclude(r Report) (Verdict, string) {
 	if len(r.Suspects) > 0 {
 		top := r.Suspects[0]
 		return VerdictLeak, fmt.Sprintf("%s leaks: it keeps about %s a run.", top.WorkerClass, policy.FormatSize(top.LastingPerRun))
 	}
-	var judgedRuns float64
-	for _, e := range f.classes {
-		judgedRuns += e.judgedRuns
+	if finding, _ := f.classify(f.classes[noJob]); finding == FindingLeak {
+		return VerdictTooLittleEvidence, "Memory builds up whichever jobs run. Look at the app's own threads, or at what every job does."
 	}
-	if judgedRuns < minRuns || f.written < minWritten {
+	if runs, _ := f.judgedRuns(); runs < minRuns || f.written < minWritten {
 		return VerdictTooLittleEvidence, "Too little has run to tell a leak from garbage that awaits collection. Watch for longer, or at a busier time."
 	}
 	if slices.ContainsFunc(r.Others, func(s Suspect) bool { return s.Finding == FindingUnclear }) {

@@ -24,7 +24,7 @@ func Blame(r blame.Report) []display.Line {
 	var lines []display.Line
 	if r.Runs > 0 {
 		lines = append(blameTable(slices.Concat(r.Suspects, r.Others)), nil,
-			display.Dim.Of(fmt.Sprintf("%s in %s; the low point of memory %s.", Count(r.Runs, "run"), watched(r), rise(r.Growth))))
+			display.Dim.Of(fmt.Sprintf("%s in %s; the low point of memory %s.", Count(r.Runs, "run"), roughly(r.Watched()), rise(r.Growth))))
 	}
 	for _, problem := range r.Problems {
 		lines = append(lines, display.Yellow.Of(problem))
@@ -45,7 +45,7 @@ func BlameProgress(unit string, r blame.Report, total time.Duration) []display.L
 	lines := []display.Line{display.Join(
 		plain("Watching %s ", unit),
 		display.Bar(r.Seconds/total.Seconds(), blameBarWidth, display.Green),
-		plain(" %s of %s, %s", watched(r), policy.FormatDuration(total), Count(r.Runs, "run")),
+		plain(" %s of %s, %s", roughly(r.Watched()), policy.FormatDuration(total), Count(r.Runs, "run")),
 	)}
 	switch rows := slices.Concat(r.Suspects, r.Others); {
 	case r.Runs > 0:
@@ -68,9 +68,9 @@ func blameTable(rows []blame.Suspect) []display.Line {
 	for _, row := range rows {
 		style, words := finding(row)
 		table.Row(
-			style.Of(row.WorkerClass), display.Plain.Of(strconv.Itoa(row.Runs)), amount(row.Lasting),
+			style.Of(row.WorkerClass), display.Plain.Of(strconv.Itoa(row.Runs)), size(visible(row.Lasting)),
 			display.Bar(float64(visible(row.Lasting))/float64(most), blameBarWidth, style),
-			amount(row.LastingPerRun), amount(row.PeakPerRun), style.Of(words),
+			size(visible(row.LastingPerRun)), size(visible(row.PeakPerRun)), style.Of(words),
 		)
 	}
 	return table.Lines()
@@ -97,17 +97,6 @@ func visible(bytes uint64) uint64 {
 		return 0
 	}
 	return bytes
-}
-
-func amount(bytes uint64) display.Line {
-	if visible(bytes) == 0 {
-		return display.Dim.Of("-")
-	}
-	return size(bytes)
-}
-
-func watched(r blame.Report) string {
-	return policy.FormatDuration(r.Watched().Round(time.Second))
 }
 
 func rise(bytes int64) string {

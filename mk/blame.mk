@@ -1,0 +1,9 @@
+.PHONY: bench-blame
+
+# docs/blame.md has the results. BLAME_FLAGS takes, for example, -seeds 3 or -same-bytes.
+BLAME_PARALLEL = 6
+BLAME_TEST     = go test -tags native,bench -count 1 -timeout 3h -v ./test/blame
+
+bench-blame: test-tools
+	$(BLAME_TEST) -run TestAccuracy -parallel $(BLAME_PARALLEL) -args $(BLAME_FLAGS)
+	$(BLAME_TEST) -run TestCost

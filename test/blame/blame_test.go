@@ -1,0 +1,51 @@
+//go:build native
+
+package blame_test
+
+import (
+	"io"
+	"math/rand/v2"
+	"strings"
+	"testing"
+
+	"github.com/memkiller/memkiller/internal/blame"
+	"github.com/memkiller/memkiller/internal/display"
+	"github.com/memkiller/memkiller/internal/view"
+)
+
+// Small objects are the hardest kind of leak: they fill slots that the
+// churning class has freed, so the leaker itself touches no new page.
+func TestNamesTheLeakerAmongADozenClasses(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 0))
+	workload := habits(random)
+	// A commoner leak and shorter pauses give in seconds what the benchmark takes minutes to see.
+	for i := range workload {
+		workload[i].pause /= 2
+		workload[i].after = min(workload[i].after, 400)
+		if workload[i].class == leaker {
+			workload[i].share, workload[i].kib = 3, 2048
+		}
+	}
+	w := startWorker(t, func(queue io.Writer) { writeQueue(queue, random, workload, 20000) }, "LEAK=objects")
+	w.awaitJobs(t, 200)
+
+	session := w.watch(t)
+	var report blame.Report
+	defer func() { t.Log("\n" + text(t, view.Blame(report))) }()
+	await(t, "a verdict on 1,200 runs or more", func() bool {
+		report = session.Report()
+		return report.Runs >= 1200 && report.Verdict == blame.VerdictLeak
+	})
+	if top := report.Suspects[0]; top.WorkerClass != leaker {
+		t.Errorf("%s ranks first, want %s", top.WorkerClass, leaker)
+	}
+}
+
+func text(t *testing.T, lines []display.Line) string {
+	t.Helper()
+	var out strings.Builder
+	if err := display.NewScreen(&out).Print(lines...); err != nil {
+		t.Fatal(err)
+	}
+	return out.String()
+}

@@ -140,18 +140,19 @@ func (m *Machine) advanceRestart(u *Unit) {
 	}
 }
 
-// resumeDrain repeats the last signal, which a dying agent may have recorded and not sent.
+// resumeRestart repeats the last signal, which a dying agent may have recorded and not sent.
 // A second TSTP or TERM does nothing, and the time to the KILL starts anew.
-func (m *Machine) resumeDrain(u *Unit) {
+func (m *Machine) resumeRestart(u *Unit) {
 	r := u.Restart
-	if r == nil || len(r.Old) == 0 {
-		return
-	}
 	const why = "the agent was interrupted"
-	if r.State == Quiet {
+	switch u.State() {
+	case Quiet:
 		m.quiet(u, r.Old, why)
-		return
+	case Stopping:
+		r.Killed = false
+		m.term(u, why)
+	case Starting:
+		// The replacement may be up, and only not found yet.
+		r.ReadyBy = max(r.ReadyBy, m.now+StartTimeout)
 	}
-	r.Killed = false
-	m.term(u, why)
 }

@@ -100,8 +100,8 @@ type Paused struct {
 // gives up on failed replacements, so that their rule's soft restarts go on.
 type Resumed struct{ Unit string }
 
-// Restored brings back a unit that an earlier agent stored.
-type Restored struct{ Unit *Unit }
+// Restored brings back the units that an earlier agent stored.
+type Restored struct{ Units []*Unit }
 
 // Closing says that the agent is being stopped for good: drains are finished, and none begins.
 type Closing struct{}

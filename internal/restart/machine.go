@@ -217,8 +217,11 @@ func (e Resumed) apply(m *Machine) {
 }
 
 func (e Restored) apply(m *Machine) {
-	m.add(e.Unit)
-	m.resumeDrain(e.Unit)
+	for _, u := range e.Units {
+		m.add(u)
+		m.save(u)
+		m.resumeRestart(u)
+	}
 }
 
 func (Closing) apply(m *Machine) {

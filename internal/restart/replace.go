@@ -38,7 +38,7 @@ func (e RunChanged) apply(m *Machine) {
 // drained follows the exit of the last old worker.
 func (m *Machine) drained(u *Unit) {
 	r := u.Restart
-	r.State, r.GoneAt = Starting, m.now
+	r.State, r.GoneAt, r.ReadyBy = Starting, m.now, m.now+StartTimeout
 	m.save(u)
 	m.emit(u, Action{Verb: Drained})
 	if r.Reason == StandbyDone {
@@ -52,7 +52,7 @@ func (m *Machine) drained(u *Unit) {
 
 func (m *Machine) awaitReplacement(u *Unit) {
 	r := u.Restart
-	late := r.Failed || m.due(r.GoneAt+StartTimeout)
+	late := r.Failed || m.due(r.ReadyBy)
 	// A deploy may have left the unit with fewer workers than it had.
 	replaced := len(u.Workers) >= r.Expected || late && len(u.Workers) > r.Bystanders
 	switch {

@@ -185,6 +185,7 @@ type Restart struct {
 	GoneAt  Time `json:"gone_at"`
 	Killed  bool `json:"killed"`
 
+	ReadyBy   Time `json:"ready_by"`
 	Starts    int  `json:"starts"`
 	NextStart Time `json:"next_start"`
 	// Boots counts the invocations that have begun since the drain.
@@ -227,7 +228,7 @@ func (u *Unit) Deadline() Time {
 	case state == Stopping && r.TermAt != 0:
 		return r.TermAt + u.Limits.KillAfter
 	case state == Starting && !r.Failed:
-		return r.GoneAt + StartTimeout
+		return r.ReadyBy
 	}
 	return 0
 }

@@ -1,0 +1,48 @@
+package main
+
+import (
+	"os"
+	"os/signal"
+	"runtime"
+	"runtime/debug"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/memkiller/memkiller/internal/agent"
+	"github.com/memkiller/memkiller/internal/policy"
+)
+
+func newRunCommand(opts *options) *cobra.Command {
+	return &cobra.Command{
+		Use:   "run",
+		Short: "Run the agent",
+		Long: `Run the agent in the foreground, as memkiller.service does. SIGHUP reloads the
+policy. On SIGTERM it first finishes the drains under way.`,
+		Example: `  systemctl start memkiller
+  memkiller run --policy ./policy.yaml`,
+		Args: arguments(0, 0, ""),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := agent.CheckHost(); err != nil {
+				return err
+			}
+			opts.adoptServiceDirectories(cmd)
+			// Go's defaults spend memory on every CPU of a large host, and on a heap that the agent never needs.
+			runtime.GOMAXPROCS(min(runtime.GOMAXPROCS(0), 2))
+			debug.SetGCPercent(50)
+
+			signals := make(chan os.Signal, 4)
+			signal.Notify(signals, syscall.SIGHUP, syscall.SIGTERM, syscall.SIGINT)
+			signal.Ignore(syscall.SIGPIPE) // journald may go away
+			return agent.Run(agent.Config{
+				PolicyPath: opts.policy,
+				Variables:  policy.Environ(os.Environ(), "/etc/default/memkiller"),
+				RuntimeDir: opts.runtimeDir,
+				StateDir:   opts.stateDir,
+				Version:    currentVersion(),
+				Log:        cmd.OutOrStdout(),
+				Signals:    signals,
+			})
+		},
+	}
+}

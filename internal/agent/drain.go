@@ -1,0 +1,177 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/memkiller/memkiller/internal/cgroup"
+	"github.com/memkiller/memkiller/internal/discover"
+	"github.com/memkiller/memkiller/internal/policy"
+	"github.com/memkiller/memkiller/internal/process"
+	"github.com/memkiller/memkiller/internal/restart"
+	"github.com/memkiller/memkiller/internal/sidekiq"
+	"github.com/memkiller/memkiller/internal/state"
+	"github.com/memkiller/memkiller/internal/systemd"
+)
+
+const (
+	// No event tells that a job has ended or started a process, so a drain is looked at this often.
+	drainPoll      = 200 * time.Millisecond
+	subprocessPoll = 5 // drain polls
+	// maxSubprocesses bounds a drain's record.
+	maxSubprocesses = 1024
+)
+
+// drain is the agent's side of one restart.
+type drain struct {
+	state.Drain
+	restart       *restart.Restart
+	correlationID string
+	// held is what waits for Findings, so that the log event comes before the lines that follow from it.
+	held []func()
+}
+
+// drainOf returns the drain of a restart, which takes over the id of the grace before it.
+func (u *unit) drainOf(r *restart.Restart) *drain {
+	if i := slices.IndexFunc(u.drains, func(d *drain) bool { return d.restart == r }); i >= 0 {
+		return u.drains[i]
+	}
+	d := u.newDrain(r)
+	u.drains = append(u.drains, d)
+	return d
+}
+
+func (u *unit) newDrain(r *restart.Restart) *drain {
+	d := &drain{restart: r, correlationID: u.correlation(), Drain: state.Drain{WorkerID: u.site.Name}}
+	u.correlationID = ""
+	if w := u.worker(r.Worker); w != nil {
+		d.WorkerID = cmp.Or(w.Label, d.WorkerID)
+	}
+	return d
+}
+
+// then runs do once the running jobs are known.
+func (d *drain) then(do func()) {
+	if d.Findings == nil {
+		d.held = append(d.held, do)
+	} else {
+		do()
+	}
+}
+
+// pollDrain watches the old workers until they are gone.
+func (a *agent) pollDrain(ctx context.Context, u *unit, r *restart.Restart) {
+	a.background.Go(func() {
+		for i := 0; ; i++ {
+			a.post(ctx, func() {
+				if i%subprocessPoll == 0 {
+					a.noteSubprocesses(u, r)
+				}
+				if r.State == restart.Quiet && idle(u.living(r.Old)) {
+					a.step(restart.Idle{Unit: u.id})
+				}
+				a.checkRoom(u)
+			})
+			if !sleep(ctx, drainPoll) {
+				return
+			}
+		}
+	})
+}
+
+// idle says whether quiet workers have finished their jobs.
+func idle(workers []*worker) bool {
+	all := true
+	for _, w := range workers {
+		threads, _ := process.Threads(w.PID)
+		title, _ := sidekiq.ParseTitle(titleOf(w.PID))
+		busy := slices.ContainsFunc(threads, func(t process.Info) bool { return sidekiq.IsJobThread(t.Name) })
+		w.hadJobThreads = w.hadJobThreads || busy
+		// Each job thread ends as it becomes free, which counts only if this Sidekiq names them at all. The
+		// title is seconds old, so its count holds only beside "stopping", which shows that it is from after TSTP.
+		all = all && !busy && (w.hadJobThreads || title.Stopping && title.Busy == 0)
+	}
+	return all
+}
+
+// checkRoom ends the quiet period of a unit that is about to meet the OOM killer, or has the probe ring before it can.
+func (a *agent) checkRoom(u *unit) {
+	m := a.machine.Unit(u.id)
+	if m == nil || m.State() != restart.Quiet {
+		return
+	}
+	room, err := cgroup.LeastRoom(u.site.Cgroup)
+	if err != nil {
+		return
+	}
+	if room.Tight() {
+		why := fmt.Sprintf("the host has only %s of memory left", policy.FormatSize(room.Free))
+		if room.Group != "" {
+			why = fmt.Sprintf("only %s is left of the MemoryMax of %s", policy.FormatSize(room.Free), policy.FormatSize(room.Total))
+		}
+		a.step(restart.Squeezed{Unit: u.id, Why: why})
+		return
+	}
+	for _, w := range u.workers {
+		if memory, err := process.ReadMemory(w.PID); err == nil {
+			a.setBand(w, shareBand(memory.RSS, room.Spare(), 0, len(u.workers)))
+		}
+	}
+}
+
+// noteSubprocesses remembers what the jobs have started, while their parent still shows whose they are.
+func (a *agent) noteSubprocesses(u *unit, r *restart.Restart) {
+	killMode := u.site.Properties.KillMode
+	systemdEndsThem := r.Handler == restart.BySystemd && (killMode == "control-group" || killMode == "mixed")
+	old := u.living(r.Old)
+	if systemdEndsThem || !u.inspected || u.site.Kind != policy.KindSidekiq || len(old) == 0 {
+		return
+	}
+	d := u.drainOf(r)
+	before := d.Subprocesses
+	known := discover.Subprocesses(u.site, found(old), len(old) == len(u.workers))
+	for _, id := range before {
+		if info, err := process.Stat(id.PID); err == nil && info.ID == id && !slices.Contains(known, id) {
+			known = append(known, id)
+		}
+	}
+	if d.Subprocesses = known[:min(len(known), maxSubprocesses)]; !slices.Equal(before, d.Subprocesses) {
+		a.save(u)
+	}
+}
+
+// killSubprocesses ends what the jobs left. Their jobs are done or back in Redis, so nobody waits for them.
+func (a *agent) killSubprocesses(u *unit, r *restart.Restart) {
+	for _, id := range u.drainOf(r).Subprocesses {
+		if handle, err := process.Open(id); err == nil {
+			_ = handle.Signal(syscall.SIGKILL) // it fails only if the process has ended
+			handle.Close()
+		}
+	}
+}
+
+// followUnit reports what systemd does with a unit during its restart.
+func (a *agent) followUnit(ctx context.Context, u *unit) {
+	target := u.site.Unit
+	a.background.Go(func() {
+		target.Follow(ctx, func(s systemd.State) {
+			// A scope is also stopped by whatever runs its container, on the way to restarting that.
+			run := restart.Run{Invocation: s.Invocation, StopRequested: s.StopRequested && target.IsService(), Restarting: s.Job == "restart"}
+			switch {
+			case s.Down():
+				run.State = restart.RunDown
+			case s.Active == "deactivating":
+				run.State = restart.RunStopping
+			case s.Active == "active" && s.Job == "":
+				run.State = restart.RunUp
+			default:
+				run.State = restart.RunChanging
+			}
+			a.post(ctx, func() { a.step(restart.RunChanged{Unit: u.id, Run: run}) })
+		})
+	})
+}

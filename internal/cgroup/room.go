@@ -1,0 +1,64 @@
+package cgroup
+
+import (
+	"errors"
+	"fmt"
+	"path"
+
+	"github.com/prometheus/procfs"
+)
+
+// Room is how much more memory can be had before the OOM killer comes.
+type Room struct {
+	Free, Total uint64
+	// Group is the cgroup whose memory.max sets the bound, or "" for the host's RAM.
+	Group string
+}
+
+// Tight says whether the room is nearly used up: nine tenths of a cgroup's limit,
+// or all but a twentieth of the host's RAM, which on a large host is capped at 512 MiB.
+func (r Room) Tight() bool { return r.Spare() == 0 }
+
+// Spare is what can still be used before the room is Tight.
+func (r Room) Spare() uint64 {
+	reserve := r.Total / 10
+	if r.Group == "" {
+		reserve = min(r.Total/20, 512<<20)
+	}
+	return r.Free - min(reserve, r.Free)
+}
+
+// HostRoom reads the host's available memory. Swap is not counted: a host that lives on it is in trouble too.
+func HostRoom() (Room, error) {
+	fs, err := procfs.NewDefaultFS()
+	if err != nil {
+		return Room{}, fmt.Errorf("read the host's memory: %w", err)
+	}
+	info, err := fs.Meminfo()
+	if err != nil {
+		return Room{}, fmt.Errorf("read the host's memory: %w", err)
+	}
+	if info.MemAvailableBytes == nil || info.MemTotalBytes == nil {
+		return Room{}, errors.New("read the host's memory: /proc/meminfo lacks MemAvailable")
+	}
+	return Room{Free: *info.MemAvailableBytes, Total: *info.MemTotalBytes}, nil
+}
+
+// LeastRoom finds the nearest bound on a cgroup's growth: its own limit, a slice's, or the host's RAM.
+func LeastRoom(group string) (Room, error) {
+	least, err := HostRoom()
+	if err != nil {
+		return Room{}, err
+	}
+	for ; len(group) > 1; group = path.Dir(group) {
+		memory, err := ReadMemory(group)
+		if err != nil || memory.Max == 0 {
+			continue
+		}
+		room := Room{Free: memory.Max - min(memory.Owned, memory.Max), Total: memory.Max, Group: group}
+		if room.Spare() < least.Spare() {
+			least = room
+		}
+	}
+	return least, nil
+}

@@ -1,0 +1,157 @@
+// Package eventlog writes the agent's log, to the journal or as JSON lines.
+// Logging never blocks its caller, since journald can stall for seconds.
+package eventlog
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"sync/atomic"
+	"time"
+	"unicode"
+
+	"github.com/coreos/go-systemd/v22/journal"
+	"github.com/rs/zerolog"
+	"github.com/rs/zerolog/journald"
+)
+
+const (
+	backlog    = 4096
+	flushWait  = 2 * time.Second
+	timeLayout = "2006-01-02T15:04:05.000Z"
+)
+
+// Severity is how much an entry matters, in GitLab's spelling.
+type Severity string
+
+// The severities.
+const (
+	Info  Severity = "INFO"
+	Warn  Severity = "WARN"
+	Error Severity = "ERROR"
+)
+
+var levels = map[Severity]zerolog.Level{Info: zerolog.InfoLevel, Warn: zerolog.WarnLevel, Error: zerolog.ErrorLevel}
+
+// Entry is one line of the log. It must not change once it has been written.
+type Entry struct {
+	Time     time.Time
+	Severity Severity
+	// Event is the stable name by which programs know the line.
+	Event string
+	// Message tells it to a person. It may quote a worker's text.
+	Message string
+	// Phrase, if set, replaces Message in JSON, where GitLab's dashboards match on it.
+	Phrase string
+	// PID is the worker that the line is about, or 0.
+	PID int
+	// Fields alternates names and values.
+	Fields []any
+}
+
+// JSON gives the entry as one object, with no line end.
+func (e *Entry) JSON() []byte {
+	var line bytes.Buffer
+	logger := zerolog.New(&line)
+	e.fill(logger.Log(), "time").Msg(printable(cmp.Or(e.Phrase, e.Message)))
+	return bytes.TrimSuffix(line.Bytes(), []byte("\n"))
+}
+
+func (e *Entry) fill(event *zerolog.Event, timeKey string) *zerolog.Event {
+	event.Str("severity", string(e.Severity)).Str(timeKey, e.Time.UTC().Format(timeLayout)).Str("event", e.Event)
+	if e.PID != 0 {
+		event.Int("pid", e.PID)
+	}
+	return event.Fields(e.Fields)
+}
+
+// printable keeps a worker's text from forging a line or steering a terminal.
+func printable(text string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsGraphic(r) {
+			return r
+		}
+		return unicode.ReplacementChar
+	}, text)
+}
+
+type queued struct {
+	entry *Entry
+	json  bool
+}
+
+// Logger writes entries in order. Any goroutine may use it.
+type Logger struct {
+	out     io.Writer
+	journal io.Writer // nil outside a service
+	json    atomic.Bool
+	dropped atomic.Int64
+	queue   chan queued
+	flushed chan struct{}
+}
+
+// New returns a Logger that writes to the journal if the program's standard
+// error leads there, and otherwise, as it does JSON, to out.
+func New(out io.Writer) *Logger {
+	l := &Logger{out: out, queue: make(chan queued, backlog), flushed: make(chan struct{})}
+	if inService, _ := journal.StderrIsJournalStream(); inService && out == os.Stdout {
+		l.journal = journald.NewJournalDWriter()
+	}
+	go l.run()
+	return l
+}
+
+// UseJSON chooses the format of the entries that are written from now on.
+func (l *Logger) UseJSON(json bool) { l.json.Store(json) }
+
+// Write queues an entry. Past the backlog it drops the entry, and a later line says so.
+func (l *Logger) Write(e *Entry) {
+	select {
+	case l.queue <- queued{entry: e, json: l.json.Load()}:
+	default:
+		l.dropped.Add(1)
+	}
+}
+
+// Close gives what is queued a moment to be written.
+func (l *Logger) Close() {
+	l.Write(nil)
+	select {
+	case <-l.flushed:
+	case <-time.After(flushWait):
+	}
+}
+
+func (l *Logger) run() {
+	defer close(l.flushed)
+	for next := range l.queue {
+		if n := l.dropped.Swap(0); n > 0 {
+			l.write(&Entry{Time: time.Now(), Severity: Warn, Event: "warning", Message: fmt.Sprintf("%d log lines were dropped because the log was not being read", n)}, next.json)
+		}
+		if next.entry == nil {
+			return
+		}
+		l.write(next.entry, next.json)
+	}
+}
+
+// write ignores errors: there is nowhere left to report them.
+func (l *Logger) write(e *Entry, json bool) {
+	switch {
+	case json:
+		_, _ = l.out.Write(append(e.JSON(), '\n'))
+	case l.journal != nil:
+		logger := zerolog.New(l.journal)
+		// The journald writer leaves out a field that is named "time" in lower case.
+		event := e.fill(logger.WithLevel(levels[e.Severity]), "TIME").Str("SYSLOG_IDENTIFIER", "memkiller")
+		if e.PID != 0 {
+			event.Int("OBJECT_PID", e.PID) // shows the line in the worker's own journal too
+		}
+		event.Msg(printable(e.Message))
+	default:
+		_, _ = fmt.Fprintf(l.out, "%s %-5s %s\n", e.Time.UTC().Format(timeLayout), e.Severity, printable(e.Message))
+	}
+}

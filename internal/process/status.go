@@ -1,0 +1,116 @@
+package process
+
+import (
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// Memory is a process's resident size in bytes.
+type Memory struct {
+	RSS  uint64
+	Anon uint64 // the part that no file backs
+}
+
+// ReadMemory reads a process's size. A process that is exiting has none, which is an error and not 0.
+func ReadMemory(pid int) (Memory, error) {
+	const resident, shared = 1, 2
+	var buf [160]byte
+	text, err := read(path(pid, "statm"), buf[:])
+	if err != nil {
+		return Memory{}, err
+	}
+	pages := strings.Fields(string(text))
+	if len(pages) <= shared || pages[resident] == "0" {
+		return Memory{}, fmt.Errorf("process %d has no memory", pid)
+	}
+	rss, page := number(pages[resident]), os.Getpagesize()
+	return Memory{RSS: uint64(rss * page), Anon: uint64(max(rss-number(pages[shared]), 0) * page)}, nil
+}
+
+// Status is who a process runs as, and what it does with signals.
+type Status struct {
+	UID, GID int // the real ones
+	Groups   []int
+	// PIDs holds its pid in each nested pid namespace, from the outermost.
+	PIDs            []int
+	caught, ignored uint64
+}
+
+// ReadStatus reads a process's Status.
+func ReadStatus(pid int) (Status, error) {
+	text, err := os.ReadFile(path(pid, "status"))
+	if err != nil {
+		return Status{}, err
+	}
+	status, ok := parseStatus(string(text))
+	if !ok {
+		return Status{}, fmt.Errorf("read the status of process %d: unknown format", pid)
+	}
+	return status, nil
+}
+
+func parseStatus(text string) (s Status, ok bool) {
+	var uids, gids []int
+	for line := range strings.Lines(text) {
+		switch key, value, _ := strings.Cut(line, ":"); key {
+		case "Uid":
+			uids = numbers(value)
+		case "Gid":
+			gids = numbers(value)
+		case "Groups":
+			s.Groups = numbers(value)
+		case "NSpid":
+			s.PIDs = numbers(value)
+		case "SigCgt":
+			s.caught, _ = strconv.ParseUint(strings.TrimSpace(value), 16, 64)
+		case "SigIgn":
+			s.ignored, _ = strconv.ParseUint(strings.TrimSpace(value), 16, 64)
+		}
+	}
+	if len(uids) == 0 || len(gids) == 0 || len(s.PIDs) == 0 {
+		return Status{}, false
+	}
+	s.UID, s.GID = uids[0], gids[0]
+	return s, true
+}
+
+// Catches says whether the process has a handler for a signal.
+func (s Status) Catches(signal syscall.Signal) bool { return s.caught&(1<<(signal-1)) != 0 }
+
+// Ignores says whether the process ignores a signal.
+func (s Status) Ignores(signal syscall.Signal) bool { return s.ignored&(1<<(signal-1)) != 0 }
+
+// InnerPID is the pid by which the process knows itself.
+func (s Status) InnerPID() int { return s.PIDs[len(s.PIDs)-1] }
+
+// InContainer says whether the process has a pid namespace of its own.
+func (s Status) InContainer() bool { return len(s.PIDs) > 1 }
+
+func numbers(text string) []int {
+	var all []int
+	for field := range strings.FieldsSeq(text) {
+		all = append(all, number(field))
+	}
+	return all
+}
+
+// Now reads the monotonic clock, on which the probe stamps its events and processes start.
+func Now() time.Duration {
+	var now unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &now) // cannot fail with a valid clock
+	return time.Duration(now.Nano())
+}
+
+// WallTime gives an instant of the monotonic clock by today's wall clock. Zero stays zero.
+func WallTime(at time.Duration) time.Time {
+	if at == 0 {
+		return time.Time{}
+	}
+	return time.Now().Round(0).Add(at - Now())
+}

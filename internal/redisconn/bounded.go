@@ -69,7 +69,7 @@ func (c *boundedConn) check(data []byte) error {
 }
 
 func (c *boundedConn) checkHeader(line string) error {
-	if line == "" || !strings.Contains("+-:$*", line[:1]) {
+	if line == "" || !strings.ContainsAny(line[:1], "+-:$*") {
 		return errNotRedis
 	}
 	if line[0] != '$' && line[0] != '*' {

@@ -25,18 +25,18 @@ func describe(target Target, err error) string {
 }
 
 var urls = map[string]string{
-	"redis://h": "h:6379 db=0 { }",
-	" rediss://u:p%40w@[::1]:7/2?namespace=n":                     "[::1]:7 db=2 {u p@w} tls n",
-	"unix:/run/r.sock":                                            "/run/r.sock db=0 { }",
-	"unix://:pw@/run/r.sock?db=3":                                 "/run/r.sock db=3 { pw}",
+	"redis://h":                              "h:6379 db=0 { }",
+	"rediss://u:p%40w@[::1]:7/2?namespace=n": "[::1]:7 db=2 {u p@w} tls n",
+	"unix:/run/r.sock":                       "/run/r.sock db=0 { }",
+	"unix://:pw@/run/r.sock?db=3":            "/run/r.sock db=3 { pw}",
 	"redis+sentinel://:pw@a:1,b,[::1]/main/4?sentinel_password=s": "main through a:1,b:26379,[::1]:26379 db=4 { pw} { s}",
-	"redis+sentinel://a":                                          "error: a Sentinel URL",
-	"redis://:hunter2/x@h":                                        "error: not a URL",
-	"redis://hunter2:12/34@h":                                     "error: special characters",
-	"redis://hunter2:12#34@h":                                     "error: special characters",
-	"redis://:hunter2@h/cache":                                    "error: the database",
-	"hunter2@h:6379":                                              "error: ",
-	"http://:hunter2@h":                                           "error: the URL starts with none",
+	"redis+sentinel://a":       "error: a Sentinel URL",
+	"redis://:hunter2/x@h":     "error: not a URL",
+	"redis://hunter2:12/34@h":  "error: special characters",
+	"redis://hunter2:12#34@h":  "error: special characters",
+	"redis://:hunter2@h/cache": "error: the database",
+	"hunter2@h:6379":           "error: ",
+	"http://:hunter2@h":        "error: the URL starts with none",
 }
 
 func TestParseURL(t *testing.T) {

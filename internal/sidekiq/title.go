@@ -82,13 +82,14 @@ func IsClusterParent(args []string) bool {
 // IsJobThread reports whether Sidekiq gives this name, as the kernel cuts it to 15 bytes, to a thread that runs jobs.
 func IsJobThread(name string) bool {
 	// 6 has "processor", 7.0 "CAPSULE/processor" and later versions "sidekiq.CAPSULE/processor".
+	const processor = "processor"
 	_, role, _ := strings.Cut(name, "/")
-	if name == "processor" || role == "processor" {
+	if name == processor || role == processor {
 		return true
 	}
 	const kernelNameLength = 15
 	return len(name) == kernelNameLength && !isServiceThread(name) &&
-		(strings.HasPrefix(name, "sidekiq.") || role != "" && strings.HasPrefix("processor", role))
+		(strings.HasPrefix(name, "sidekiq.") || role != "" && strings.HasPrefix(processor, role))
 }
 
 // IsOwnThread reports whether the name is that of a job, heartbeat or scheduler thread.

@@ -61,7 +61,7 @@ func (s *search) fields(word *syntax.Word, args []string) []string {
 		parts = quoted.Parts
 	}
 	if len(parts) == 1 {
-		if parameter, ok := parts[0].(*syntax.ParamExp); ok && isPlain(parameter) && strings.Contains("@*", parameter.Param.Value) {
+		if parameter, ok := parts[0].(*syntax.ParamExp); ok && isPlain(parameter) && strings.ContainsAny(parameter.Param.Value, "@*") {
 			return args
 		}
 	}

@@ -36,7 +36,8 @@ func Find(commands [][]string, access confined.Access, variables policy.Variable
 		search.command(search.expandArguments(command), 0)
 	}
 	if len(search.starts) == 0 {
-		return unknown("the command that starts Sidekiq cannot be read")
+		configured := start{environment: search.environment()}.configured(access)
+		return longer(unknown("the command that starts Sidekiq cannot be read"), configured)
 	}
 	longest := search.starts[0].timeout(access)
 	for _, start := range search.starts[1:] {
@@ -111,7 +112,8 @@ func parseStart(program string, args []string, environment string) start {
 func (s start) timeout(access confined.Access) Timeout {
 	switch {
 	case s.hidden:
-		return unknown("Sidekiq's command line holds a variable or command whose value cannot be read")
+		s.hidden = false
+		return longer(unknown("Sidekiq's command line holds a variable or command whose value cannot be read"), s.timeout(access))
 	case s.seconds != "":
 		return fromSeconds(s.seconds, "-t on the command line")
 	case s.cluster:

@@ -101,6 +101,15 @@ func TestFindInCommands(t *testing.T) {
 	}
 }
 
+func TestAnUnknownTimeoutIsAtLeastTheConfiguredOne(t *testing.T) {
+	inDirWith(t, map[string]string{"config/sidekiq.yml": ":timeout: 300"})
+	for _, commands := range [][][]string{nil, {{"sh", "-c", "sidekiq $EXTRA"}}} {
+		if got := Find(commands, confined.Self(), nil); got.Known || got.Value != 300*time.Second {
+			t.Errorf("%q: got %+v", commands, got)
+		}
+	}
+}
+
 var configs = map[string]int{
 	"":                                      25,
 	":concurrency: <%= ENV['N'] || 5 %>":    25,

@@ -31,7 +31,8 @@ type Running struct {
 	Problems []error
 }
 
-// Running returns the jobs that ran at a moment of the recent past. It blocks for sourceTimeout at most.
+// Running returns the jobs that ran at a moment of the recent past or, given a moment ahead, that run as far
+// as is known now. It blocks for sourceTimeout at most.
 func (s Sources) Running(ctx context.Context, at time.Time) Running {
 	found := s.gather(ctx, at)
 	var running Running
@@ -80,7 +81,8 @@ func (s Sources) readLog(ctx context.Context, at time.Time) ([]JobLine, error) {
 	}
 	var lines []JobLine
 	for caughtUp := false; !caughtUp; {
-		caughtUp = time.Since(at) >= logLag
+		age := time.Since(at)
+		caughtUp = age < 0 || age >= logLag
 		tail, err := s.log.Tail(ctx, s.identity.pid, at.Add(sourceTimeout))
 		if err != nil && len(lines) == 0 {
 			return nil, err

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/memkiller/memkiller/internal/confined"
@@ -33,8 +34,22 @@ func (g *growingLog) String() string { return "the log" }
 
 var errNoRedis = errors.New("no Redis")
 
-func TestRunningWaitsForALogThatLags(t *testing.T) {
-	at := time.Now().Add(time.Hour) // so that only the last line ends the wait, however slow the test
+func TestRunningWaitsOnlyForThePast(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		for ahead, want := range map[time.Duration]time.Duration{0: logLag, time.Minute: 0, -time.Minute: 0} {
+			start := time.Now()
+			Sources{log: &growingLog{}, redisErr: errNoRedis}.Running(t.Context(), start.Add(ahead))
+			if waited := time.Since(start); waited != want {
+				t.Errorf("%v ahead: waited %v", ahead, waited)
+			}
+		}
+	})
+}
+
+func TestRunningWaitsForALogThatLags(t *testing.T) { synctest.Test(t, runningWaitsForALogThatLags) }
+
+func runningWaitsForALogThatLags(t *testing.T) {
+	at := time.Now()
 	log := &growingLog{lines: []JobLine{
 		{At: at.Add(-time.Hour), Job: Job{JID: "of-an-earlier-process", Class: "A"}, Stage: Started},
 		{At: at.Add(-time.Second)},

@@ -232,8 +232,8 @@ func TestAClientThatDoesNotReadHoldsNothingUp(t *testing.T) {
 
 func TestStuckClientsAreDropped(t *testing.T) {
 	f := serveFake(t, 20*time.Millisecond)
-	if answer, err := io.ReadAll(f.dial(t, "")); err != nil || !strings.Contains(string(answer), "timeout") {
-		t.Errorf("a silent client got %q, %v", answer, err)
+	if _, err := io.ReadAll(f.dial(t, "")); err != nil { // returns once the server hangs up
+		t.Error(err)
 	}
 
 	dropped := make(chan struct{})

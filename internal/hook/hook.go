@@ -133,7 +133,7 @@ func (r *Runner) execute(c call) error {
 
 	err := cmd.Start()
 	if err == nil {
-		exposeToOOMKiller(cmd.Process.Pid)
+		demote(cmd.Process.Pid)
 		err = cmd.Wait()
 	}
 	switch {

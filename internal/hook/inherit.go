@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 )
 
 // environment is the agent's own, less what would let a hook speak to systemd in its name.
@@ -15,9 +16,9 @@ func environment() []string {
 	})
 }
 
-// exposeToOOMKiller takes away the protection that a hook inherits from the
-// agent. It fails only if the hook has already exited or /proc is read-only,
-// and the hook is worth running either way.
-func exposeToOOMKiller(pid int) {
+// demote takes away the priority and the protection from the OOM killer that a
+// hook inherits from the agent. The hook is worth running even if that fails.
+func demote(pid int) {
+	_ = syscall.Setpriority(syscall.PRIO_PGRP, pid, 0)
 	_ = os.WriteFile("/proc/"+strconv.Itoa(pid)+"/oom_score_adj", []byte("0"), 0)
 }

@@ -1,0 +1,73 @@
+# Prometheus alert rules for memkiller. MemkillerDown expects a scrape job
+# named "memkiller"; the others work under any name.
+groups:
+  - name: memkiller
+    rules:
+      - alert: MemkillerDown
+        expr: up{job="memkiller"} == 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "memkiller on {{ $labels.instance }} does not answer. See systemctl status memkiller."
+
+      - alert: MemkillerRestartFailed
+        expr: sum without (reason, outcome) (increase(memkiller_restarts_total{outcome="failed"}[30m])) > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: "A worker under the rule {{ $labels.rule }} did not come back. See memkiller history."
+
+      - alert: MemkillerRestartStuck
+        expr: sum without (state) (memkiller_unit_state{state=~"quiet|stopping|starting"}) > 0
+        for: 15m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.unit }} has been restarting for 15 minutes and takes no jobs. See memkiller status."
+
+      - alert: MemkillerWorkerKilled
+        expr: increase(memkiller_kills_total[30m]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "A worker under the rule {{ $labels.rule }} ignored TERM and was killed. Its running jobs may be lost."
+
+      - alert: MemkillerLimitTooLow
+        # The back-off ends for each new attempt, which must not resolve the alert.
+        expr: max_over_time(memkiller_unit_backoff[10m]) == 1
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.unit }} is over its limit as soon as it has booted. Raise the limit."
+
+      - alert: MemkillerFrequentRestarts
+        expr: increase(memkiller_unit_restarts_total[1h]) > 6
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.unit }} was restarted more than six times in an hour. Find the leak with memkiller blame."
+
+      - alert: MemkillerOverHardLimit
+        expr: memkiller_unit_size_bytes > memkiller_unit_hard_limit_bytes unless memkiller_unit_dry_run == 1
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.unit }} has been over its hard limit for 10 minutes. See memkiller status for what holds the restart back."
+
+      - alert: MemkillerReloadRefused
+        expr: memkiller_last_reload_successful == 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The policy on {{ $labels.instance }} is not valid, so the agent would not start again. Run memkiller check."
+
+      - alert: MemkillerPolling
+        expr: memkiller_polling == 1
+        for: 15m
+        labels:
+          severity: info
+        annotations:
+          summary: "memkiller on {{ $labels.instance }} polls, because eBPF did not load. Run memkiller doctor."

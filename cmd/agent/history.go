@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"runtime/debug"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -63,6 +64,8 @@ outcome. The latest 100,000 are kept. This needs root, but not the agent.`,
 }
 
 func printHistory(out io.Writer, stateDir string, filter history.Filter, nothing string) (history.Skipped, error) {
+	// The table only grows until it is printed, so most collections would find nothing.
+	defer debug.SetGCPercent(debug.SetGCPercent(800))
 	table := view.NewHistory(time.Local)
 	skipped, err := history.Read(stateDir, filter, func(r history.Record, _ []byte) error {
 		table.Add(r)
@@ -74,7 +77,7 @@ func printHistory(out io.Writer, stateDir string, filter history.Filter, nothing
 	case table.Len() == 0:
 		return skipped, display.NewScreen(out).Print(display.Plain.Of(nothing))
 	}
-	return skipped, display.NewScreen(out).Print(table.Lines()...)
+	return skipped, display.NewScreen(out).PrintAll(table.All())
 }
 
 func printHistoryJSON(out io.Writer, stateDir string, filter history.Filter) (history.Skipped, error) {

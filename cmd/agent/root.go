@@ -23,6 +23,10 @@ func (o *options) agent() control.Client {
 	return control.Client{RuntimeDir: o.runtimeDir}
 }
 
+func init() {
+	cobra.EnableCommandSorting = false // Help lists the commands in the order in which they are needed.
+}
+
 func newRootCommand() *cobra.Command {
 	opts := &options{}
 	root := &cobra.Command{
@@ -44,11 +48,18 @@ Exit status: 0 fine, 1 failed or found a problem, 2 wrong usage.`,
 	flags.StringVar(&opts.runtimeDir, "runtime-dir", "/run/memkiller", "`DIR` of the agent's socket")
 	flags.StringVar(&opts.stateDir, "state-dir", "/var/lib/memkiller", "`DIR` of the history")
 
-	cobra.EnableCommandSorting = false
-	addGroup(root, "Looking:", newStatusCommand(opts), newHistoryCommand(opts))
+	addGroup(root, "Looking:", newStatusCommand(opts), newHistoryCommand(opts), newBlameCommand(opts))
 	addGroup(root, "Steering:", newRestartCommand(opts), newPauseCommand(opts), newResumeCommand(opts))
-	addGroup(root, "Setting up:")
-	root.AddCommand(newVersionCommand(), newCompletionCommand())
+	addGroup(root, "Setting up:", newCheckCommand(opts), newDoctorCommand(opts))
+	run := newRunCommand(opts)
+	run.PreRun = func(cmd *cobra.Command, _ []string) { opts.adoptServiceDirectories(cmd) }
+	root.AddCommand(run, newVersionCommand(), newCompletionCommand())
+	root.InitDefaultHelpCmd()
+	help, _, _ := root.Find([]string{"help"})
+	help.Args = func(_ *cobra.Command, args []string) error {
+		_, _, err := root.Find(args) // Left alone, help ends with status 0 on a command that does not exist.
+		return err
+	}
 	return root
 }
 

@@ -5,11 +5,14 @@
 package display
 
 import (
+	"bufio"
 	"bytes"
 	"encoding/json"
 	"fmt"
 	"io"
+	"iter"
 	"os"
+	"slices"
 	"strings"
 	"unicode"
 	"unicode/utf16"
@@ -65,12 +68,25 @@ func (l Line) width() int {
 // Clean replaces each character that is not visible text, and each byte that is
 // not UTF-8, with U+FFFD. That covers C0 and C1 controls and bidirectional overrides.
 func Clean(text string) string {
+	if isPrintableASCII(text) {
+		return text
+	}
 	return strings.Map(func(r rune) rune {
 		if unicode.IsGraphic(r) {
 			return r
 		}
 		return utf8.RuneError
 	}, text)
+}
+
+// isPrintableASCII spares a long table the decoding of almost every cell.
+func isPrintableASCII(text string) bool {
+	for i := range len(text) {
+		if text[i] < ' ' || text[i] > '~' {
+			return false
+		}
+	}
+	return true
 }
 
 // Screen is where a command prints: a terminal, a pipe or a file.
@@ -97,18 +113,18 @@ func (s *Screen) IsTerminal() bool {
 
 // Print writes lines.
 func (s *Screen) Print(lines ...Line) error {
-	const flushAt = 64 << 10
-	var buffer []byte
-	for i, line := range lines {
-		buffer = append(s.render(buffer, line), '\n')
-		if len(buffer) >= flushAt || i == len(lines)-1 {
-			if _, err := s.out.Write(buffer); err != nil {
-				return err
-			}
-			buffer = buffer[:0]
+	return s.PrintAll(slices.Values(lines))
+}
+
+// PrintAll writes lines as they come, without holding on to them.
+func (s *Screen) PrintAll(lines iter.Seq[Line]) error {
+	out := bufio.NewWriterSize(s.out, 64<<10)
+	for line := range lines {
+		if _, err := out.Write(append(s.render(out.AvailableBuffer(), line), '\n')); err != nil {
+			return err
 		}
 	}
-	return nil
+	return out.Flush()
 }
 
 // Redraw replaces the lines of the last Redraw, cut to the terminal's size; with

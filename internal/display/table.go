@@ -1,6 +1,10 @@
 package display
 
-import "strings"
+import (
+	"iter"
+	"slices"
+	"strings"
+)
 
 const gap = 2
 
@@ -34,6 +38,15 @@ func (t *Table) Note(note Line) {
 
 // Lines returns the heading and the rows. No line ends in a space.
 func (t *Table) Lines() []Line {
+	var lines []Line
+	for line := range t.All() {
+		lines = append(lines, slices.Clone(line))
+	}
+	return lines
+}
+
+// All yields the same as Lines, for a long table. Each line is valid until the next.
+func (t *Table) All() iter.Seq[Line] {
 	heading := row{}
 	for _, column := range t.Columns {
 		heading.cells = append(heading.cells, Bold.Of(column.Title))
@@ -52,18 +65,18 @@ func (t *Table) Lines() []Line {
 	}
 	spaces := strings.Repeat(" ", total)
 
-	lines := make([]Line, len(rows))
-	for i, r := range rows {
-		lines[i] = r.note
-		if r.note == nil {
-			lines[i] = t.align(r.cells, widths, spaces)
+	return func(yield func(Line) bool) {
+		var line Line
+		for _, r := range rows {
+			line = append(t.align(line[:0], r.cells, widths, spaces), r.note...)
+			if !yield(line) {
+				return
+			}
 		}
 	}
-	return lines
 }
 
-func (t *Table) align(cells []Line, widths []int, spaces string) Line {
-	line := make(Line, 0, 2*len(cells))
+func (t *Table) align(line Line, cells []Line, widths []int, spaces string) Line {
 	owed := 0 // spaces that are written only if some text follows them
 	for i, cell := range cells {
 		width := cell.width()

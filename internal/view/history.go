@@ -2,6 +2,7 @@ package view
 
 import (
 	"cmp"
+	"iter"
 	"slices"
 	"strconv"
 	"strings"
@@ -53,9 +54,9 @@ func (h *History) Len() int {
 	return h.count
 }
 
-// Lines returns the table.
-func (h *History) Lines() []display.Line {
-	return h.table.Lines()
+// All yields the table's lines.
+func (h *History) All() iter.Seq[display.Line] {
+	return h.table.All()
 }
 
 func drainTime(d time.Duration) display.Line {

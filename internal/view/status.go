@@ -18,6 +18,12 @@ const (
 	labelWidth     = 10
 )
 
+var handlers = map[string]string{
+	"unit":   "restarted by systemd",
+	"signal": "signalled, and replaced by their supervisor",
+	"report": "only reported, since nothing would replace them",
+}
+
 // Status is the agent and a table of all its units. Trends may be nil.
 func Status(s control.Status, trends *Trends, now time.Time) []display.Line {
 	lines := append(agent(s, now), nil)
@@ -51,7 +57,7 @@ func UnitStatus(s control.Status, trends *Trends, now time.Time) []display.Line 
 		lines = append(lines, nil,
 			display.Join(unitStyle(u, now).Of("● "), display.Bold.Of(unitName(u.Name, u.User, u.Service))),
 			field("State", state(u, now)),
-			field("Rule", plain("%s (%s, %s)", u.Rule, u.Kind, u.Handler)),
+			field("Rule", plain("%s; %s workers, %s", u.Rule, u.Kind, cmp.Or(handlers[u.Handler], u.Handler))),
 			field("Size", size(u.Size), plain(" "), bar(u, detailBarWidth), plain(" %s", limits(u))),
 		)
 		if trend := trends.line(u); trend != nil {
@@ -109,11 +115,15 @@ func agent(s control.Status, now time.Time) []display.Line {
 }
 
 // field is a line under a right-aligned label, as systemctl status has them.
-func field(label string, value ...display.Line) display.Line {
-	if label != "" {
-		label += ":"
+func field(name string, value ...display.Line) display.Line {
+	return display.Join(display.Plain.Of(label(name)), display.Join(value...))
+}
+
+func label(name string) string {
+	if name != "" {
+		name += ":"
 	}
-	return display.Join(plain("%*s ", labelWidth, label), display.Join(value...))
+	return fmt.Sprintf("%*s ", labelWidth, name)
 }
 
 func sorted(units []control.Unit) []control.Unit {

@@ -1,0 +1,121 @@
+// Package doctor judges whether a host and its workers are set up safely.
+//
+// Gather does all the I/O and yields Facts. Diagnose is a pure function of them.
+package doctor
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/memkiller/memkiller/internal/control"
+	"github.com/memkiller/memkiller/internal/discover"
+	"github.com/memkiller/memkiller/internal/policy"
+)
+
+// Level is how much a Finding matters.
+type Level string
+
+// Only LevelWarning and LevelError are problems.
+const (
+	LevelOK      Level = "ok"
+	LevelNote    Level = "note"    // worth knowing, and may be meant
+	LevelWarning Level = "warning" // the agent runs, but something will go wrong
+	LevelError   Level = "error"   // the agent cannot run, or this was not checked
+)
+
+// Finding is the result of one check.
+type Finding struct {
+	Level Level `json:"level"`
+	// Check is a stable name, such as "stop_timeout".
+	Check string `json:"check"`
+	// Unit, User and Service are empty for a finding about the host.
+	Unit    string `json:"unit,omitempty"`
+	User    string `json:"user,omitempty"`
+	Service string `json:"service,omitempty"`
+	Message string `json:"message"`
+	// Fix is the command to run or the line to write, unless Message has it.
+	Fix string `json:"fix,omitempty"`
+}
+
+// Report is all findings: the host's first, then each unit's.
+type Report struct {
+	Problems int       `json:"problems"`
+	Findings []Finding `json:"findings"`
+}
+
+// Facts is what Gather saw. Each error is nil where that part works.
+type Facts struct {
+	Kernel                      string
+	Root                        bool
+	Systemd, Cgroup, BTF, Probe error
+	RAM                         uint64
+	// Rivals are the names of running processes that also kill for memory.
+	Rivals []string
+
+	// Policy is nil if it has PolicyProblems.
+	Policy         *policy.Policy
+	PolicyProblems policy.Problems
+	// Hook says why the on_event command cannot be run.
+	Hook error
+
+	// Agent is the running agent's status, unless AgentErr is set.
+	Agent    control.Status
+	AgentErr error
+
+	// Surveyed says that the workers were looked for.
+	Surveyed     bool
+	Units        []Unit
+	SurveyErrors []error
+}
+
+// Unit is what Gather saw of one unit.
+type Unit struct {
+	*discover.Surveyed
+	// Size is by the rule's measure, and Age is that of the oldest worker.
+	Size uint64
+	Age  time.Duration
+	// SliceMax is the memory.max of the cgroup Slice above the unit, if that is the nearest bound.
+	Slice    string
+	SliceMax uint64
+	// Gems are the gems in the app's Gemfile.lock that also restart these workers.
+	Gems              []string
+	Log, Redis, Lease error
+}
+
+// Diagnose turns facts into findings.
+func Diagnose(facts Facts) Report {
+	all := diagnoseHost(facts)
+	for _, unit := range facts.Units {
+		for _, finding := range diagnoseUnit(facts, unit) {
+			finding.Unit, finding.User, finding.Service = unit.Site.Name, unit.Site.Owner, unit.Site.Service
+			all = append(all, finding)
+		}
+	}
+	report := Report{Findings: all}
+	for _, finding := range all {
+		if finding.Level == LevelWarning || finding.Level == LevelError {
+			report.Problems++
+		}
+	}
+	return report
+}
+
+type findings []Finding
+
+func (f *findings) add(level Level, check, message, fix string) {
+	*f = append(*f, Finding{Level: level, Check: check, Message: message, Fix: fix})
+}
+
+// require adds fine if err is nil, and otherwise err at the given level, with its fix.
+func (f *findings) require(err error, level Level, check, fine, fix string) {
+	if err != nil {
+		f.add(level, check, err.Error(), fix)
+		return
+	}
+	f.add(LevelOK, check, fine, "")
+}
+
+// mebibytes spells a size as both the policy and systemd read it.
+func mebibytes(bytes uint64) string {
+	return fmt.Sprintf("%dM", max(1, bytes>>20))
+}

@@ -1,0 +1,149 @@
+package doctor
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/memkiller/memkiller/internal/control"
+	"github.com/memkiller/memkiller/internal/discover"
+	"github.com/memkiller/memkiller/internal/policy"
+	"github.com/memkiller/memkiller/internal/sidekiq"
+)
+
+const (
+	mib      = 1 << 20
+	oneRule  = "rules: [{name: all, soft_limit: 800M, hard_limit: 1000M}]"
+	inPolicy = ` in the rule "all" in p.yaml`
+)
+
+// diagnose judges a healthy host with one unit of 200 MiB, after change has spoilt it.
+func diagnose(t *testing.T, policyText string, change func(*Facts, *Unit)) Report {
+	t.Helper()
+	p, err := policy.Parse("p.yaml", []byte(policyText), nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	site := &discover.Site{Kind: policy.KindSidekiq, Exclusive: true, Timeout: sidekiq.Timeout{Value: 25 * time.Second, Known: true}}
+	site.Name = "jobs.service"
+	site.Properties.StopTimeout = 90 * time.Second
+	unit := Unit{Surveyed: &discover.Surveyed{Site: site}, Size: 200 * mib, Age: 12 * time.Second}
+	facts := Facts{Kernel: "6.12", Root: true, RAM: 4000 * mib, Policy: p, Surveyed: true, Agent: control.Status{Version: "1", Events: true}}
+	change(&facts, &unit)
+	if facts.Surveyed {
+		unit.Plan = site.Plan(p, policy.Context{RAM: facts.RAM})
+		facts.Units = []Unit{unit}
+	}
+	return Diagnose(facts)
+}
+
+func TestEachFaultGivesOneFindingWithItsFix(t *testing.T) {
+	broken := errors.New("broken")
+	for _, c := range []struct {
+		name, policy string
+		change       func(*Facts, *Unit)
+		want         string // level and check; empty for nothing but ok
+		says, fix    string
+	}{
+		{name: "healthy", change: func(*Facts, *Unit) {}},
+		{"no systemd", "", func(f *Facts, _ *Unit) { f.Systemd = broken }, "error systemd", "broken", "on the host"},
+		{"cgroup v1", "", func(f *Facts, _ *Unit) { f.Cgroup = broken }, "error cgroup", "broken", "unified_cgroup_hierarchy=1"},
+		{"no BTF", "", func(f *Facts, _ *Unit) { f.BTF, f.Agent.Events = broken, false }, "warning btf, note kernel", "broken", "CONFIG_DEBUG_INFO_BTF"},
+		{"no probe", "", func(f *Facts, _ *Unit) { f.Probe, f.Agent.Events = broken, false }, "warning kernel", "Linux 6.12 does not load", "CAP_BPF"},
+		{"not root", "", func(f *Facts, _ *Unit) { f.Root, f.Surveyed = false, false }, "error privileges, note kernel", "only root", "sudo"},
+		{"agent down", "", func(f *Facts, _ *Unit) { f.AgentErr = control.ErrDown }, "note agent", "not running", "enable --now"},
+		{"agent hung", "", func(f *Facts, _ *Unit) { f.AgentErr = broken }, "error agent", "broken", "systemctl restart"},
+		{"agent polls", "", func(f *Facts, _ *Unit) { f.Agent.Events = false }, "warning agent", "polls", "CAP_BPF"},
+		{"reload refused", "", func(f *Facts, _ *Unit) { f.Agent.ReloadError = "x" }, "warning agent", "earlier policy", "memkiller check"},
+		{"no hook", "", func(f *Facts, _ *Unit) { f.Hook = broken }, "warning on_event", "broken", "full path"},
+		{"disabled", "", func(f *Facts, _ *Unit) { f.Policy.Disabled = true }, "note policy", "restarts nothing", "/etc/default/memkiller"},
+		{"earlyoom", "", func(f *Facts, _ *Unit) { f.Rivals = []string{"earlyoom"} }, "note rival", "earlyoom is running", "--avoid"},
+		{"not inspected", "", func(f *Facts, _ *Unit) { f.SurveyErrors = []error{broken} }, "error inspect", "broken", ""},
+		{"bad policy", "", func(f *Facts, _ *Unit) {
+			f.Policy, f.Surveyed, f.PolicyProblems = nil, false, policy.Problems{{File: "p.yaml", Line: 3, Key: "k", Message: "bad", Suggestion: "do so"}}
+		}, "error policy", "p.yaml:3: k: bad", "do so"},
+
+		{"stop timeout", "", func(_ *Facts, u *Unit) { u.Site.Properties.StopTimeout = 15 * time.Second },
+			"warning stop_timeout", "after 15s, before Sidekiq's timeout of 25s", "set TimeoutStopSec=30 in jobs.service"},
+		{"stop timeout that the plan reports", "", func(_ *Facts, u *Unit) {
+			u.Site.Properties.StopTimeout, u.Site.Properties.Type = 15*time.Second, "notify"
+		}, "warning unit", "15s", "TimeoutStopSec=30"},
+		{"MemoryMax under both limits", "", func(_ *Facts, u *Unit) { u.Site.Properties.MemoryMax = 500 * mib },
+			"warning memory_max", "soft_limit 800 MiB is not below the unit's MemoryMax, 500 MiB", `set "soft_limit: 350M" and "hard_limit: 425M"` + inPolicy},
+		{"MemoryMax at the hard limit", "rules: [{name: all, soft_limit: 600M, hard_limit: 1000M}]", func(_ *Facts, u *Unit) { u.Site.Properties.MemoryMax = 1000 * mib },
+			"warning memory_max", "hard_limit 1000 MiB", `set "hard_limit: 850M"` + inPolicy},
+		{name: "MemoryMax above", change: func(_ *Facts, u *Unit) { u.Site.Properties.MemoryMax = 1200 * mib }},
+		{"a slice's MemoryMax", "", func(_ *Facts, u *Unit) { u.Slice, u.SliceMax = "/app.slice", 900*mib }, "warning memory_max", "of /app.slice", "hard_limit: 765M"},
+		{"MemoryHigh", "", func(_ *Facts, u *Unit) { u.Site.Properties.MemoryHigh = 500 * mib }, "warning memory_high", "throttles", "soft_limit: 350M"},
+		{"the built-in limit above RAM", "{}", func(f *Facts, _ *Unit) { f.RAM = 1000 * mib }, "warning ram", "the host's RAM", `set "soft_limit: 700M" under "defaults:"`},
+		{"boot size", "", func(f *Facts, _ *Unit) { f.Agent.Units = []control.Unit{{Name: "jobs.service", BootSize: 900 * mib}} },
+			"warning boot_size", "below its boot size of 900 MiB", `"soft_limit: 1800M" and "hard_limit: 2700M"`},
+		{"over with no boot size known", "", func(_ *Facts, u *Unit) { u.Size = 900 * mib }, "warning boot_size", "900 MiB, 12s after it started", "soft_limit: 1800M"},
+		{name: "over since booting small", change: func(f *Facts, u *Unit) {
+			u.Size, f.Agent.Units = 900*mib, []control.Unit{{Name: "jobs.service", BootSize: 100 * mib}, {Name: "jobs.service", User: "bob", BootSize: 900 * mib}}
+		}},
+		{"rival gem", "", func(_ *Facts, u *Unit) { u.Gems = []string{"g"} }, "warning rival", "bundles g", "bundle remove g"},
+		{"GitLab's watchdog", "", func(_ *Facts, u *Unit) { u.Site.GitLab = true }, "warning unit", "watchdog", "GITLAB_MEMORY_WATCHDOG_ENABLED=false"},
+		{"no log", "", func(_ *Facts, u *Unit) { u.Log = broken }, "warning log", "broken", "log_file:"},
+		{"no Redis", "", func(_ *Facts, u *Unit) { u.Redis = broken }, "warning redis", "broken", "redis_url:"},
+		{"no lease", "rules: [{name: all, lease: {slots: 1}}]", func(_ *Facts, u *Unit) { u.Lease = broken }, "warning lease", "broken", "lease: {redis_url"},
+		{"dry run", "defaults: {dry_run: true}", func(*Facts, *Unit) {}, "note rule", "restarts nothing", ""},
+		{"no limit", "defaults: {soft_limit: 0}", func(*Facts, *Unit) {}, "note rule", "both limits are off", "soft_limit: 400M"},
+
+		{"misspelt unit", "rules: [{name: a, units: [job.service]}]", func(*Facts, *Unit) {},
+			"warning unused_rule, note rule", `"a" matches no running worker`, `units: ["jobs.service"]`},
+		{"shadowed rule", `rules: [{name: a, units: ["j*"]}, {name: b, units: [jobs.service]}]`, func(*Facts, *Unit) {},
+			"warning unused_rule", `the earlier rule "a" takes jobs.service`, `move "b" above "a"`},
+		{"idle catch-all", "rules: [{name: a, units: [jobs.service]}, {name: rest}]", func(*Facts, *Unit) {}, "note unused_rule", `"rest"`, ""},
+		{"only Puma", "{}", func(_ *Facts, u *Unit) { u.Site.Kind, u.Site.Supervised = policy.KindPuma, true }, "note unused_rule, note rule", "no Sidekiq worker", "start"},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			if c.policy == "" {
+				c.policy = oneRule
+			}
+			report := diagnose(t, c.policy, c.change)
+			found := slices.DeleteFunc(report.Findings, func(f Finding) bool { return f.Level == LevelOK })
+			var got []string
+			for _, f := range found {
+				got = append(got, fmt.Sprint(f.Level, " ", f.Check))
+			}
+			if strings.Join(got, ", ") != c.want {
+				t.Fatalf("got %+v, want %q", found, c.want)
+			}
+			if want := strings.Count(c.want, "warning") + strings.Count(c.want, "error"); report.Problems != want {
+				t.Errorf("counted %d problems, want %d", report.Problems, want)
+			}
+			if len(found) > 0 && (!strings.Contains(found[0].Message, c.says) || !strings.Contains(found[0].Fix, c.fix)) {
+				t.Errorf("got %+v, want %q and the fix %q", found[0], c.says, c.fix)
+			}
+		})
+	}
+}
+
+func TestTheSuggestedLimitsAreValidAndCureTheFinding(t *testing.T) {
+	for name, change := range map[string]func(*Facts, *Unit){
+		"MemoryMax": func(_ *Facts, u *Unit) { u.Site.Properties.MemoryMax = 777 * mib },
+		"boot size": func(_ *Facts, u *Unit) { u.Size = 1100 * mib },
+	} {
+		var lines []string
+		for _, f := range diagnose(t, oneRule, change).Findings {
+			lines = append(lines, regexp.MustCompile(`\w+_limit: \w+`).FindAllString(f.Fix, -1)...)
+		}
+		if report := diagnose(t, "rules: [{name: all, "+strings.Join(lines, ", ")+"}]", change); len(lines) != 2 || report.Problems > 0 {
+			t.Errorf("%s: with %q: %+v", name, lines, report)
+		}
+	}
+}
+
+func TestBundledReadsOnlyInstalledGems(t *testing.T) {
+	lock := "GEM\r\n  specs:\r\n    a-extra (1.0)\r\n      b (>= 1)\r\n    c (2.0)\r\n"
+	if diff := cmp.Diff([]string{"c"}, bundled(lock, []string{"a", "b", "c"})); diff != "" {
+		t.Error(diff)
+	}
+}

@@ -1,0 +1,131 @@
+package doctor
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/memkiller/memkiller/internal/control"
+	"github.com/memkiller/memkiller/internal/policy"
+)
+
+// rivalFixes has the host-wide killers, which send no quiet signal, and how each is told to spare workers.
+var rivalFixes = map[string]string{
+	"earlyoom":     `add --avoid '^(ruby|bundle|sidekiq)' to EARLYOOM_ARGS in /etc/default/earlyoom`,
+	"systemd-oomd": "set ManagedOOMPreference=avoid in each worker's unit",
+	"nohang":       "lower the workers' badness in /etc/nohang/nohang.conf",
+}
+
+func diagnoseHost(facts Facts) findings {
+	var f findings
+	f.require(facts.Systemd, LevelError, "systemd", "systemd is running", "install memkiller on the host that runs the workers' units, not in a container")
+	f.require(facts.Cgroup, LevelError, "cgroup", "cgroup v2 has the memory controller", "add systemd.unified_cgroup_hierarchy=1 to the kernel's command line and reboot")
+	f.require(facts.BTF, LevelWarning, "btf", "the kernel has BTF", "boot a kernel built with CONFIG_DEBUG_INFO_BTF=y, as Debian's are from 11 on")
+	if facts.Root {
+		f.add(LevelOK, "privileges", "running as root", "")
+	} else {
+		f.add(LevelError, "privileges", "only root can try the probe and inspect the workers", "sudo memkiller doctor")
+	}
+	f.kernel(facts)
+	f.policy(facts)
+	f.agent(facts)
+	for _, rival := range facts.Rivals {
+		f.add(LevelNote, "rival", rival+" is running, and may kill a worker without a drain when the host is short of memory", rivalFixes[rival])
+	}
+	if facts.Surveyed {
+		f.rules(facts)
+	}
+	return f
+}
+
+func (f *findings) kernel(facts Facts) {
+	switch {
+	case facts.Probe != nil:
+		f.add(LevelWarning, "kernel", fmt.Sprintf("Linux %s does not load the probe, so the agent polls: %v", facts.Kernel, facts.Probe),
+			"run the agent on the host, on Linux 5.10 or later, with CAP_BPF and CAP_PERFMON")
+	case facts.Root && facts.BTF == nil:
+		f.add(LevelOK, "kernel", "Linux "+facts.Kernel+" loads the probe", "")
+	default:
+		f.add(LevelNote, "kernel", "Linux "+facts.Kernel+"; the probe was not tried", "")
+	}
+}
+
+func (f *findings) policy(facts Facts) {
+	for _, problem := range facts.PolicyProblems {
+		fix := problem.Suggestion
+		problem.Suggestion = ""
+		f.add(LevelError, "policy", problem.Error(), fix)
+	}
+	p := facts.Policy
+	if p == nil {
+		return
+	}
+	f.add(LevelOK, "policy", cmp.Or(p.Path, "the built-in policy")+" is valid", "")
+	if p.Disabled {
+		f.add(LevelNote, "policy", "GITLAB_MEMORY_WATCHDOG_ENABLED is false for the agent, so it restarts nothing", "remove that line from /etc/default/memkiller")
+	}
+	if facts.Hook != nil {
+		f.add(LevelWarning, "on_event", "on_event cannot be run: "+facts.Hook.Error(), "give the full path of an executable file as the first item of on_event")
+	}
+}
+
+func (f *findings) agent(facts Facts) {
+	switch {
+	case errors.Is(facts.AgentErr, control.ErrDown):
+		f.add(LevelNote, "agent", "the agent is not running", "systemctl enable --now memkiller")
+		return
+	case facts.AgentErr != nil:
+		f.add(LevelError, "agent", facts.AgentErr.Error(), "systemctl restart memkiller")
+		return
+	}
+	f.add(LevelOK, "agent", "the agent is running, version "+facts.Agent.Version, "")
+	if !facts.Agent.Events && facts.BTF == nil && facts.Probe == nil {
+		f.add(LevelWarning, "agent", "the agent polls: "+facts.Agent.PollingReason, "grant it CAP_BPF and CAP_PERFMON; see systemctl cat memkiller")
+	}
+	if facts.Agent.ReloadError != "" {
+		f.add(LevelWarning, "agent", "the agent refused the last reload, and still has the earlier policy", "memkiller check && systemctl reload memkiller")
+	}
+}
+
+func (f *findings) rules(facts Facts) {
+	for _, err := range facts.SurveyErrors {
+		f.add(LevelError, "inspect", "a worker could not be inspected: "+err.Error(), "")
+	}
+	for _, rule := range facts.Policy.Rules {
+		if !slices.ContainsFunc(facts.Units, func(u Unit) bool { return u.Plan.Rule == rule }) {
+			f.unusedRule(rule, facts.Units)
+		}
+	}
+}
+
+func (f *findings) unusedRule(rule *policy.Rule, units []Unit) {
+	if rule.BuiltIn {
+		f.add(LevelNote, "unused_rule", "no Sidekiq worker is running in a systemd unit", "start the workers and run memkiller doctor again")
+		return
+	}
+	message := fmt.Sprintf("the rule %q matches no running worker", rule.Name)
+	if len(rule.Units) == 0 {
+		// A catch-all with nothing to catch is no mistake.
+		f.add(LevelNote, "unused_rule", message, "")
+		return
+	}
+	alone := policy.Policy{Rules: []*policy.Rule{rule}}
+	var candidates []string
+	for _, u := range units {
+		if alone.Match(u.Site.Name, u.Site.Kind) != nil {
+			f.add(LevelWarning, "unused_rule", fmt.Sprintf("%s: the earlier rule %q takes %s", message, u.Plan.Rule.Name, u.Site.Name),
+				fmt.Sprintf("move %q above %q", rule.Name, u.Plan.Rule.Name))
+			return
+		}
+		if u.Site.Kind == rule.Kind {
+			candidates = append(candidates, fmt.Sprintf("%q", u.Site.Name))
+		}
+	}
+	fix := "start its workers, or remove the rule"
+	if len(candidates) > 0 {
+		fix = "correct its units; those with workers are: units: [" + strings.Join(slices.Compact(candidates), ", ") + "]"
+	}
+	f.add(LevelWarning, "unused_rule", message, fix)
+}

@@ -1,0 +1,173 @@
+package doctor
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/memkiller/memkiller/internal/discover"
+	"github.com/memkiller/memkiller/internal/policy"
+)
+
+// stopMargin is the time past its timeout that Sidekiq is given to push jobs back and exit.
+const stopMargin = 5 * time.Second
+
+// limit is one of a unit's limits that is on.
+type limit struct {
+	key   string
+	bytes uint64
+	// share is the percentage of a bound that leaves room for a drain.
+	share uint64
+}
+
+type unitDoctor struct {
+	findings
+	Unit
+	facts  Facts
+	limits []limit // lowest first
+}
+
+func diagnoseUnit(facts Facts, u Unit) findings {
+	d := unitDoctor{Unit: u, facts: facts}
+	if u.Plan.Rule == nil {
+		d.add(LevelNote, "rule", fmt.Sprintf("no rule matches, so its %s workers are left alone", u.Site.Kind),
+			fmt.Sprintf("add the rule {name: NAME, kind: %s, units: [%q]}", u.Site.Kind, u.Site.Name))
+		return d.findings
+	}
+	settings := u.Plan.Settings
+	d.limits = slices.DeleteFunc([]limit{{"soft_limit", settings.SoftLimit, 70}, {"hard_limit", settings.HardLimit, 85}},
+		func(l limit) bool { return l.bytes == 0 })
+
+	d.rule()
+	for _, warning := range u.Plan.Warnings {
+		d.add(LevelWarning, "unit", warning.Problem, warning.Fix)
+	}
+	d.bounds()
+	d.bootSize()
+	for _, gem := range u.Gems {
+		d.add(LevelWarning, "rival", "the app bundles "+gem+", so two killers may act on one worker", "bundle remove "+gem+", with the lines that configure it")
+	}
+	if u.Site.Kind == policy.KindSidekiq {
+		d.stopTimeout()
+		d.sources()
+	}
+	if settings.Lease != nil {
+		d.require(explain(u.Lease, "soft restarts cannot take the lease"), LevelWarning, "lease", "the lease's Redis answers",
+			d.inRule("lease: {redis_url: redis://HOST:6379}"))
+	}
+	return d.findings
+}
+
+func (d *unitDoctor) rule() {
+	settings := d.Plan.Settings
+	parts := []string{fmt.Sprintf("the rule %q applies: %s %s", settings.Rule, settings.Measure, policy.FormatSize(d.Size))}
+	for _, l := range d.limits {
+		parts = append(parts, l.key+" "+policy.FormatSize(l.bytes))
+	}
+	summary := strings.Join(parts, ", ")
+	switch {
+	case settings.DryRun:
+		d.add(LevelNote, "rule", summary+"; it is a dry run, and restarts nothing", "")
+	case len(d.limits) == 0:
+		d.add(LevelNote, "rule", summary+"; both limits are off", d.inRule("soft_limit: "+mebibytes(2*d.Size)))
+	default:
+		d.add(LevelOK, "rule", summary, "")
+	}
+}
+
+// bounds reports each ceiling that the unit would hit before one of its limits.
+func (d *unitDoctor) bounds() {
+	const killed = "the OOM killer comes first, and running jobs are lost"
+	properties := d.Site.Properties
+	for _, bound := range []struct {
+		check, name string
+		bytes       uint64
+		consequence string
+	}{
+		{"memory_max", "the unit's MemoryMax", properties.MemoryMax, killed},
+		{"memory_max", "the MemoryMax of " + d.Slice, d.SliceMax, killed},
+		{"memory_high", "the unit's MemoryHigh", properties.MemoryHigh, "the kernel throttles the worker, which may never reach the limit"},
+		{"ram", "the host's RAM", d.facts.RAM, killed},
+	} {
+		i := slices.IndexFunc(d.limits, func(l limit) bool { return l.bytes >= bound.bytes })
+		if bound.bytes == 0 || i < 0 {
+			continue
+		}
+		var lines []string
+		for _, l := range d.limits {
+			if fits := bound.bytes / 100 * l.share; l.bytes > fits {
+				lines = append(lines, l.key+": "+mebibytes(fits))
+			}
+		}
+		d.add(LevelWarning, bound.check, fmt.Sprintf("%s %s is not below %s, %s: %s", d.limits[i].key,
+			policy.FormatSize(d.limits[i].bytes), bound.name, policy.FormatSize(bound.bytes), bound.consequence), d.inRule(lines...))
+	}
+}
+
+// bootSize uses the agent's figure where it has one. Before the agent has run there is only the present size.
+func (d *unitDoctor) bootSize() {
+	var boot uint64
+	for _, known := range d.facts.Agent.Units {
+		if known.Name == d.Site.Name && known.User == d.Site.Owner && known.Service == d.Site.Service {
+			boot = known.BootSize
+		}
+	}
+	size := cmp.Or(boot, d.Size)
+	if len(d.limits) == 0 || size <= d.limits[0].bytes {
+		return
+	}
+	lowest := d.limits[0].key + " " + policy.FormatSize(d.limits[0].bytes)
+	message := fmt.Sprintf("%s is below its boot size of %s, so no restart can bring it under", lowest, policy.FormatSize(size))
+	if boot == 0 {
+		message = fmt.Sprintf("%s is below its size of %s, %s after it started; if that is its boot size, no restart can bring it under",
+			lowest, policy.FormatSize(size), policy.FormatDuration(d.Age.Round(time.Second)))
+	}
+	var lines []string
+	for i, l := range d.limits {
+		if enough := uint64(2+i) * size; l.bytes < enough {
+			lines = append(lines, l.key+": "+mebibytes(enough))
+		}
+	}
+	d.add(LevelWarning, "boot_size", message, d.inRule(lines...))
+}
+
+// stopTimeout is about stops that the agent does not make. Where its own would lose jobs too, the plan has warned.
+func (d *unitDoctor) stopTimeout() {
+	stop, timeout := d.Site.Properties.StopTimeout, d.Site.Timeout
+	warned := slices.ContainsFunc(d.Plan.Warnings, func(w discover.Warning) bool { return strings.Contains(w.Fix, "TimeoutStopSec") })
+	switch {
+	case warned || d.Site.Shared != "":
+	case stop <= timeout.Value:
+		d.add(LevelWarning, "stop_timeout",
+			fmt.Sprintf("systemd kills it after %s, before Sidekiq's timeout of %s, so a deploy or a reboot loses long jobs",
+				policy.FormatDuration(stop), policy.FormatDuration(timeout.Value)),
+			fmt.Sprintf("set TimeoutStopSec=%.0f in %s", (timeout.Value+stopMargin).Seconds(), d.Site.Name))
+	case timeout.Known:
+		d.add(LevelOK, "stop_timeout", "systemd waits out Sidekiq's timeout of "+policy.FormatDuration(timeout.Value), "")
+	}
+}
+
+func (d *unitDoctor) sources() {
+	d.require(explain(d.Log, "jobs that have just begun cannot be named"), LevelWarning, "log", "its log can be read",
+		d.inRule("log_file: /PATH/TO/sidekiq.log"))
+	d.require(explain(d.Redis, "jobs that have run for long cannot be named"), LevelWarning, "redis", "its Redis answers",
+		d.inRule("redis_url: redis://HOST:6379/0"))
+}
+
+// inRule says where these lines of policy go.
+func (d *unitDoctor) inRule(lines ...string) string {
+	place := fmt.Sprintf("in the rule %q", d.Plan.Rule.Name)
+	if d.Plan.Rule.BuiltIn {
+		place = `under "defaults:"`
+	}
+	return fmt.Sprintf(`set "%s" %s in %s`, strings.Join(lines, `" and "`), place, cmp.Or(d.facts.Policy.Path, policy.DefaultPath))
+}
+
+func explain(err error, consequence string) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%s: %w", consequence, err)
+}

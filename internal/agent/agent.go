@@ -101,7 +101,7 @@ func Run(config Config) error {
 		Config: config, ctx: ctx, started: time.Now(),
 		log: eventlog.New(config.Log), store: state.Open(config.RuntimeDir),
 		posted: make(chan func(), 64), blameSlots: make(chan struct{}, maxGraceSessions),
-		tick: time.NewTimer(time.Hour), units: map[string]*unit{}, workers: map[int]*worker{},
+		policy: &policy.Policy{}, tick: time.NewTimer(time.Hour), units: map[string]*unit{}, workers: map[int]*worker{},
 	}
 	defer a.log.Close()
 	if a.Finder == nil {
@@ -127,7 +127,6 @@ func Run(config Config) error {
 
 	loaded, policyErr := policy.Load(config.PolicyPath, config.Variables)
 	if policyErr != nil {
-		a.policy = &policy.Policy{}
 		a.restore()
 		a.finishDrains()
 	} else {

@@ -1,0 +1,107 @@
+package process
+
+import (
+	"errors"
+	"os"
+	"os/exec"
+	"syscall"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+)
+
+func TestStatIsCutAtTheLastParenthesis(t *testing.T) {
+	const rest = " S 7 1 1 0 -1 4194560 9 0 0 0 0 0 0 0 20 0 1 0 250 100 10\n"
+	for _, name := range []string{"ruby", "a) Z 1 (b", "two\nlines", ""} {
+		got, ok := parseStat("42 (" + name + ")" + rest)
+		if want := (Info{ID: ID{PID: 42, Started: 250 * tick}, Parent: 7, Name: name}); !ok || got != want {
+			t.Errorf("name %q: got %+v, %t; want %+v", name, got, ok, want)
+		}
+	}
+	for _, text := range []string{"", "42 (ruby) S 7", "42 ruby" + rest} {
+		if got, ok := parseStat(text); ok {
+			t.Errorf("%q was read as %+v", text, got)
+		}
+	}
+}
+
+func TestStatus(t *testing.T) {
+	s, ok := parseStatus("Name:\tUid: 0\nUid:\t1000\t0\t0\t0\nGid:\t100\t0\t0\t0\nGroups:\t4 27 \nNSpid:\t4711\t1\n" +
+		"SigIgn:\t0000000000000004\nSigCgt:\t0000000000080000\n")
+	if !ok || s.UID != 1000 || s.GID != 100 || !cmp.Equal(s.Groups, []int{4, 27}) || s.InnerPID() != 1 || !s.InContainer() {
+		t.Errorf("got %+v, %t", s, ok)
+	}
+	if !s.Catches(syscall.SIGTSTP) || s.Catches(syscall.SIGSTOP) || !s.Ignores(syscall.SIGQUIT) || s.Ignores(syscall.SIGINT) {
+		t.Errorf("the signal masks are misread: %+v", s)
+	}
+	if _, ok := parseStatus("Name:\truby\n"); ok {
+		t.Error("a status with no uid was taken for root's")
+	}
+}
+
+func sleeper(t *testing.T) ID {
+	t.Helper()
+	cmd := exec.Command("sleep", "600")
+	if err := cmd.Start(); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		_ = cmd.Process.Kill()
+		_ = cmd.Wait()
+	})
+	info, err := Stat(cmd.Process.Pid)
+	if err != nil || info.Parent != os.Getpid() {
+		t.Fatalf("got %+v, %v", info, err)
+	}
+	return info.ID
+}
+
+func TestAReusedPidIsNotOpened(t *testing.T) {
+	earlier := sleeper(t)
+	earlier.Started -= tick
+	if _, err := Open(earlier); !errors.Is(err, os.ErrProcessDone) {
+		t.Errorf("got %v for a process that started at another time", err)
+	}
+}
+
+func TestExitIsReportedAndLeavesNoSize(t *testing.T) {
+	id := sleeper(t)
+	handle, err := Open(id)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer handle.Close()
+	exits, err := NewExits()
+	if err != nil {
+		t.Fatal(err)
+	}
+	if err := exits.Add(handle); err != nil || handle.Exited() {
+		t.Fatalf("got %v; exited: %t", err, handle.Exited())
+	}
+
+	if err := handle.Signal(syscall.SIGTERM); err != nil {
+		t.Fatal(err)
+	}
+	if pid, err := exits.Wait(); pid != id.PID || err != nil || !handle.Exited() {
+		t.Errorf("got %d, %v; want %d", pid, err, id.PID)
+	}
+	if memory, err := ReadMemory(id.PID); err == nil {
+		t.Errorf("a zombie has the size %+v", memory)
+	}
+	exits.Close()
+	if _, err := exits.Wait(); err == nil {
+		t.Error("Wait succeeded after Close")
+	}
+}
+
+func TestMemoryCountsTouchedPages(t *testing.T) {
+	const size = 32 << 20
+	pages, err := syscall.Mmap(-1, 0, size, syscall.PROT_WRITE, syscall.MAP_PRIVATE|syscall.MAP_ANON|syscall.MAP_POPULATE)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = syscall.Munmap(pages) }()
+	if memory, err := ReadMemory(os.Getpid()); err != nil || memory.Anon < size || memory.RSS <= memory.Anon {
+		t.Errorf("got %+v, %v with %d bytes mapped", memory, err, size)
+	}
+}

@@ -140,7 +140,7 @@ func (site *Site) killAfter(s *policy.Settings) time.Duration {
 	case site.Timeout.Known:
 		return site.Timeout.Value + killMargin
 	}
-	return max(leastKillAfter, site.Properties.StopTimeout)
+	return max(leastKillAfter, site.Timeout.Value+killMargin, site.Properties.StopTimeout)
 }
 
 // safeStop says whether systemd's stop gives every worker a TERM and then its time.

@@ -178,6 +178,9 @@ func whyShared(w *Worker, t tree, s shape, properties systemd.Properties) string
 
 // commands lists what may have given Sidekiq its arguments, which its title has overwritten.
 func commands(s shape, properties systemd.Properties, startedByUnit bool) [][]string {
+	if s.parent != nil {
+		return [][]string{s.parent.args} // it decides, and its arguments have no variable left in them
+	}
 	var all [][]string
 	if startedByUnit {
 		all = properties.ExecStart

@@ -1,0 +1,136 @@
+package discover
+
+import (
+	"fmt"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/memkiller/memkiller/internal/policy"
+	"github.com/memkiller/memkiller/internal/restart"
+	"github.com/memkiller/memkiller/internal/sidekiq"
+	"github.com/memkiller/memkiller/internal/systemd"
+)
+
+// planFor changes a plain service that holds one Sidekiq, and applies one rule to it. "built-in" stands for no rule.
+func planFor(t *testing.T, keys string, changes ...func(*Site)) *Plan {
+	t.Helper()
+	text := "rules: [{name: jobs, " + keys + "}]"
+	if keys == policy.BuiltInRule {
+		text = ""
+	}
+	p, err := policy.Parse("policy.yaml", []byte(text), nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	site := &Site{
+		Address: Address{Unit: systemd.Unit{Name: "jobs.service"}}, Kind: policy.KindSidekiq, Exclusive: true, MainIsSidekiq: true,
+		Timeout:    sidekiq.Timeout{Value: 25 * time.Second, Known: true},
+		Properties: systemd.Properties{Type: "simple", KillMode: "control-group", KillSignal: int(syscall.SIGTERM), StopTimeout: 90 * time.Second},
+	}
+	for _, change := range changes {
+		change(site)
+	}
+	return site.Plan(p, policy.Context{Variables: site.Variables, RAM: 8 << 30})
+}
+
+func expectWarning(t *testing.T, name string, plan *Plan, want string) {
+	t.Helper()
+	if got := fmt.Sprint(plan.Warnings); !strings.Contains(got, want) || want == "" && len(plan.Warnings) > 0 {
+		t.Errorf("%s: warned %s, want %q", name, got, want)
+	}
+}
+
+type changes = []func(*Site)
+
+func shared(s *Site)     { s.Shared, s.Exclusive = "it holds a database", false }
+func supervised(s *Site) { s.Supervised = true }
+func scope(s *Site)      { s.Name = "docker-1.scope" }
+
+func TestHandlerAndPlacement(t *testing.T) {
+	for name, test := range map[string]struct {
+		keys    string
+		site    changes
+		handler restart.Handler
+		place   bool
+		warning string
+	}{
+		"a plain service":          {"", nil, restart.BySystemd, false, ""},
+		"runit":                    {"", changes{shared, supervised}, restart.BySignal, true, ""},
+		"runit, built-in rule":     {"built-in", changes{shared, supervised}, restart.BySignal, false, ""},
+		"runit, dry run":           {"dry_run: true", changes{shared, supervised}, restart.BySignal, false, ""},
+		"runit with a limit":       {"measure: anon", changes{shared, supervised, func(s *Site) { s.Properties.Limited = true }}, restart.BySignal, false, "sum of its workers' RSS"},
+		"runit in a container":     {"", changes{shared, supervised, func(s *Site) { s.InContainer = true }}, restart.BySignal, false, ""},
+		"runit of a user":          {"", changes{shared, supervised, func(s *Site) { s.Manager.User = true }}, restart.BySignal, false, ""},
+		"no supervisor":            {"", changes{shared}, restart.ByNobody, false, "restart: unit"},
+		"no supervisor, overruled": {"restart: unit", changes{shared}, restart.BySystemd, false, ""},
+		"a scope, overruled":       {"restart: unit", changes{shared, scope}, restart.ByNobody, false, "restart: signal"},
+		"a scope, signalled":       {"restart: signal", changes{shared, scope}, restart.BySignal, false, ""},
+	} {
+		plan := planFor(t, test.keys, test.site...)
+		if plan.Limits.Handler != test.handler || plan.Place != test.place {
+			t.Errorf("%s: handler %s, place %v", name, plan.Limits.Handler, plan.Place)
+		}
+		expectWarning(t, name, plan, test.warning)
+	}
+}
+
+func TestNoJobIsLostUnannounced(t *testing.T) {
+	stopAfter := func(seconds time.Duration) func(*Site) {
+		return func(s *Site) { s.Properties.StopTimeout = seconds * time.Second }
+	}
+	timeout := func(seconds time.Duration, known bool) func(*Site) {
+		return func(s *Site) { s.Timeout = sidekiq.Timeout{Value: seconds * time.Second, Known: known} }
+	}
+	for name, test := range map[string]struct {
+		keys      string
+		site      changes
+		killAfter time.Duration
+		safeStop  bool
+		warning   string
+	}{
+		"the defaults":                {"", nil, 27, true, ""},
+		"Mastodon":                    {"", changes{stopAfter(15)}, 27, false, ""},
+		"a long timeout":              {"", changes{timeout(120, true)}, 122, false, ""},
+		"an unknown timeout":          {"", changes{timeout(25, false)}, 90, false, "kill_after:"},
+		"unknown, with a short stop":  {"", changes{timeout(25, false), stopAfter(15)}, 27, false, "kill_after:"},
+		"unknown, but at least 300 s": {"", changes{timeout(300, false)}, 302, false, "kill_after:"},
+		"unknown, and kill_after set": {"kill_after: 62s", changes{timeout(25, false)}, 62, true, ""},
+		"kill_after too short":        {"kill_after: 10s", nil, 10, true, "kill_after: 27s"},
+		"notify with a short stop":    {"", changes{stopAfter(15), func(s *Site) { s.Properties.Type = "notify" }}, 27, false, "TimeoutStopSec=30 in jobs.service"},
+		"TERM only to a wrapper":      {"", changes{func(s *Site) { s.Properties.KillMode, s.MainIsSidekiq = "mixed", false }}, 27, false, ""},
+		"another KillSignal":          {"", changes{func(s *Site) { s.Properties.KillSignal = int(syscall.SIGKILL) }}, 27, false, ""},
+		"an ExecStop":                 {"", changes{func(s *Site) { s.Properties.HasExecStop = true }}, 27, false, ""},
+	} {
+		plan := planFor(t, test.keys, test.site...)
+		if plan.Limits.KillAfter != test.killAfter*time.Second || plan.Limits.SafeStop != test.safeStop {
+			t.Errorf("%s: kill after %v, safe stop %v", name, plan.Limits.KillAfter, plan.Limits.SafeStop)
+		}
+		expectWarning(t, name, plan, test.warning)
+	}
+}
+
+func TestTwoKillersNeverActUnannounced(t *testing.T) {
+	gitLab := func(s *Site) { s.GitLab = true }
+	retired := func(s *Site) { s.Variables = policy.Environ([]string{"GITLAB_MEMORY_WATCHDOG_ENABLED=off"}, "test") }
+	for name, test := range map[string]struct {
+		keys    string
+		site    changes
+		dryRun  bool
+		warning string
+	}{
+		"the built-in rule": {"built-in", changes{gitLab}, true, "only reports"},
+		"an explicit rule":  {"", changes{gitLab}, false, "both may restart"},
+		"a dry run":         {"dry_run: true", changes{gitLab}, true, ""},
+		"retired":           {"built-in", changes{gitLab, retired}, false, "nothing guards Puma"},
+		"with a Puma rule":  {"}, {name: web, kind: puma", changes{gitLab, retired}, false, ""},
+		"not GitLab":        {"built-in", changes{retired}, false, ""},
+	} {
+		plan := planFor(t, test.keys, test.site...)
+		if plan.Limits.DryRun != test.dryRun {
+			t.Errorf("%s: dry run %v", name, plan.Limits.DryRun)
+		}
+		expectWarning(t, name, plan, test.warning)
+	}
+}

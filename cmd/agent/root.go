@@ -51,9 +51,7 @@ Exit status: 0 fine, 1 failed or found a problem, 2 wrong usage.`,
 	addGroup(root, "Looking:", newStatusCommand(opts), newHistoryCommand(opts), newBlameCommand(opts))
 	addGroup(root, "Steering:", newRestartCommand(opts), newPauseCommand(opts), newResumeCommand(opts))
 	addGroup(root, "Setting up:", newCheckCommand(opts), newDoctorCommand(opts))
-	run := newRunCommand(opts)
-	run.PreRun = func(cmd *cobra.Command, _ []string) { opts.adoptServiceDirectories(cmd) }
-	root.AddCommand(run, newVersionCommand(), newCompletionCommand())
+	root.AddCommand(newRunCommand(opts), newVersionCommand(), newCompletionCommand())
 	root.InitDefaultHelpCmd()
 	help, _, _ := root.Find([]string{"help"})
 	help.Args = func(_ *cobra.Command, args []string) error {

@@ -1,0 +1,143 @@
+//go:build bench
+
+// Package native has the rows of the benchmark that run on the machine itself, as root: the agent's real
+// probe, loop and pidfd, on stand-in workers that are the benchmark's own children.
+package native
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"os"
+	"os/exec"
+	"os/signal"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/memkiller/memkiller/internal/agent"
+	"github.com/memkiller/memkiller/internal/discover"
+	"github.com/memkiller/memkiller/internal/policy"
+	"github.com/memkiller/memkiller/internal/process"
+	"github.com/memkiller/memkiller/internal/sidekiq"
+	"github.com/memkiller/memkiller/internal/systemd"
+	"github.com/memkiller/memkiller/test/bench"
+)
+
+var (
+	tables      = flag.String("tables", os.TempDir(), "the `folder` for results")
+	agentPolicy = flag.String("agent", "", "be the agent, with this policy `file`")
+)
+
+func save(t *testing.T, table bench.Table) {
+	t.Helper()
+	table.Save(t, *tables)
+}
+
+// The test binary doubles as the agent, so that the agent's CPU time is its own.
+func TestMain(m *testing.M) {
+	if flag.Parse(); *agentPolicy == "" {
+		os.Exit(m.Run())
+	}
+	if err := runAgent(); err != nil {
+		fmt.Fprintln(os.Stderr, "agent:", err)
+		os.Exit(1)
+	}
+}
+
+func runAgent() error {
+	// In its own mount namespace, this hides the machine's systemd and keeps state in memory, as the service does.
+	if err := syscall.Mount("tmpfs", "/run", "tmpfs", 0, ""); err != nil {
+		return err
+	}
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, syscall.SIGTERM)
+	return agent.Run(agent.Config{
+		PolicyPath: *agentPolicy, RuntimeDir: "/run", StateDir: "/run",
+		Log: os.Stdout, Signals: signals, Finder: siblings{},
+	})
+}
+
+// siblings finds the benchmark's stand-ins and nothing else. To the agent, the benchmark is their supervisor.
+type siblings struct{}
+
+func (siblings) Recognise(pid int) (*discover.Worker, error) {
+	info, err := process.Stat(pid)
+	if err != nil {
+		return nil, err
+	}
+	args, _ := process.Args(pid) // A process that has ended has none.
+	if info.Parent != os.Getppid() || len(args) == 0 {
+		return nil, os.ErrProcessDone
+	}
+	status, err := process.ReadStatus(pid)
+	if _, titled := sidekiq.ParseTitle(args[0]); err != nil || !titled || !status.Catches(syscall.SIGTSTP) {
+		return nil, discover.ErrNotReady
+	}
+	// No such cgroup exists, so the agent finds no other process to take for a job's.
+	const group = "/memkiller-bench-nowhere"
+	return &discover.Worker{
+		ID: info.ID, Kind: policy.KindSidekiq, Status: status, Group: pid,
+		Unit: systemd.Unit{Name: "bench.scope"}, Cgroup: group, Origin: group,
+	}, nil
+}
+
+func (siblings) Inspect(_ context.Context, w *discover.Worker) (*discover.Worker, *discover.Site, error) {
+	return w, &discover.Site{
+		Address: discover.Address{Unit: w.Unit}, Kind: w.Kind, Shared: "it is the benchmark", Supervised: true,
+		Timeout: sidekiq.Timeout{Value: 25 * time.Second, Known: true},
+	}, nil
+}
+
+// A runningAgent guards each stand-in that the test starts.
+type runningAgent struct {
+	pid     int
+	log     string
+	program string
+}
+
+// startAgent runs an agent until the test ends. The keys are those of its one rule.
+func startAgent(t *testing.T, keys ...string) *runningAgent {
+	dir := t.TempDir()
+	policyFile := filepath.Join(dir, "policy.yaml")
+	text := fmt.Sprintf("log_format: json\nrules: [{name: bench, %s}]\n", strings.Join(keys, ", "))
+	bench.Must(t, os.WriteFile(policyFile, []byte(text), 0o600))
+	log, err := os.Create(filepath.Join(dir, "log"))
+	bench.Must(t, err)
+	defer log.Close()
+	self, err := os.Executable()
+	bench.Must(t, err)
+
+	cmd := exec.Command("nice", "-n", "-10", self, "-agent", policyFile) // the priority of the shipped unit
+	cmd.Stdout, cmd.Stderr = log, os.Stderr
+	cmd.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS, Pdeathsig: syscall.SIGKILL}
+	bench.Must(t, cmd.Start())
+	a := &runningAgent{pid: cmd.Process.Pid, log: log.Name(), program: bench.InstallStandin(t, dir)}
+	t.Cleanup(func() {
+		_ = cmd.Process.Kill()
+		_ = cmd.Wait() // It was killed, so there is always an error.
+		if a.count(t, "polling") > 0 {
+			t.Error("the agent could not use BPF")
+		}
+	})
+	return a
+}
+
+// count returns how often the agent has logged an event.
+func (a *runningAgent) count(t *testing.T, event string) int {
+	log, err := os.ReadFile(a.log)
+	bench.Must(t, err)
+	return strings.Count(string(log), fmt.Sprintf(`"event":%q`, event))
+}
+
+// startWorker returns a new stand-in once the agent guards it and has gone back to sleep.
+func (a *runningAgent) startWorker(t *testing.T, args ...string) *bench.Standin {
+	found := func() int { return a.count(t, "discovered") + a.count(t, "restarted") }
+	before := found()
+	worker := bench.StartStandin(t, a.program, args...)
+	bench.Await(t, "the agent to find the worker", func() bool { return found() > before })
+	time.Sleep(200 * time.Millisecond)
+	return worker
+}

@@ -1,0 +1,82 @@
+// Command report merges the tables of a benchmark run into the results file, and redraws the figures in
+// docs/benchmarks.md and its chart from that file. It runs at the top of the repository.
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+
+	"github.com/memkiller/memkiller/test/bench"
+)
+
+const (
+	resultsFile = "test/bench/results.json"
+	pageFile    = "docs/benchmarks.md"
+	chartFile   = "docs/reaction.svg"
+)
+
+// results holds the tables by name.
+type results map[string]*bench.Table
+
+func main() {
+	if err := report(os.Args[1:]); err != nil {
+		fmt.Fprintln(os.Stderr, "report:", err)
+		os.Exit(1)
+	}
+}
+
+func report(tableFiles []string) error {
+	all := results{}
+	if err := readJSON(resultsFile, &all); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	for _, file := range tableFiles {
+		table := new(bench.Table)
+		if err := readJSON(file, table); err != nil {
+			return err
+		}
+		all[table.Name] = table
+	}
+	merged, err := json.MarshalIndent(all, "", " ")
+	if err != nil {
+		return err
+	}
+	if err := os.WriteFile(resultsFile, append(merged, '\n'), 0o644); err != nil {
+		return err
+	}
+
+	old, err := os.ReadFile(pageFile)
+	if err != nil {
+		return err
+	}
+	page, err := all.fill(string(old))
+	if err != nil {
+		return err
+	}
+	chart, err := all.chart()
+	if err != nil {
+		return err
+	}
+	return errors.Join(os.WriteFile(pageFile, []byte(page), 0o644), os.WriteFile(chartFile, []byte(chart), 0o644))
+}
+
+func readJSON(file string, into any) error {
+	text, err := os.ReadFile(file)
+	if err != nil {
+		return err
+	}
+	if err := json.Unmarshal(text, into); err != nil {
+		return fmt.Errorf("%s: %w", file, err)
+	}
+	return nil
+}
+
+func (r results) table(name string) (*bench.Table, error) {
+	if table := r[name]; table != nil {
+		return table, nil
+	}
+	return nil, fmt.Errorf("%s has no table %q: run the whole benchmark", resultsFile, name)
+}

@@ -1,0 +1,76 @@
+// Package bench holds what the benchmark's rows share: stand-in workers, the stopwatch and the form of the
+// results. The rows are tests in native/ and guest/, and report/ turns their results into docs/benchmarks.md.
+package bench
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+)
+
+// MiB is the unit of most sizes here.
+const MiB = 1 << 20
+
+// A Table is the result of one row of the benchmark.
+type Table struct {
+	Name    string   `json:"name"`
+	Machine string   `json:"machine"`
+	Columns []string `json:"columns"`
+	Lines   []Line   `json:"lines"`
+}
+
+// A Line has one value for each column of its table.
+type Line struct {
+	Subject string    `json:"subject"`
+	Values  []float64 `json:"values"`
+}
+
+// Add appends a line.
+func (t *Table) Add(subject string, values ...float64) {
+	t.Lines = append(t.Lines, Line{subject, values})
+}
+
+// Save writes the table into a folder, where the report finds it.
+func (t *Table) Save(test *testing.T, dir string) {
+	test.Helper()
+	t.Machine = describeMachine(test)
+	test.Logf("%s %q", t.Name, t.Columns)
+	for _, line := range t.Lines {
+		test.Logf("  %-40s %.4g", line.Subject, line.Values)
+	}
+	text, err := json.Marshal(t)
+	Must(test, err)
+	Must(test, os.WriteFile(filepath.Join(dir, t.Name+".json"), text, 0o644))
+}
+
+// Value returns the figure of a subject in a column.
+func (t *Table) Value(subject, column string) (float64, error) {
+	line := slices.IndexFunc(t.Lines, func(l Line) bool { return l.Subject == subject })
+	at := slices.Index(t.Columns, column)
+	if line < 0 || at < 0 {
+		return 0, fmt.Errorf("table %s has no %q for %q", t.Name, column, subject)
+	}
+	return t.Lines[line].Values[at], nil
+}
+
+// Median returns the middle sample, or the mean of the two in the middle.
+func Median(samples []float64) float64 {
+	sorted := slices.Sorted(slices.Values(samples))
+	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
+}
+
+// Summary returns the number of samples, their median and the worst.
+func Summary(samples []float64) []float64 {
+	return []float64{float64(len(samples)), Median(samples), slices.Max(samples)}
+}
+
+// Must ends the test on an error.
+func Must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}

@@ -18,7 +18,7 @@ func (m *Machine) newRestart(u *Unit, reason Reason, worker *Worker) *Restart {
 	r := &Restart{
 		State: Quiet, Reason: reason, Handler: u.Limits.Handler,
 		Worker: worker.ID, Group: worker.Group, Invocation: worker.Invocation, LastInvocation: worker.Invocation,
-		Size: u.Size, Limit: u.Limits.of(reason),
+		Size: u.Size, Limit: u.Limits.of(reason), KillAfter: u.Limits.KillAfter,
 		Expected: len(u.Workers), Began: m.now, QuietEnds: m.now + u.Limits.ShutdownWait,
 	}
 	if m.closing {
@@ -31,7 +31,7 @@ func (m *Machine) newRestart(u *Unit, reason Reason, worker *Worker) *Restart {
 		if r.takes(w) {
 			r.Old = append(r.Old, w.ID)
 		} else {
-			r.Bystanders++
+			r.Bystanders = append(r.Bystanders, w.ID)
 		}
 	}
 	return r
@@ -44,6 +44,21 @@ func (r *Restart) takes(w Worker) bool {
 	}
 	return w.Group == r.Group
 }
+
+// lose notes the exit of a worker.
+func (r *Restart) lose(w *Worker) {
+	r.Old = slices.DeleteFunc(r.Old, func(id WorkerID) bool { return id == w.ID })
+	if i := slices.Index(r.Bystanders, w.ID); i >= 0 {
+		r.Bystanders = slices.Delete(r.Bystanders, i, i+1)
+		// Nothing replaces what a deploy or an earlier invocation has left behind.
+		if w.Foreign || r.Handler == BySystemd {
+			r.Expected--
+		}
+	}
+}
+
+// killAfter is the time from TERM to KILL. A reload may lengthen it, but a drain keeps what it was promised.
+func (u *Unit) killAfter() time.Duration { return max(u.Restart.KillAfter, u.Limits.KillAfter) }
 
 // begin starts a drain. There is no way back from here: quiet cannot be undone.
 func (m *Machine) begin(u *Unit, reason Reason, worker *Worker) {
@@ -65,14 +80,24 @@ func (m *Machine) quiet(u *Unit, workers []WorkerID, why string) {
 }
 
 // joinDrain adds a worker that was still booting when its siblings were quieted.
+// It goes down with them, so it must not be taken for their replacement.
 func (m *Machine) joinDrain(u *Unit, w Worker) {
 	r := u.Restart
-	if r == nil || r.State != Quiet || !r.takes(w) {
+	if r == nil || !r.takes(w) {
 		return
 	}
-	r.Old = append(r.Old, w.ID)
-	r.Expected++
-	m.quiet(u, []WorkerID{w.ID}, "it is replaced together with the quiet workers")
+	sibling := w.ID.Started < r.Began
+	if sibling {
+		r.Expected++
+	}
+	switch {
+	case r.State == Quiet:
+		r.Old = append(r.Old, w.ID)
+		m.quiet(u, []WorkerID{w.ID}, "it is replaced together with the quiet workers")
+	case sibling:
+		r.State, r.Old = Stopping, append(r.Old, w.ID)
+		m.term(u, "a worker that was still booting is replaced together with the others")
+	}
 }
 
 func (e Idle) apply(m *Machine) {
@@ -92,7 +117,8 @@ func (m *Machine) stop(u *Unit, why string, idle bool) {
 	r := u.Restart
 	r.State = Stopping
 	m.save(u)
-	if !u.systemdMayRestart() || !idle && !u.Limits.SafeStop {
+	safe := idle || u.Limits.SafeStop && u.Limits.KillAfter >= r.KillAfter
+	if !u.systemdMayRestart() || !safe {
 		m.term(u, why)
 		return
 	}
@@ -101,7 +127,7 @@ func (m *Machine) stop(u *Unit, why string, idle bool) {
 		verb = StopUnit
 	}
 	r.AskedAt = m.now
-	m.emit(u, Action{Verb: verb, Workers: slices.Clone(r.Old), Why: why, Wait: u.Limits.KillAfter})
+	m.emit(u, Action{Verb: verb, Workers: slices.Clone(r.Old), Why: why, Wait: u.killAfter()})
 	m.due(r.AskedAt + systemdPatience)
 }
 
@@ -112,10 +138,10 @@ func (u *Unit) systemdMayRestart() bool {
 }
 
 func (m *Machine) term(u *Unit, why string) {
-	u.Restart.TermAt = m.now
+	u.Restart.TermAt, u.Restart.killSent = m.now, false
 	m.save(u)
-	m.emit(u, Action{Verb: SendTERM, Workers: slices.Clone(u.Restart.Old), Why: why, Wait: u.Limits.KillAfter})
-	m.due(m.now + u.Limits.KillAfter)
+	m.emit(u, Action{Verb: SendTERM, Workers: slices.Clone(u.Restart.Old), Why: why, Wait: u.killAfter()})
+	m.due(m.now + u.killAfter())
 }
 
 func (m *Machine) advanceRestart(u *Unit) {
@@ -133,26 +159,9 @@ func (m *Machine) advanceRestart(u *Unit) {
 		if m.due(r.AskedAt + systemdPatience) {
 			m.term(u, "systemd has not begun to stop the unit")
 		}
-	case !r.Killed && m.due(r.TermAt+u.Limits.KillAfter):
-		r.Killed = true
+	case !r.killSent && m.due(r.TermAt+u.killAfter()):
+		r.Killed, r.killSent = true, true
 		m.save(u)
 		m.emit(u, Action{Verb: SendKILL, Workers: slices.Clone(r.Old), Why: "it outlived kill_after"})
-	}
-}
-
-// resumeRestart repeats the last signal, which a dying agent may have recorded and not sent.
-// A second TSTP or TERM does nothing, and the time to the KILL starts anew.
-func (m *Machine) resumeRestart(u *Unit) {
-	r := u.Restart
-	const why = "the agent was interrupted"
-	switch u.State() {
-	case Quiet:
-		m.quiet(u, r.Old, why)
-	case Stopping:
-		r.Killed = false
-		m.term(u, why)
-	case Starting:
-		// The replacement may be up, and only not found yet.
-		r.ReadyBy = max(r.ReadyBy, m.now+StartTimeout)
 	}
 }

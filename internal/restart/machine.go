@@ -20,12 +20,13 @@ type Machine struct {
 	next    Time
 	fresh   *Unit // measured in this very step
 	changed []*Unit
+	yielded []*Unit // gave their slot back
 	actions []Action
 }
 
 // Step applies an event that happened at now, and returns what is to be done.
 func (m *Machine) Step(now Time, event Event) []Action {
-	m.now, m.next, m.fresh, m.changed, m.actions = now, 0, nil, m.changed[:0], nil
+	m.now, m.next, m.fresh, m.changed, m.yielded, m.actions = now, 0, nil, m.changed[:0], nil, nil
 	event.apply(m)
 
 	var queue []*Unit
@@ -162,10 +163,10 @@ func (e Exited) apply(m *Machine) {
 	if u == nil {
 		return
 	}
-	u.Workers = slices.DeleteFunc(u.Workers, func(w Worker) bool { return w.ID == e.Worker })
-	if r := u.Restart; r != nil {
-		r.Old = slices.DeleteFunc(r.Old, func(id WorkerID) bool { return id == e.Worker })
+	if w := u.Worker(e.Worker); w != nil && u.Restart != nil {
+		u.Restart.lose(w)
 	}
+	u.Workers = slices.DeleteFunc(u.Workers, func(w Worker) bool { return w.ID == e.Worker })
 	if len(u.Workers) == 0 || u.Condemned == e.Worker {
 		u.Size, u.OverSince, u.Condemned = 0, 0, WorkerID{}
 	}
@@ -181,7 +182,7 @@ func (e Quieted) apply(m *Machine) {
 	if w := u.Worker(e.Worker); w != nil && !w.Foreign {
 		w.Foreign = true
 		if u.Condemned == w.ID {
-			u.Condemned = WorkerID{}
+			u.OverSince, u.Condemned = 0, WorkerID{}
 		}
 		m.save(u)
 		m.emit(u, Action{Verb: ForeignQuiet, Workers: []WorkerID{w.ID}})
@@ -210,17 +211,9 @@ func (e Resumed) apply(m *Machine) {
 			u.PausedUntil = 0
 			m.save(u)
 		}
-		if u.Restart != nil && u.Restart.Failed {
+		if u.replacementFailed() {
 			m.end(u, Failed)
 		}
-	}
-}
-
-func (e Restored) apply(m *Machine) {
-	for _, u := range e.Units {
-		m.add(u)
-		m.save(u)
-		m.resumeRestart(u)
 	}
 }
 

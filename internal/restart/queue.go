@@ -42,7 +42,7 @@ func (m *Machine) serve(queue []*Unit) {
 		case u.Restart != nil && u.Restart.Reason != StandbyDone:
 			s.others++
 		}
-		s.halted = s.halted || u.Restart != nil && u.Restart.Failed
+		s.halted = s.halted || u.replacementFailed()
 	}
 
 	slices.SortStableFunc(queue, func(a, b *Unit) int { return cmp.Compare(b.Size, a.Size) })
@@ -57,9 +57,13 @@ func (m *Machine) serve(queue []*Unit) {
 		case s.halted:
 			m.releaseSlot(u)
 			m.wait(u, ForReplacement)
-		case taken >= u.Limits.MaxConcurrent:
+		case taken >= max(u.Limits.MaxConcurrent, 1):
 			m.releaseSlot(u)
 			m.wait(u, ForSlot)
+		case slices.Contains(m.yielded, u):
+			// It keeps its turn until the next step. The agent gives the lease back only if it sees the slot free.
+			s.held++
+			m.due(m.now + remeasureAfter)
 		case !u.Slot && !m.unprotected(u):
 			// A unit keeps its turn while its first answer is on the way, and loses it to a protected job.
 			if !u.protect.protected {
@@ -92,7 +96,7 @@ func (m *Machine) prepare(u *Unit) {
 // unprotected says whether no protected job stands in the way, and otherwise finds out when to look again.
 func (m *Machine) unprotected(u *Unit) bool {
 	check := &u.protect
-	if u.Limits.ProtectFor == 0 || m.due(u.QueuedAt+u.Limits.ProtectFor) {
+	if u.Limits.ProtectFor == 0 || u.PutOffAt != 0 && m.due(u.PutOffAt+u.Limits.ProtectFor) {
 		return true
 	}
 	if check.protected {
@@ -110,6 +114,10 @@ func (m *Machine) unprotected(u *Unit) bool {
 func (e JobsChecked) apply(m *Machine) {
 	if u := m.byID[e.Unit]; u != nil && u.protect.asked {
 		u.protect = protectCheck{at: m.now, protected: e.Protected}
+		if e.Protected && u.PutOffAt == 0 {
+			u.PutOffAt = m.now
+			m.save(u)
+		}
 	}
 }
 
@@ -130,13 +138,14 @@ func (m *Machine) wait(u *Unit, what Wait) {
 func (m *Machine) releaseSlot(u *Unit) {
 	if u.Slot {
 		u.Slot, u.leased, u.SpareDeadline, u.SpareFailed = false, false, 0, false
+		m.yielded = append(m.yielded, u)
 		m.save(u)
 	}
 }
 
 func (m *Machine) dequeue(u *Unit) {
 	if u.QueuedAt != 0 {
-		u.QueuedAt, u.Waiting, u.protect = 0, "", protectCheck{}
+		u.QueuedAt, u.Waiting, u.PutOffAt, u.protect = 0, "", 0, protectCheck{}
 		m.save(u)
 	}
 	if u.Restart == nil {

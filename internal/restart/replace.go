@@ -50,11 +50,17 @@ func (m *Machine) drained(u *Unit) {
 	m.awaitReplacement(u)
 }
 
+// expects is the number of ready workers that ends the restart.
+func (r *Restart) expects() int { return max(r.Expected, r.Inherited) }
+
+// replacementFailed says whether the unit's old workers are gone and their replacement is overdue.
+func (u *Unit) replacementFailed() bool { return u.State() == Starting && u.Restart.Failed }
+
 func (m *Machine) awaitReplacement(u *Unit) {
 	r := u.Restart
 	late := r.Failed || m.due(r.ReadyBy)
 	// A deploy may have left the unit with fewer workers than it had.
-	replaced := len(u.Workers) >= r.Expected || late && len(u.Workers) > r.Bystanders
+	replaced := len(u.Workers) >= r.expects() || late && len(u.Workers) > len(r.Bystanders)
 	switch {
 	case r.OperatorStopped:
 		m.end(u, Stopped)
@@ -105,12 +111,16 @@ func (m *Machine) replaceVanished(rule string) {
 }
 
 func (m *Machine) end(u *Unit, outcome Outcome) {
+	m.conclude(u, outcome)
+	m.releaseSlot(u)
+	m.askSize(u)
+}
+
+func (m *Machine) conclude(u *Unit, outcome Outcome) {
 	m.emit(u, Action{Verb: Ended, Outcome: outcome})
 	if outcome == Restarted {
 		u.Restarts++
 	}
 	u.Restart = nil
-	m.releaseSlot(u)
 	m.save(u)
-	m.askSize(u)
 }

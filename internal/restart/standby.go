@@ -1,10 +1,19 @@
 package restart
 
-import "slices"
+import (
+	"cmp"
+	"slices"
+)
 
 // WantsSpare says whether the agent should be bringing the unit's standby up.
 func (m *Machine) WantsSpare(u *Unit) bool {
-	return u.Slot && u.Spare != "" && !u.SpareFailed && m.byID[u.Spare] == nil
+	return u.Slot && u.Restart == nil && u.Spare != "" && !u.SpareFailed && m.absent(u.Spare)
+}
+
+// absent says whether a unit has no worker and is not about to get one.
+func (m *Machine) absent(id string) bool {
+	u := m.byID[id]
+	return u == nil || len(u.Workers) == 0 && u.Restart == nil
 }
 
 // spareSettled says whether the unit's standby is ready, or the restart is to go on without one.
@@ -17,9 +26,10 @@ func (m *Machine) spareSettled(u *Unit) bool {
 		u.SpareDeadline = m.now + StartTimeout
 		m.save(u)
 	}
+	id = cmp.Or(u.Spare, id) // the one that is on its way, should a reload have named another
 	spare := m.byID[id]
 	// A standby that an operator runs is used, but is not the agent's to stop.
-	if u.Spare == "" && (spare == nil || m.spareInUse(id)) {
+	if u.Spare == "" && (m.absent(id) || m.spareInUse(id)) {
 		u.Spare = id
 		m.save(u)
 	}
@@ -51,16 +61,25 @@ func (m *Machine) releaseSpare(u *Unit) {
 		return
 	}
 	spare := m.byID[id]
-	if spare != nil && spare.Restart != nil && !spare.Restart.Failed {
+	if spare != nil && spare.Restart != nil && !spare.replacementFailed() {
 		return // it is in a restart of its own
 	}
 	u.Spare = ""
-	m.save(u)
-	switch {
-	case m.spareInUse(id):
-	case spare == nil || len(spare.Workers) == 0:
-		m.emit(u, Action{Verb: StopSpare, Why: id})
-	default:
-		m.begin(spare, StandbyDone, &spare.Workers[0])
+	if !m.spareInUse(id) {
+		m.dismiss(u, id)
 	}
+	// Last, so that an agent that dies between two saves leaves a record that still owns the standby.
+	m.changed = append(slices.DeleteFunc(m.changed, func(other *Unit) bool { return other == u }), u)
+}
+
+func (m *Machine) dismiss(owner *Unit, id string) {
+	spare := m.byID[id]
+	if spare != nil && spare.Restart != nil {
+		m.end(spare, Failed) // or it would be started again
+	}
+	if m.absent(id) {
+		m.emit(owner, Action{Verb: StopSpare, Why: id})
+		return
+	}
+	m.begin(spare, StandbyDone, &spare.Workers[0])
 }

@@ -138,6 +138,8 @@ type Unit struct {
 
 	QueuedAt Time `json:"queued_at"`
 	Waiting  Wait `json:"waiting"`
+	// PutOffAt is when a protected job first stood in the way of this restart.
+	PutOffAt Time `json:"put_off_at"`
 	// Slot is held from before the lease and the standby until the replacement is ready.
 	Slot bool `json:"slot"`
 	// Spare is the standby that this unit must stop when it is done with it.
@@ -174,8 +176,12 @@ type Restart struct {
 	Old []WorkerID `json:"old"`
 	// Expected is the number of ready workers that ends the restart.
 	Expected int `json:"expected"`
-	// Bystanders is the number of ready workers that it leaves alone.
-	Bystanders int `json:"bystanders"`
+	// Inherited is the number that was still expected by a restart which this one cut short.
+	Inherited int `json:"inherited"`
+	// Bystanders holds the ready workers that it leaves alone.
+	Bystanders []WorkerID `json:"bystanders"`
+	// KillAfter is the least time from TERM to KILL, whatever a later policy says.
+	KillAfter time.Duration `json:"kill_after"`
 
 	Began     Time `json:"began"`
 	QuietEnds Time `json:"quiet_ends"`
@@ -197,7 +203,8 @@ type Restart struct {
 	// Failed says that the replacement is overdue, which halts the rule's soft restarts.
 	Failed bool `json:"failed"`
 
-	run Run
+	run      Run
+	killSent bool // since the last TERM
 }
 
 // State says where the unit stands.
@@ -222,11 +229,11 @@ func (u *Unit) Deadline() Time {
 	case state == Queued && u.Waiting == ForBackoff:
 		return u.BackoffUntil
 	case state == Queued && u.Waiting == ForJob:
-		return u.QueuedAt + u.Limits.ProtectFor
+		return u.PutOffAt + u.Limits.ProtectFor
 	case state == Quiet:
 		return r.QuietEnds
 	case state == Stopping && r.TermAt != 0:
-		return r.TermAt + u.Limits.KillAfter
+		return r.TermAt + u.killAfter()
 	case state == Starting && !r.Failed:
 		return r.ReadyBy
 	}

@@ -61,8 +61,10 @@ func (m *Machine) cause(u *Unit) (Reason, *Worker) {
 		if over(u.Size, u.Limits.Hard) {
 			return HardLimit, largest
 		}
-		if u.OverSince != 0 && m.due(u.OverSince+u.Limits.Grace) {
-			if condemned := u.Worker(u.Condemned); condemned != nil {
+		// After a reload the limit may be another one than that which began the grace.
+		condemned := u.Worker(u.Condemned)
+		if u.OverSince != 0 && (condemned != nil || over(u.Size, u.Limits.Soft)) && m.due(u.OverSince+u.Limits.Grace) {
+			if condemned != nil {
 				return SoftLimit, condemned
 			}
 			return SoftLimit, largest
@@ -85,8 +87,11 @@ func (m *Machine) watch(u *Unit) bool {
 	if u.Restart != nil {
 		// While a replacement boots, only a hard limit among the other workers counts.
 		if reason == HardLimit && m.held(u, reason, worker) == "" && !u.Limits.reportsOnly() && m.measured(u) {
-			m.end(u, Restarted)
+			// The new restart takes over the slot, and the wait for the missing workers.
+			expected := u.Restart.expects()
+			m.conclude(u, Restarted)
 			m.begin(u, reason, worker)
+			u.Restart.Inherited = expected
 		}
 		return false
 	}

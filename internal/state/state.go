@@ -28,6 +28,8 @@ const version = 1
 const (
 	hostFile   = "host.json"
 	unitSuffix = ".unit.json"
+	// maxRecord is far beyond the record of a unit with a thousand workers.
+	maxRecord = 4 << 20
 )
 
 // Unit is the record of one unit.
@@ -72,10 +74,10 @@ type Store struct{ dir string }
 // Open returns the store below a runtime directory. Any failure shows at its first use.
 func Open(runtimeDir string) Store { return Store{dir: filepath.Join(runtimeDir, "state")} }
 
-// SaveUnit replaces a unit's record, whole or not at all.
+// SaveUnit replaces a unit's record.
 func (s Store) SaveUnit(u *Unit) error { return save(s, FileOf(u.Machine.ID), u) }
 
-// SaveHost replaces the host's record, whole or not at all.
+// SaveHost replaces the host's record.
 func (s Store) SaveHost(h *Host) error { return save(s, hostFile, h) }
 
 // Forget removes a unit's record, if it has one.
@@ -99,30 +101,42 @@ func (s Store) Load() Contents {
 	for _, entry := range entries {
 		name, path := entry.Name(), filepath.Join(s.dir, entry.Name())
 		var err error
-		switch u := new(Unit); {
+		switch {
 		case name == hostFile:
 			err = load(path, &c.Host)
 		case strings.HasSuffix(name, unitSuffix):
-			if err = load(path, u); err == nil && (u.Machine == nil || FileOf(u.Machine.ID) != name) {
-				err = errors.New("it is not the record of that unit")
-			} else if err == nil {
+			var u *Unit
+			if u, err = loadUnit(path); err == nil {
 				c.Units = append(c.Units, u)
 			}
 		}
 		if err != nil {
 			c.Damaged[name] = fmt.Errorf("read %s: %w", path, err)
-			_ = os.Remove(path)
+			_ = os.RemoveAll(path) // if it stays, it is reported again
 		}
 	}
 	return c
 }
 
+func loadUnit(path string) (*Unit, error) {
+	u := new(Unit)
+	if err := load(path, u); err != nil {
+		return nil, err
+	}
+	if u.Machine == nil || u.Address.Name == "" || FileOf(u.Machine.ID) != filepath.Base(path) {
+		return nil, errors.New("it is not the record of that unit")
+	}
+	return u, u.Machine.Check()
+}
+
 // FileOf names a unit's file. The hash keeps apart IDs that are too long for a file name, or hold a slash.
 func FileOf(id string) string {
 	sum := sha256.Sum256([]byte(id))
-	return fmt.Sprintf("%.100s-%x%s", strings.ReplaceAll(id, "/", "-"), sum[:4], unitSuffix)
+	start := strings.ToValidUTF8(id[:min(len(id), 100)], "")
+	return fmt.Sprintf("%s-%x%s", strings.ReplaceAll(start, "/", "-"), sum[:4], unitSuffix)
 }
 
+// save replaces a record whole, or leaves it visibly damaged.
 func save[T any](s Store, name string, record *T) error {
 	text, err := json.Marshal(envelope[T]{Version: version, Record: record})
 	if err != nil {
@@ -136,23 +150,35 @@ func save[T any](s Store, name string, record *T) error {
 		}
 	}
 	if err == nil {
-		err = os.Rename(draft, filepath.Join(s.dir, name))
+		return os.Rename(draft, filepath.Join(s.dir, name))
 	}
-	return err
+	// With no room for a draft, the old record's own room may do. If not, a cut record is better than a
+	// stale one, from which the next agent would take this one's quiet worker for someone else's.
+	return os.WriteFile(filepath.Join(s.dir, name), text, 0o600)
 }
 
 func load[T any](path string, into *T) error {
+	if info, err := os.Lstat(path); err == nil && (!info.Mode().IsRegular() || info.Size() > maxRecord) {
+		return fmt.Errorf("it is not a regular file of at most %d MiB", maxRecord>>20)
+	}
 	text, err := os.ReadFile(path)
 	if err != nil {
 		return err
 	}
-	var stored envelope[T]
-	if err := json.Unmarshal(text, &stored); err != nil {
+	// The version comes first: another version's record need not fit these types.
+	var stored envelope[json.RawMessage]
+	switch err := json.Unmarshal(text, &stored); {
+	case err != nil:
+		return err
+	case stored.Version != version:
+		return fmt.Errorf("unknown format version %d", stored.Version)
+	case stored.Record == nil:
+		return errors.New("it holds no record")
+	}
+	var record T
+	if err := json.Unmarshal(*stored.Record, &record); err != nil {
 		return err
 	}
-	if stored.Version != version || stored.Record == nil {
-		return fmt.Errorf("unknown format version %d", stored.Version)
-	}
-	*into = *stored.Record
+	*into = record
 	return nil
 }

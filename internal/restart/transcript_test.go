@@ -1,0 +1,288 @@
+package restart_test
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/memkiller/memkiller/internal/policy"
+	"github.com/memkiller/memkiller/internal/restart"
+)
+
+// TestTranscripts plays each file of testdata. A line at the margin is a
+// command (see play), and the indented lines below it are all the actions that
+// must follow. "---" starts over with a new machine.
+//
+// The player does what the agent does by itself: it answers Measure, ticks only
+// when the machine has asked for that, and stores a unit only on Save.
+func TestTranscripts(t *testing.T) {
+	files, _ := filepath.Glob("testdata/*.txt")
+	if len(files) == 0 {
+		t.Fatal("no transcripts")
+	}
+	for _, file := range files {
+		t.Run(strings.TrimSuffix(filepath.Base(file), ".txt"), func(t *testing.T) {
+			text, err := os.ReadFile(file)
+			if err != nil {
+				t.Fatal(err)
+			}
+			p := newPlayer(t)
+			lines := strings.Split(string(text), "\n")
+			for i, line := range lines {
+				if line == "---" {
+					p = newPlayer(t)
+				}
+				if line == "" || strings.ContainsRune(" #-", rune(line[0])) {
+					continue
+				}
+				var want []string
+				for j := i + 1; j < len(lines) && strings.HasPrefix(lines[j], " "); j++ {
+					want = append(want, strings.TrimSpace(lines[j]))
+				}
+				p.where, p.heard = fmt.Sprintf("%s:%d: %s", file, i+1, line), nil
+				p.play(strings.Fields(line))
+				if diff := cmp.Diff(want, p.heard); diff != "" {
+					t.Fatalf("%s (-want +got)\n%s", p.where, diff)
+				}
+			}
+		})
+	}
+}
+
+type player struct {
+	t       *testing.T
+	where   string
+	machine *restart.Machine
+	now     restart.Time
+	limits  restart.Limits
+	workers map[int]restart.WorkerID
+	sizes   map[restart.WorkerID]uint64
+	disk    map[string]string
+	// blind says that Measure goes unanswered, as it does until a new agent has found the workers.
+	blind bool
+	stamp string
+	heard []string
+}
+
+func newPlayer(t *testing.T) *player {
+	return &player{
+		t: t, machine: new(restart.Machine), now: time.Hour,
+		workers: map[int]restart.WorkerID{}, sizes: map[restart.WorkerID]uint64{}, disk: map[string]string{},
+		limits: restart.Limits{
+			Rule: "jobs", Kind: policy.KindSidekiq, Soft: 100, Hard: 200, Grace: 15 * time.Minute, CheckInterval: 3 * time.Second,
+			ShutdownWait: 30 * time.Second, KillAfter: 27 * time.Second, MaxConcurrent: 1,
+			Handler: restart.BySystemd, SafeStop: true, Service: true,
+		},
+	}
+}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+// play carries out one command: a verb, mostly a unit, mostly a pid, and then options.
+func (p *player) play(words []string) {
+	verb, args := words[0], append(words[1:], "", "")
+	unit := strings.TrimSuffix(args[0], "all")
+	pid, _ := strconv.Atoi(args[1])
+	has := func(flag string) bool { return slices.Contains(args, flag) }
+	plain := map[string]restart.Event{
+		"idle": restart.Idle{Unit: unit}, "squeezed": restart.Squeezed{Unit: unit}, "request": restart.Requested{Unit: unit},
+		"leased": restart.Leased{Unit: unit}, "spare_failed": restart.SpareFailed{Unit: unit}, "closing": restart.Closing{},
+		"jobs": restart.JobsChecked{Unit: unit, Protected: has("protected")}, "resume": restart.Resumed{Unit: unit},
+		"exit": restart.Exited{Unit: unit, Worker: p.workers[pid]}, "quieted": restart.Quieted{Unit: unit, Worker: p.workers[pid]},
+	}
+	switch verb {
+	case "limits": // for the workers and reloads that follow
+		p.setLimits(words[1:])
+	case "reload":
+		p.step(restart.Configured{Unit: unit, Limits: p.limits})
+	case "spawn": // a worker that begins to boot; any other starts at the instant at which it is ready
+		p.workers[pid] = restart.WorkerID{PID: pid, Started: p.now}
+	case "ready":
+		p.ready(unit, pid, args)
+	case "size":
+		p.sizes[p.workers[pid]] = must(strconv.ParseUint(args[2], 10, 64))
+		if !has("unseen") {
+			p.measure(restart.Measured{Unit: unit, Dipped: has("dipped"), AfterJob: has("after_job")})
+		}
+	case "systemd":
+		run := restart.Run{State: restart.RunState(args[1]), Invocation: option(args, "run", "1"), StopRequested: has("stop_job"), Restarting: has("restart_job")}
+		p.step(restart.RunChanged{Unit: unit, Run: run})
+	case "pause":
+		p.step(restart.Paused{Unit: unit, Until: p.now + must(time.ParseDuration(args[1]))})
+	case "wait":
+		p.wait(must(time.ParseDuration(args[0])))
+	case "crash": // and the next agent starts after so long
+		p.crash(must(time.ParseDuration(args[0])))
+	case "show":
+		p.show(p.machine.Unit(unit))
+	default:
+		if plain[verb] == nil {
+			p.t.Fatalf("%s: unknown command", p.where)
+		}
+		p.step(plain[verb])
+	}
+}
+
+func option(args []string, name, otherwise string) string {
+	for _, arg := range args {
+		if value, ok := strings.CutPrefix(arg, name+"="); ok {
+			return value
+		}
+	}
+	return otherwise
+}
+
+// setLimits takes KEY=VALUE words, by the keys of the stored form.
+func (p *player) setLimits(words []string) {
+	for _, word := range words {
+		key, value, _ := strings.Cut(word, "=")
+		if d, err := time.ParseDuration(value); err == nil {
+			value = fmt.Sprint(int64(d))
+		} else if !json.Valid([]byte(value)) {
+			value = strconv.Quote(value)
+		}
+		decoder := json.NewDecoder(strings.NewReader(fmt.Sprintf("{%q: %s}", key, value)))
+		decoder.DisallowUnknownFields()
+		if err := decoder.Decode(&p.limits); err != nil {
+			p.t.Fatalf("%s: %v", p.where, err)
+		}
+	}
+}
+
+func (p *player) ready(unit string, pid int, args []string) {
+	if p.workers[pid].PID == 0 {
+		p.workers[pid] = restart.WorkerID{PID: pid, Started: p.now}
+	}
+	w := restart.Worker{
+		ID: p.workers[pid], Invocation: option(args, "run", "1"),
+		Group:    must(strconv.Atoi(option(args, "group", args[1]))),
+		BootSize: must(strconv.ParseUint(option(args, "boot", "50"), 10, 64)),
+		Jitter:   must(strconv.ParseFloat(option(args, "jitter", "0"), 64)),
+	}
+	if p.blind = slices.Contains(args, "unmeasured"); p.sizes[w.ID] == 0 {
+		p.sizes[w.ID] = w.BootSize
+	}
+	p.step(restart.Ready{Unit: unit, Limits: p.limits, Worker: w})
+}
+
+func (p *player) measure(event restart.Measured) {
+	u := p.machine.Unit(event.Unit)
+	if u == nil || p.blind || u.State() == restart.Quiet || u.State() == restart.Stopping {
+		return
+	}
+	for _, w := range u.Workers {
+		if event.Size == 0 || !w.Foreign && (p.sizes[w.ID] > event.Size || u.Worker(event.Largest).Foreign) {
+			event.Size, event.Largest = p.sizes[w.ID], w.ID
+		}
+	}
+	p.step(event)
+}
+
+func (p *player) wait(d time.Duration) {
+	from := p.now
+	for next := p.machine.Next(); next != 0 && next <= from+d; next = p.machine.Next() {
+		if next <= p.now {
+			p.t.Fatalf("%s: the machine asks for a tick in the past", p.where)
+		}
+		p.now, p.stamp = next, "+"+policy.FormatDuration(next-from)+" "
+		p.step(restart.Tick{})
+	}
+	p.now, p.stamp = from+d, ""
+}
+
+func (p *player) crash(down time.Duration) {
+	var restored restart.Restored
+	for _, id := range slices.Sorted(maps.Keys(p.disk)) {
+		restored.Units = append(restored.Units, decode([]byte(p.disk[id])))
+	}
+	p.machine, p.now, p.blind = new(restart.Machine), p.now+down, true
+	p.step(restored)
+}
+
+// decode reads a record that the machine wrote, which must always pass its own check.
+func decode(record []byte) *restart.Unit {
+	u := new(restart.Unit)
+	return must(must(u, json.Unmarshal(record, u)), u.Check())
+}
+
+func (p *player) show(u *restart.Unit) {
+	line := u.ID + " is " + string(u.State())
+	if deadline := u.Deadline(); deadline != 0 {
+		line += " for " + policy.FormatDuration(deadline-p.now)
+	}
+	if u.Slot {
+		line += ", holds a slot"
+	}
+	if p.machine.WantsSpare(u) {
+		line += ", wants " + u.Spare
+	}
+	if u.Restart != nil && u.Restart.Killed {
+		line += ", was killed"
+	}
+	p.heard = append(p.heard, line)
+}
+
+func (p *player) step(event restart.Event) {
+	actions := p.machine.Step(p.now, event)
+	for _, a := range actions {
+		switch u := p.machine.Unit(a.Unit); a.Verb {
+		case restart.Save:
+			p.disk[a.Unit] = string(must(json.Marshal(u)))
+		case restart.Measure:
+		case restart.Forget:
+			delete(p.disk, a.Unit)
+			p.hear(a)
+		case restart.SendTSTP, restart.SendTERM, restart.SendKILL, restart.RestartUnit:
+			if p.disk[a.Unit] != string(must(json.Marshal(u))) {
+				p.t.Fatalf("%s: %s comes before the unit is saved", p.where, a.Verb)
+			}
+			fallthrough
+		default:
+			p.hear(a)
+		}
+	}
+	for _, a := range actions {
+		if a.Verb == restart.Measure {
+			p.measure(restart.Measured{Unit: a.Unit})
+		}
+	}
+}
+
+func (p *player) hear(a restart.Action) {
+	words := []any{p.stamp + a.Unit, a.Verb}
+	short := func(reason string) string { return strings.TrimPrefix(reason, "rss_memory_") }
+	switch a.Verb {
+	case restart.SendTSTP, restart.SendTERM, restart.SendKILL, restart.ForeignQuiet:
+		for _, w := range a.Workers {
+			words = append(words, w.PID)
+		}
+	case restart.Began, restart.Reported:
+		words = append(words, short(string(a.Restart.Reason)))
+		if a.Restart.Limit != 0 {
+			words = append(words, a.Restart.Size, ">", a.Restart.Limit)
+		}
+	case restart.Enqueued, restart.StopSpare:
+		words = append(words, short(a.Why))
+	case restart.Waits:
+		words = append(words, "for", a.Why)
+	case restart.Ended:
+		words = append(words, a.Outcome)
+	case restart.BacksOff:
+		words = append(words, policy.FormatDuration(a.Wait), "at", a.Size, ">", a.Limit)
+	}
+	p.heard = append(p.heard, strings.TrimSpace(fmt.Sprintln(words...)))
+}

@@ -22,6 +22,8 @@ const (
 	firstRetry = 250 * time.Millisecond
 	patientFor = 4 * time.Second
 	slowestTry = time.Minute
+	// titleLag is how long Sidekiq may take to show in its title that it is quiet.
+	titleLag = 12 * time.Second
 	// bootGrowth is what a worker may add between naming its first thread and being ready without a job's help.
 	bootGrowth = 16 << 20
 )
@@ -129,6 +131,7 @@ func (a *agent) adopt(w *worker, result inspection) {
 			a.units[id] = u
 		}
 		w.unit, u.workers = u, append(u.workers, w)
+		w.recordLost = w.bootRSS == 0 && a.damaged[state.FileOf(id)] != nil
 		u.cancel(followJobs)
 		u.cancel(blameInGrace)
 	}
@@ -148,10 +151,14 @@ func (a *agent) adopt(w *worker, result inspection) {
 
 	a.step(restart.Ready{Unit: u.id, Limits: u.plan.Limits, Worker: restart.Worker{
 		ID: w.id(), Group: w.Group, Invocation: w.Invocation, BootSize: bootSize(u, w), Jitter: rand.Float64(),
-		Foreign: isNew && w.Stopping && !a.lostItsRecord(u),
 	}})
-	if isNew && w.Stopping {
-		a.foundQuiet(u, w)
+	if isNew && w.bootRSS == 0 {
+		// It was up before the agent, and may have been quieted too lately for its title to show it.
+		a.noticeQuiet(w)
+		a.after(titleLag, func() {
+			a.noticeQuiet(w)
+			w.recordLost = false
+		})
 	}
 	if isNew && u.plan.Limits.Standby != "" {
 		for _, other := range a.workers {
@@ -162,16 +169,21 @@ func (a *agent) adopt(w *worker, result inspection) {
 	}
 }
 
-func (a *agent) lostItsRecord(u *unit) bool { return a.damaged[state.FileOf(u.id)] != nil }
-
-// foundQuiet deals with a worker that was quiet before the agent knew it. If
-// the unit's record is damaged, that was most likely an earlier agent's doing.
-func (a *agent) foundQuiet(u *unit, w *worker) {
-	if a.lostItsRecord(u) && !u.plan.Limits.DryRun {
-		a.step(restart.Requested{Unit: u.id})
-	} else if m := a.machine.Unit(u.id); m != nil && !m.Draining(w.id()) {
-		a.tellForeignQuiet(u, w.PID)
+// noticeQuiet deals with a worker whose title shows a TSTP that the agent has missed, and says whether it did.
+func (a *agent) noticeQuiet(w *worker) bool {
+	m := a.machine.Unit(w.unit.id)
+	if a.workers[w.PID] != w || m.Worker(w.id()).Foreign || m.Draining(w.id()) {
+		return false
 	}
+	if title, _ := sidekiq.ParseTitle(titleOf(w.PID)); !title.Stopping {
+		return false
+	}
+	if w.recordLost && !m.Limits.DryRun {
+		// Most likely an earlier agent's doing.
+		a.step(restart.Requested{Unit: m.ID})
+	}
+	a.step(restart.Quieted{Unit: m.ID, Worker: w.id()})
+	return true
 }
 
 // replan applies the policy to a unit anew, and tells the warnings that are new.

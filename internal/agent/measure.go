@@ -13,7 +13,6 @@ import (
 	"github.com/memkiller/memkiller/internal/probe"
 	"github.com/memkiller/memkiller/internal/process"
 	"github.com/memkiller/memkiller/internal/restart"
-	"github.com/memkiller/memkiller/internal/sidekiq"
 )
 
 // sizes is one reading of a unit.
@@ -111,9 +110,8 @@ func (a *agent) measure(u *unit, why occasion) {
 			event.AfterJob = s.rss[i] > m.Limits.Soft
 		}
 	}
-	if w := workers[largest]; mayRestart(m, event.Size) && !m.Worker(w.id()).Foreign && showsStopping(w.PID) {
-		a.step(restart.Quieted{Unit: u.id, Worker: w.id()}) // which measures again
-		return
+	if mayRestart(m, event.Size) && a.noticeQuiet(workers[largest]) {
+		return // that has measured it again
 	}
 
 	before := m.Restart
@@ -149,11 +147,6 @@ func titleOf(pid int) string {
 		return args[0]
 	}
 	return ""
-}
-
-func showsStopping(pid int) bool {
-	title, _ := sidekiq.ParseTitle(titleOf(pid))
-	return title.Stopping
 }
 
 // recheckIn replaces the unit's timer. With a delay of 0 it has none.

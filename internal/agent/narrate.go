@@ -76,7 +76,10 @@ func (a *agent) narrate(u *unit, action restart.Action) {
 		e.PID = action.Workers[0].PID
 		a.tell(u, e)
 	case restart.ForeignQuiet:
-		a.tellForeignQuiet(u, action.Workers[0].PID)
+		e := newEntry(eventlog.Warn, "foreign_quiet", "")
+		e.PID = action.Workers[0].PID
+		e.Message = fmt.Sprintf("%s: someone else has quieted worker %d, so it takes no jobs and is left to them", u.name(), e.PID)
+		a.tell(u, e)
 	case restart.SpareSkipped:
 		a.tell(u, newEntry(eventlog.Warn, "standby", u.name()+" is restarted without its standby: "+action.Why, "standby", u.plan.Settings.Standby))
 	case restart.StopSpare:
@@ -119,12 +122,6 @@ func (a *agent) tellDiscovered(u *unit, w *worker) {
 	}
 	a.tell(u, about(w, newEntry(eventlog.Info, "discovered", message, "memwd_handler_class", string(limits.Handler),
 		"soft_limit_bytes", limits.Soft, "hard_limit_bytes", limits.Hard, "kill_after_s", limits.KillAfter.Seconds())))
-}
-
-func (a *agent) tellForeignQuiet(u *unit, pid int) {
-	e := newEntry(eventlog.Warn, "foreign_quiet", fmt.Sprintf("%s: someone else has quieted worker %d, so it takes no jobs and is left to them", u.name(), pid))
-	e.PID = pid
-	a.tell(u, e)
 }
 
 func (a *agent) tellSignal(u *unit, action restart.Action) {

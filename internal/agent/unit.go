@@ -51,6 +51,8 @@ type worker struct {
 	sources *sidekiq.Sources
 	// bootRSS is its size before its first job, or 0 if the agent came later.
 	bootRSS uint64
+	// recordLost says, for its first seconds, that its unit's stored state was damaged.
+	recordLost bool
 
 	band probe.Band
 	// unwatched says that the probe has no room for it.

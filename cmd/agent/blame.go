@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -35,13 +36,13 @@ Ctrl-C prints what has been found so far.`,
 				return watchErr
 			}
 			if report.Verdict == blame.VerdictNoJobLines && watchErr == nil {
-				watchErr = errors.New("no job lines to go by")
+				watchErr = errReported
 			}
 			out := display.NewScreen(cmd.OutOrStdout())
 			if asJSON {
-				return errors.Join(out.JSON(report), watchErr)
+				return cmp.Or(out.JSON(report), watchErr)
 			}
-			return errors.Join(out.Print(view.Blame(*report)...), watchErr)
+			return cmp.Or(out.Print(view.Blame(*report)...), watchErr)
 		},
 	}
 	cmd.Flags().Var(&watchFor, "for", "how long to watch")

@@ -159,6 +159,9 @@ func (f *findings) conclude(r Report) (Verdict, string) {
 		return VerdictTooLittleEvidence, "Too little has run to tell a leak from garbage that awaits collection. Watch for longer, or at a busier time."
 	}
 	if slices.ContainsFunc(r.Others, func(s Suspect) bool { return s.Finding == FindingUnclear }) {
+		if slices.ContainsFunc(f.classes, func(e evidence) bool { return e.recurring >= minLasting && !f.regular(e) }) {
+			return VerdictTooLittleEvidence, "Much of what lasted is one repeated byte, which shows who wrote it first but not who keeps it. No class is named."
+		}
 		return VerdictTooLittleEvidence, "Some memory lasted, but there is too little evidence to name a class. Watch for longer."
 	}
 	// Below this a leak leaves too few samples among the judged runs.

@@ -18,23 +18,24 @@ import (
 func TestNamesTheLeakerAmongADozenClasses(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 0))
 	workload := habits(random)
-	// A commoner leak and shorter pauses give in seconds what the benchmark takes minutes to see.
+	// A commoner leak among lighter jobs shows in seconds what the benchmark takes minutes to see.
 	for i := range workload {
-		workload[i].pause /= 2
-		workload[i].after = min(workload[i].after, 400)
-		if workload[i].class == leaker {
-			workload[i].share, workload[i].kib = 3, 2048
+		switch h := &workload[i]; h.class {
+		case leaker:
+			h.share, h.kib = 3, 1536
+		case churner, hog, cache:
+			h.kib, h.after = h.kib/4, min(h.after, 200)
 		}
 	}
 	w := startWorker(t, func(queue io.Writer) { writeQueue(queue, random, workload, 20000) }, "LEAK=objects")
-	w.awaitJobs(t, 200)
+	w.awaitJobs(t, 100)
 
 	session := w.watch(t)
 	var report blame.Report
 	defer func() { t.Log("\n" + text(t, view.Blame(report))) }()
-	await(t, "a verdict on 1,200 runs or more", func() bool {
+	await(t, "a verdict on 600 runs or more", func() bool {
 		report = session.Report()
-		return report.Runs >= 1200 && report.Verdict == blame.VerdictLeak
+		return report.Runs >= 600 && report.Verdict == blame.VerdictLeak
 	})
 	if top := report.Suspects[0]; top.WorkerClass != leaker {
 		t.Errorf("%s ranks first, want %s", top.WorkerClass, leaker)

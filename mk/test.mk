@@ -11,12 +11,12 @@ PKG   = ./test/vm/scenarios
 # A scenario's name sets its tier: TestCore... also runs on the older releases, and TestLong...
 # only in test-all.
 test: test-host
-	$(GUEST) test -suite trixie -skip '^TestLong' $(PKG)
-	$(GUEST) test -suite bookworm -run '^TestCore' $(PKG)
+	$(GUEST) test -suite trixie -skip '^TestLong' -also ./internal/probe $(PKG)
+	$(GUEST) test -suite bookworm -run '^TestCore' -also ./internal/probe $(PKG)
 
 test-all: test
 	$(GUEST) test -suite trixie -run '^TestLong' -timeout 3h $(PKG)
-	$(GUEST) test -suite bullseye -run '^TestCore' $(PKG)
+	$(GUEST) test -suite bullseye -run '^TestCore' -also ./internal/probe $(PKG)
 
 test-host: test-tools lint check-bpf test-unit test-native lintian
 

@@ -24,6 +24,9 @@ const (
 // ErrNoGuest means that no guest was left running.
 var ErrNoGuest = errors.New("no guest is up: start one with `make guest-up`")
 
+// ErrBusy means that another guest is running.
+var ErrBusy = errors.New("another guest is running")
+
 // Guest is a running virtual machine.
 type Guest struct {
 	Image   Image
@@ -32,16 +35,18 @@ type Guest struct {
 	Console string // the file that holds the serial console
 }
 
-// Boot starts a guest and returns once it has finished booting. Only one runs at a time, so it
-// first waits for any other to end. The guest dies with this process unless keep is set, in
-// which case Attach finds it.
+// Boot starts a guest and returns once it has finished booting. Only one runs at a time: beside
+// another the error is ErrBusy. The guest dies with this process unless keep is set, in which
+// case Attach finds it.
 func Boot(ctx context.Context, image Image, keep bool, progress io.Writer) (*Guest, error) {
 	cache, err := cacheDir()
 	if err != nil {
 		return nil, err
 	}
-	lock, err := waitForLock(ctx, filepath.Join(cache, "guest.lock"), progress, "another guest")
-	if err != nil {
+	lock, err := tryLock(filepath.Join(cache, "guest.lock"))
+	if errors.Is(err, syscall.EWOULDBLOCK) {
+		return nil, ErrBusy
+	} else if err != nil {
 		return nil, err
 	}
 	defer lock.Close()
@@ -81,7 +86,9 @@ func Boot(ctx context.Context, image Image, keep bool, progress io.Writer) (*Gue
 		err = g.save(filepath.Join(cache, keptFile))
 	}
 	if err != nil {
-		return nil, errors.Join(fmt.Errorf("boot %s (see %s and %s): %w", image.Suite, g.Console, complaints.Name(), err), g.Stop())
+		console, _ := os.ReadFile(g.Console)
+		said, _ := os.ReadFile(complaints.Name())
+		return nil, errors.Join(fmt.Errorf("boot %s: %w\n%s%s", image.Suite, err, console, said), g.Stop())
 	}
 	return g, nil
 }

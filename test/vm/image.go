@@ -82,7 +82,7 @@ func BuildImage(ctx context.Context, suite string, progress io.Writer) (Image, e
 	recipe := sha256.Sum256(fmt.Append(nil, args, buildScript, customizeScript))
 	image := Image{Suite: suite, Dir: filepath.Join(cache, fmt.Sprintf("%s-%x", suite, recipe[:6]))}
 
-	lock, err := waitForLock(ctx, filepath.Join(cache, suite+".lock"), progress, "another build of "+suite)
+	lock, err := waitForLock(ctx, filepath.Join(cache, suite+".lock"))
 	if err != nil {
 		return Image{}, err
 	}

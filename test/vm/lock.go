@@ -4,34 +4,33 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
+	"syscall"
 	"time"
-
-	"golang.org/x/sys/unix"
 )
 
-// waitForLock locks a file, and says once whom it waits for. The lock lasts until the file is
-// closed by every process that has inherited it.
-func waitForLock(ctx context.Context, path string, progress io.Writer, holder string) (*os.File, error) {
+// tryLock locks a file, or fails with EWOULDBLOCK. The lock lasts until the file is closed by
+// every process that has inherited it.
+func tryLock(path string) (*os.File, error) {
 	file, err := os.OpenFile(path, os.O_CREATE|os.O_RDWR, 0o600)
 	if err != nil {
 		return nil, err
 	}
-	for first := true; ; first = false {
-		err := unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB)
-		if err == nil {
-			return file, nil
+	if err := syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err != nil {
+		file.Close()
+		return nil, fmt.Errorf("lock %s: %w", path, err)
+	}
+	return file, nil
+}
+
+func waitForLock(ctx context.Context, path string) (*os.File, error) {
+	for {
+		file, err := tryLock(path)
+		if !errors.Is(err, syscall.EWOULDBLOCK) {
+			return file, err
 		}
-		if errors.Is(err, unix.EWOULDBLOCK) {
-			if first {
-				fmt.Fprintf(progress, "==> Waiting for %s to end\n", holder)
-			}
-			err = sleep(ctx, time.Second)
-		}
-		if err != nil {
-			file.Close()
-			return nil, fmt.Errorf("lock %s: %w", path, err)
+		if err := sleep(ctx, time.Second); err != nil {
+			return nil, err
 		}
 	}
 }

@@ -11,9 +11,11 @@ import (
 )
 
 // kernelArguments are chosen for emulation. QEMU translates code once for each address it runs
-// at, so without norandmaps every new process would be translated afresh.
+// at, so without norandmaps every new process would be translated afresh. On a busy
+// host, systemd's 90 s are too few for udev to find the devices.
 const kernelArguments = "root=/dev/vda rw console=ttyS0 quiet panic=-1 net.ifnames=0 fsck.mode=skip " +
-	"norandmaps mitigations=off init_on_alloc=0 audit=0 apparmor=0 nowatchdog no_timer_check tsc=reliable"
+	"norandmaps mitigations=off init_on_alloc=0 audit=0 apparmor=0 nowatchdog no_timer_check tsc=reliable " +
+	"systemd.show_status=error systemd.default_timeout_start_sec=600 systemd.default_device_timeout_sec=600"
 
 var (
 	withKVM = []string{"-accel", "kvm", "-cpu", "host"}

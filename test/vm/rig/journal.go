@@ -3,6 +3,7 @@ package rig
 import (
 	"bufio"
 	"cmp"
+	"context"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -116,14 +117,16 @@ func parseLine(text []byte) Line {
 	if line.Unit == "init.scope" {
 		line.Unit = cmp.Or(fields["user_unit"], fields["unit"])
 	}
-	line.Time = time.UnixMicro(int64(line.Int("__realtime_timestamp")))
-	// The sender's clock, where there is one, is not delayed by a busy journald.
-	delay := 0
-	if sent := line.Int("_source_realtime_timestamp"); sent > 0 {
-		delay = line.Int("__realtime_timestamp") - sent
+	// A line can reach the journal seconds late: the agent holds some back until it knows the
+	// running jobs. So the writer's own time is taken where there is one.
+	received := time.UnixMicro(int64(line.Int("__realtime_timestamp")))
+	line.Time = received
+	if happened, err := time.Parse(time.RFC3339, fields["time"]); err == nil {
+		line.Time = happened
+	} else if sent := line.Int("_source_realtime_timestamp"); sent > 0 {
 		line.Time = time.UnixMicro(int64(sent))
 	}
-	line.Monotonic = time.Duration(line.Int("__monotonic_timestamp")-delay) * time.Microsecond
+	line.Monotonic = time.Duration(line.Int("__monotonic_timestamp"))*time.Microsecond - received.Sub(line.Time)
 	return line
 }
 
@@ -159,13 +162,15 @@ func (s *Scenario) Journal() []Line {
 	return slices.DeleteFunc(slices.Clone(journal.since(s.firstLine)), func(l Line) bool { return !s.owns(l.Unit) })
 }
 
-// Follow calls a function with each line of the scenario's units as it arrives, until the test ends.
-func (s *Scenario) Follow(each func(Line)) {
+// Follow calls a function with each line of the scenario's units as it arrives. The function that
+// it returns ends that, once all that has been logged has been passed on.
+func (s *Scenario) Follow(each func(Line)) (finish func()) {
+	ctx, cancel := context.WithCancel(s.t.Context())
 	done := make(chan struct{})
-	s.t.Cleanup(func() { <-done })
 	go func() {
 		defer close(done)
-		for next := s.firstLine; s.t.Context().Err() == nil; time.Sleep(pollInterval) {
+		for next, last := s.firstLine, false; !last; time.Sleep(pollInterval) {
+			last = ctx.Err() != nil
 			for _, line := range journal.since(next) {
 				next++
 				if s.owns(line.Unit) {
@@ -174,6 +179,11 @@ func (s *Scenario) Follow(each func(Line)) {
 			}
 		}
 	}()
+	return func() {
+		s.catchUp()
+		cancel()
+		<-done
+	}
 }
 
 func (s *Scenario) owns(unit string) bool {

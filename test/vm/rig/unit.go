@@ -142,7 +142,7 @@ func (s *Scenario) removeUnits() {
 		}
 		return err == nil && len(units) == 0
 	})
-	for _, dir := range []string{unitDir, "/run", "/var/lib"} {
+	for _, dir := range []string{unitDir, unitDir + ".control", "/run", "/var/lib"} {
 		leftovers, err := filepath.Glob(filepath.Join(dir, s.Name+"-*"))
 		s.Must(err)
 		for _, path := range leftovers {

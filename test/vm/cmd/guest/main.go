@@ -36,7 +36,7 @@ func dispatch(ctx context.Context, args []string) error {
 	case len(args) > 1 && args[0] == "test":
 		return test(ctx, args[1:])
 	case len(args) == 2 && args[0] == "up":
-		_, _, err := attachOrBoot(ctx, args[1], true)
+		_, _, err := getGuest(ctx, args[1], true)
 		return err
 	case len(args) > 0 && args[0] == "shell":
 		return shell(ctx, strings.Join(args[1:], " "))
@@ -59,6 +59,7 @@ func test(ctx context.Context, args []string) error {
 	flags.DurationVar(&run.Timeout, "timeout", time.Hour, "fail after this long")
 	flags.BoolVar(&run.Quiet, "quiet", false, "show only what the tests print themselves")
 	flags.StringVar(&run.Results, "results", "dist/guest", "the `folder` for results, and for the evidence of a failure")
+	also := flags.String("also", "", "then run all the tests of this `package` in the same guest")
 	flags.Func("env", "set `NAME=value` for the tests; may be repeated", func(setting string) error {
 		run.Env = append(run.Env, setting)
 		return nil
@@ -68,19 +69,41 @@ func test(ctx context.Context, args []string) error {
 	}
 	run.Sources = flags.Args()
 
-	defer run.Close()
-	if err := run.Build(ctx, os.Stderr); err != nil {
-		return err
+	runs := []*vm.Run{&run}
+	if *also != "" {
+		runs = append(runs, &vm.Run{Sources: []string{*also}, Timeout: run.Timeout, Results: run.Results})
 	}
-	guest, booted, err := attachOrBoot(ctx, *suite, false)
+	for _, run := range runs {
+		defer run.Close()
+		if err := run.Build(ctx, os.Stderr); err != nil {
+			return err
+		}
+	}
+	guest, booted, err := getGuest(ctx, *suite, false)
 	if err != nil {
 		return err
 	}
-	err = run.In(ctx, guest, os.Stdout)
+	for _, run := range runs {
+		err = errors.Join(err, run.In(ctx, guest, os.Stdout))
+	}
 	if booted {
 		err = errors.Join(err, guest.Stop())
 	}
 	return err
+}
+
+// getGuest waits its turn: the guest in its way may end, or may be booting in order to stay up.
+func getGuest(ctx context.Context, suite string, keep bool) (guest *vm.Guest, booted bool, err error) {
+	for first := true; ; first = false {
+		guest, booted, err = attachOrBoot(ctx, suite, keep)
+		if !errors.Is(err, vm.ErrBusy) || ctx.Err() != nil {
+			return guest, booted, err
+		}
+		if first {
+			fmt.Fprintln(os.Stderr, "==> Waiting, as", err)
+		}
+		time.Sleep(time.Second)
+	}
 }
 
 func attachOrBoot(ctx context.Context, suite string, keep bool) (guest *vm.Guest, booted bool, err error) {

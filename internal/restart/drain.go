@@ -12,6 +12,8 @@ const (
 	ClosingWait = 30 * time.Second
 	// systemdPatience is how long systemd has to act before the agent does without it.
 	systemdPatience = 5 * time.Second
+	// clockTick is the step to which the kernel rounds down the start time of a process.
+	clockTick = 10 * time.Millisecond
 )
 
 func (m *Machine) newRestart(u *Unit, reason Reason, worker *Worker) *Restart {
@@ -79,18 +81,22 @@ func (m *Machine) quiet(u *Unit, workers []WorkerID, why string) {
 	m.emit(u, Action{Verb: SendTSTP, Workers: slices.Clone(workers), Why: why, Wait: max(u.Restart.QuietEnds-m.now, 0)})
 }
 
-// joinDrain adds a worker that was still booting when its siblings were quieted.
-// It goes down with them, so it must not be taken for their replacement.
+// joinDrain places a worker that becomes ready during a restart. One that was
+// already booting when the drain began must not be taken for the replacement.
 func (m *Machine) joinDrain(u *Unit, w Worker) {
 	r := u.Restart
-	if r == nil || !r.takes(w) {
+	if r == nil {
 		return
 	}
-	sibling := w.ID.Started < r.Began
+	sibling := w.ID.Started+clockTick <= r.Began && (r.takes(w) || r.Handler == BySignal)
 	if sibling {
 		r.Expected++
 	}
 	switch {
+	case !r.takes(w):
+		if sibling {
+			r.Bystanders = append(r.Bystanders, w.ID)
+		}
 	case r.State == Quiet:
 		r.Old = append(r.Old, w.ID)
 		m.quiet(u, []WorkerID{w.ID}, "it is replaced together with the quiet workers")

@@ -53,6 +53,11 @@ func (m *Machine) drained(u *Unit) {
 // expects is the number of ready workers that ends the restart.
 func (r *Restart) expects() int { return max(r.Expected, r.Inherited) }
 
+// succeededBy says whether a worker can stand for the drained ones: it is new, or they were left from an earlier invocation.
+func (r *Restart) succeededBy(w Worker) bool {
+	return !slices.Contains(r.Bystanders, w.ID) || r.Handler == BySystemd && w.Invocation == r.run.Invocation
+}
+
 // replacementFailed says whether the unit's old workers are gone and their replacement is overdue.
 func (u *Unit) replacementFailed() bool { return u.State() == Starting && u.Restart.Failed }
 
@@ -60,7 +65,7 @@ func (m *Machine) awaitReplacement(u *Unit) {
 	r := u.Restart
 	late := r.Failed || m.due(r.ReadyBy)
 	// A deploy may have left the unit with fewer workers than it had.
-	replaced := len(u.Workers) >= r.expects() || late && len(u.Workers) > len(r.Bystanders)
+	replaced := len(u.Workers) >= r.expects() || late && slices.ContainsFunc(u.Workers, r.succeededBy)
 	switch {
 	case r.OperatorStopped:
 		m.end(u, Stopped)

@@ -79,14 +79,14 @@ func (m *Machine) resumeRestart(u *Unit) {
 	r := u.Restart
 	const why = "the agent was interrupted"
 	r.GoneAt, r.NextStart = min(r.GoneAt, m.now), min(r.NextStart, m.now+lastStartDelay)
-	switch r.State {
-	case Quiet:
-		r.QuietEnds = min(r.QuietEnds, m.now+u.Limits.ShutdownWait)
-		m.quiet(u, r.Old, why)
-	case Stopping:
-		m.term(u, why)
-	default:
+	switch {
+	case len(r.Old) == 0:
 		// The replacement may be up, and only not found yet.
 		r.ReadyBy = m.now + StartTimeout
+	case r.State == Quiet:
+		r.QuietEnds = min(r.QuietEnds, m.now+u.Limits.ShutdownWait)
+		m.quiet(u, r.Old, why)
+	default:
+		m.term(u, why)
 	}
 }

@@ -94,7 +94,7 @@ func must[T any](value T, err error) T {
 
 // play carries out one command: a verb, mostly a unit, mostly a pid, and then options.
 func (p *player) play(words []string) {
-	verb, args := words[0], append(words[1:], "", "")
+	verb, args := words[0], slices.Concat(words[1:], []string{"", ""})
 	unit := strings.TrimSuffix(args[0], "all")
 	pid, _ := strconv.Atoi(args[1])
 	has := func(flag string) bool { return slices.Contains(args, flag) }

@@ -3,8 +3,6 @@ package main
 import (
 	"os"
 	"os/signal"
-	"runtime"
-	"runtime/debug"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -27,9 +25,6 @@ policy. On SIGTERM it first finishes the drains under way.`,
 				return err
 			}
 			opts.adoptServiceDirectories(cmd)
-			// Go's defaults spend memory on every CPU of a large host, and on a heap that the agent never needs.
-			runtime.GOMAXPROCS(min(runtime.GOMAXPROCS(0), 2))
-			debug.SetGCPercent(50)
 
 			signals := make(chan os.Signal, 4)
 			signal.Notify(signals, syscall.SIGHUP, syscall.SIGTERM, syscall.SIGINT)

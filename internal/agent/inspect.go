@@ -214,13 +214,13 @@ func bootSize(u *unit, w *worker) uint64 {
 	if err != nil {
 		return 0
 	}
-	rss := sizes.rss[slices.Index(u.workers, w)]
-	jobs := rss - min(rss, w.bootRSS+bootGrowth)
-	switch {
-	case u.plan.Limits.Measure == policy.MeasureRSS:
-		return rss - jobs
-	case slices.ContainsFunc(u.workers, func(other *worker) bool { return other.Started < w.Started-time.Second }):
-		return 0 // the cgroup's size includes what an older worker has leaked
+	fresh := min(sizes.rss[slices.Index(u.workers, w)], w.bootRSS+bootGrowth)
+	if u.plan.Limits.Measure == policy.MeasureRSS {
+		return fresh
 	}
-	return sizes.unit - min(jobs, sizes.unit)
+	// What the cgroup would hold if all its workers were as fresh as this one.
+	for _, rss := range sizes.rss {
+		sizes.unit -= min(rss-min(rss, fresh), sizes.unit)
+	}
+	return sizes.unit
 }

@@ -32,15 +32,12 @@ type State struct {
 func (s State) Down() bool { return s.Job == "" && (s.Active == "inactive" || s.Active == "failed") }
 
 // State reads the unit's State.
-func (u Unit) State(ctx context.Context) (State, error) {
-	ctx, cancel := context.WithTimeout(ctx, taskTimeout)
-	defer cancel()
-	conn, err := u.Manager.dial(ctx)
-	if err != nil {
-		return State{}, err
-	}
-	defer conn.Close()
-	return u.state(ctx, conn)
+func (u Unit) State(ctx context.Context) (state State, err error) {
+	err = u.Manager.task(ctx, func(ctx context.Context, conn session) error {
+		state, err = u.state(ctx, conn.bus)
+		return err
+	})
+	return state, err
 }
 
 // Follow reports the unit's State now and at each change, until ctx ends. It

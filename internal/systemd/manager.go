@@ -51,16 +51,27 @@ func (m Manager) socket() string {
 	return "/run/systemd/private"
 }
 
+// session is one connection, with go-systemd on top of it.
+type session struct {
+	*sd.Conn
+	bus *dbus.Conn
+}
+
 // task runs do on a connection of its own.
-func (m Manager) task(ctx context.Context, do func(context.Context, *sd.Conn) error) error {
+func (m Manager) task(ctx context.Context, do func(context.Context, session) error) error {
 	ctx, cancel := context.WithTimeout(ctx, taskTimeout)
 	defer cancel()
-	conn, err := sd.NewConnection(func() (*dbus.Conn, error) { return m.dial(ctx) })
+	bus, err := m.dial(ctx)
 	if err != nil {
 		return err
 	}
+	// go-systemd asks for one connection for calls and one for signals. A private one gets both anyway.
+	conn, err := sd.NewConnection(func() (*dbus.Conn, error) { return bus, nil })
+	if err != nil {
+		return errors.Join(err, bus.Close())
+	}
 	defer conn.Close()
-	return do(ctx, conn)
+	return do(ctx, session{Conn: conn, bus: bus})
 }
 
 // dial returns a connection that lasts until it is closed or ctx ends.

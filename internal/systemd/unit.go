@@ -78,7 +78,7 @@ type Properties struct {
 // Properties reads the unit's Properties.
 func (u Unit) Properties(ctx context.Context) (Properties, error) {
 	var all map[string]any
-	err := u.Manager.task(ctx, func(ctx context.Context, conn *sd.Conn) (err error) {
+	err := u.Manager.task(ctx, func(ctx context.Context, conn session) (err error) {
 		all, err = conn.GetAllPropertiesContext(ctx, u.Name)
 		return err
 	})
@@ -139,7 +139,7 @@ func column[T any](value any, field int) []T {
 
 // EnableMemoryAccounting gives the unit a memory.current, until the next boot.
 func (u Unit) EnableMemoryAccounting(ctx context.Context) error {
-	return u.do(ctx, "turn on memory accounting for", func(ctx context.Context, conn *sd.Conn) error {
+	return u.do(ctx, "turn on memory accounting for", func(ctx context.Context, conn session) error {
 		return conn.SetUnitPropertiesContext(ctx, u.Name, true, property("MemoryAccounting", true))
 	})
 }
@@ -166,7 +166,7 @@ func (u Unit) Adopt(ctx context.Context, scope string, pids []int, origin Proper
 		property("TimeoutStopUSec", uint64(max(origin.StopTimeout, 90*time.Second).Microseconds())),
 		property("CollectMode", "inactive-or-failed"),
 	}
-	return u.do(ctx, "place the workers of", func(ctx context.Context, conn *sd.Conn) error {
+	return u.do(ctx, "place the workers of", func(ctx context.Context, conn session) error {
 		result := make(chan string, 1) // an unbuffered one, once abandoned, would wedge the connection
 		if _, err := conn.StartTransientUnitContext(ctx, scope, "fail", properties, result); err != nil {
 			return err
@@ -183,7 +183,7 @@ func (u Unit) Adopt(ctx context.Context, scope string, pids []int, origin Proper
 	})
 }
 
-func (u Unit) do(ctx context.Context, verb string, task func(context.Context, *sd.Conn) error) error {
+func (u Unit) do(ctx context.Context, verb string, task func(context.Context, session) error) error {
 	if err := u.Manager.task(ctx, task); err != nil {
 		return fmt.Errorf("%s %s: %w", verb, u.Name, err)
 	}

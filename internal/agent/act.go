@@ -52,6 +52,9 @@ func (a *agent) stepAt(event restart.Event, rang restart.Time) {
 		case u == nil:
 		case action.Verb == restart.Measure:
 			a.measure(u, occasion{})
+		case action.Verb == restart.StartUnit:
+			// Until systemd has answered, "down" is old news, and no reason to try again.
+			a.step(restart.RunChanged{Unit: u.id, Run: restart.Run{State: restart.RunChanging}})
 		case action.Verb == restart.Save:
 			a.reconcile(u)
 		}
@@ -108,9 +111,16 @@ func (a *agent) signal(u *unit, action restart.Action) {
 func (a *agent) command(u *unit, target systemd.Unit, do func(systemd.Unit, context.Context) error) {
 	a.lanes.run(target.String(), func() {
 		// Not the agent's context: a command that was decided on is sent even if the agent is about to exit.
-		if err := do(target, context.Background()); err != nil {
-			a.post(a.ctx, func() { a.warn(u, err.Error()) })
-		}
+		err := do(target, context.Background())
+		a.post(a.ctx, func() {
+			if err != nil {
+				a.warn(u, err.Error())
+			}
+			select {
+			case u.followAgain <- struct{}{}:
+			default:
+			}
+		})
 	})
 }
 

@@ -5,6 +5,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -123,14 +124,15 @@ func Run(config Config) error {
 		return err
 	}
 	defer a.exits.Close()
+	loaded, policyErr := policy.Load(config.PolicyPath, config.Variables)
 	// Before the state is read: this fails if another agent owns it.
+	_ = os.MkdirAll(config.RuntimeDir, 0o755) // Listen reports a directory that cannot be had
 	server, err := control.Listen(config.RuntimeDir, a)
 	if err != nil {
-		return err
+		return cmp.Or(policyErr, err)
 	}
 	defer server.Close()
 
-	loaded, policyErr := policy.Load(config.PolicyPath, config.Variables)
 	if policyErr != nil {
 		a.restore()
 		a.finishDrains()

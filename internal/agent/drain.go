@@ -156,9 +156,10 @@ func (a *agent) killSubprocesses(u *unit, r *restart.Restart) {
 
 // followUnit reports what systemd does with a unit during its restart.
 func (a *agent) followUnit(ctx context.Context, u *unit) {
-	target := u.site.Unit
+	target, again := u.site.Unit, make(chan struct{}, 1)
+	u.followAgain = again
 	a.background.Go(func() {
-		target.Follow(ctx, func(s systemd.State) {
+		target.Follow(ctx, again, func(s systemd.State) {
 			// A scope is also stopped by whatever runs its container, on the way to restarting that.
 			run := restart.Run{Invocation: s.Invocation, StopRequested: s.StopRequested && target.IsService(), Restarting: s.Job == "restart"}
 			switch {

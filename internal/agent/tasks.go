@@ -130,7 +130,7 @@ func (a *agent) raiseSpare(ctx context.Context, u *unit, m *restart.Unit) {
 			return
 		}
 		a.background.Go(func() {
-			spare.Follow(ctx, func(s systemd.State) {
+			spare.Follow(ctx, nil, func(s systemd.State) {
 				if s.Down() || s.Crashed {
 					fail("it failed to start")
 				}

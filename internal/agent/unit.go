@@ -30,6 +30,8 @@ type unit struct {
 	// drains holds the restart under way and, within one step, the one that it follows.
 	drains []*drain
 	tasks  [taskCount]context.CancelCauseFunc
+	// followAgain has the task that follows it in systemd report anew.
+	followAgain chan<- struct{}
 	// recheck is the next look at its size, where no event would bring one.
 	recheck *time.Timer
 	hover   hover

@@ -40,11 +40,11 @@ func (u Unit) State(ctx context.Context) (state State, err error) {
 	return state, err
 }
 
-// Follow reports the unit's State now and at each change, until ctx ends. It
-// reconnects when systemd is re-executed.
-func (u Unit) Follow(ctx context.Context, report func(State)) {
+// Follow reports the unit's State now, at each change, and whenever again is
+// sent to, until ctx ends. It reconnects when systemd is re-executed.
+func (u Unit) Follow(ctx context.Context, again <-chan struct{}, report func(State)) {
 	for {
-		u.followConnected(ctx, report)
+		u.followConnected(ctx, again, report)
 		select {
 		case <-ctx.Done():
 			return
@@ -53,7 +53,7 @@ func (u Unit) Follow(ctx context.Context, report func(State)) {
 	}
 }
 
-func (u Unit) followConnected(ctx context.Context, report func(State)) {
+func (u Unit) followConnected(ctx context.Context, again <-chan struct{}, report func(State)) {
 	conn, err := u.Manager.dial(ctx)
 	if err != nil {
 		return
@@ -70,10 +70,20 @@ func (u Unit) followConnected(ctx context.Context, report func(State)) {
 	last.StopRequested = last.Job == "stop" || last.Down() && u.lastJobWasStop(ctx)
 	report(last)
 
-	for signal := range signals {
-		job, concerned := u.concerns(signal)
-		if !concerned {
-			continue
+	for {
+		var job dbus.ObjectPath
+		asked := false
+		select {
+		case <-again:
+			asked = true
+		case signal, open := <-signals:
+			if !open {
+				return
+			}
+			var concerned bool
+			if job, concerned = u.concerns(signal); !concerned {
+				continue
+			}
 		}
 		stopped := last.StopRequested
 		instant := false
@@ -88,7 +98,7 @@ func (u Unit) followConnected(ctx context.Context, report func(State)) {
 		// A job may be over before its type can be read. One that finds the unit down and starts nothing was a stop.
 		startedNothing := last.Down() && (state.Invocation == "" || state.Invocation == last.Invocation)
 		state.StopRequested = stopped || state.Job == "stop" || instant && state.Down() && (startedNothing || u.lastJobWasStop(ctx))
-		if state != last {
+		if asked || state != last {
 			last = state
 			report(state)
 		}

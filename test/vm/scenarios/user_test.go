@@ -1,0 +1,62 @@
+//go:build guest
+
+package scenarios
+
+import (
+	"fmt"
+	"os"
+	"os/user"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/memkiller/memkiller/test/vm/rig"
+)
+
+// capistrano-sidekiq's lingering user unit, whose manager starts after the agent. Its files lead to one of root's,
+// and a system unit of the same name logs a job in the worker's name.
+func TestCapistranoUserUnit(t *testing.T) {
+	s := rig.New(t)
+	agent := s.StartAgent("hard_limit: 80MiB", "shutdown_wait: 10m")
+	app := s.NewApp(rig.Options{})
+	name := fmt.Sprint("deploy", os.Getpid())
+	s.Run("useradd", "--home-dir", s.Dir+"/home", name)
+	account, err := user.Lookup(name)
+	s.Must(err)
+	t.Cleanup(func() {
+		s.Run("loginctl", "disable-linger", name)
+		s.Run("systemctl", "stop", "user@"+account.Uid+".service")
+		s.Run("userdel", "--force", name)
+	})
+
+	secret := s.WriteFile("roots.env", "SIDEKIQ_MEMORY_KILLER_MAX_RSS=roots-secret\n")
+	s.Must(os.Chmod(secret, 0o600))
+	s.Must(os.Symlink(secret, app.Dir+"/.env"))
+	s.Must(syscall.Mkfifo(app.Dir+"/.env.production", 0o666))
+	const short = "shop_sidekiq_production"
+	unit := s.UnitName(short)
+	s.WriteFile("home/.config/systemd/user/"+unit, strings.Join([]string{
+		"[Service]", "Type=simple", "Restart=on-failure", "WorkingDirectory=" + app.Dir, "ExecStart=" + app.Command,
+		"Environment=" + strings.Join(app.Environment, " "), "EnvironmentFile=-" + secret, "",
+	}, "\n"))
+	s.Must(os.Mkdir(s.Dir+"/home/.config/systemd/user/default.target.wants", 0o755))
+	s.Must(os.Symlink("../"+unit, s.Dir+"/home/.config/systemd/user/default.target.wants/"+unit))
+	s.Run("chown", "-R", name, s.Dir+"/home")
+	s.Run("loginctl", "enable-linger", name)
+
+	old := app.WaitReady()
+	agent.Wait("discovered", "unit="+unit)
+	agent.Wait("warning", "message~.env", "message~permission denied")
+	namesake := s.NewUnit(short, "ExecStart="+s.WriteFile("namesake", fmt.Sprintf(
+		"#!/bin/sh\necho \"$(date -u +%%FT%%T.000Z) pid=%d tid=x class=ForeignJob jid=foreign INFO: start\"\nexec sleep infinity\n", old)))
+	namesake.Systemctl("start")
+	namesake.WaitLine("message~ForeignJob")
+	bystander := namesake.MainPID()
+
+	leakAndDrain(t, agent, app)
+	if group := cgroupOfProcess(s, app.WaitReady(old)); !strings.Contains(group, "user@"+account.Uid+".service") {
+		t.Errorf("the replacement is in %s", group)
+	}
+	expectUndisturbed(t, bystander)
+	expectUnrevealed(t, agent, unit, "roots-secret", "ForeignJob")
+}

@@ -12,7 +12,7 @@ import (
 
 func (a *agent) save(u *unit) {
 	m := a.machine.Unit(u.id)
-	if m == nil {
+	if a.units[u.id] != u || m == nil {
 		return
 	}
 	record := state.Unit{Address: u.site.Address, Machine: m}

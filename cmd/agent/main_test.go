@@ -55,7 +55,7 @@ func (a *scriptedAgent) Status(_ context.Context, unit string) (control.Status, 
 }
 
 func (a *scriptedAgent) Restart(_ context.Context, unit string, progress func(string)) error {
-	progress("sent TSTP")
+	progress(unit + ": sent TSTP")
 	return a.note(unit, "restart", unit)
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -30,6 +31,7 @@ that a deploy script can wait for it. Ctrl-C ends the wait, not the restart.`,
 			unit, began := unitArgument(args), time.Now()
 			progress := display.NewScreen(cmd.ErrOrStderr())
 			err := opts.agent().Restart(ctx, unit, func(step string) {
+				step = strings.TrimPrefix(step, unit+": ")
 				_ = progress.Print(view.Progress(time.Since(began), step)) // The outcome matters more than its telling.
 			})
 			switch {

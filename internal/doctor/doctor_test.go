@@ -98,9 +98,11 @@ func TestEachFaultGivesOneFindingWithItsFix(t *testing.T) {
 
 		{"misspelt unit", "rules: [{name: a, units: [job.service]}]", func(*Facts, *Unit) {},
 			"warning unused_rule, note rule", `"a" matches no running worker`, `units: ["jobs.service"]`},
+		{"perhaps not inspected", "rules: [{name: a, units: [b.service]}]", func(f *Facts, _ *Unit) { f.SurveyErrors = []error{broken} },
+			"error inspect, warning unused_rule, note rule", "broken", "again"},
 		{"shadowed rule", `rules: [{name: a, units: ["j*"]}, {name: b, units: [jobs.service]}]`, func(*Facts, *Unit) {},
 			"warning unused_rule", `the earlier rule "a" takes jobs.service`, `move "b" above "a"`},
-		{"idle catch-all", "rules: [{name: a, units: [jobs.service]}, {name: rest}]", func(*Facts, *Unit) {}, "note unused_rule", `"rest"`, ""},
+		{"idle catch-all", "rules: [{name: a, units: [jobs.service]}, {name: rest}]", func(*Facts, *Unit) {}, "note unused_rule", `"rest"`, "start"},
 		{"only Puma", "{}", func(_ *Facts, u *Unit) { u.Site.Kind, u.Site.Supervised = policy.KindPuma, true }, "note unused_rule, note rule", "no Sidekiq worker", "start"},
 	} {
 		t.Run(c.name, func(t *testing.T) {

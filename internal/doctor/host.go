@@ -91,29 +91,31 @@ func (f *findings) agent(facts Facts) {
 
 func (f *findings) rules(facts Facts) {
 	for _, err := range facts.SurveyErrors {
-		f.add(LevelError, "inspect", "a worker could not be inspected: "+err.Error(), "")
+		f.add(LevelError, "inspect", "a worker could not be inspected: "+err.Error(), "see that its systemd answers, and run memkiller doctor again")
 	}
 	for _, rule := range facts.Policy.Rules {
 		if !slices.ContainsFunc(facts.Units, func(u Unit) bool { return u.Plan.Rule == rule }) {
-			f.unusedRule(rule, facts.Units)
+			f.unusedRule(rule, facts)
 		}
 	}
 }
 
-func (f *findings) unusedRule(rule *policy.Rule, units []Unit) {
-	if rule.BuiltIn {
-		f.add(LevelNote, "unused_rule", "no Sidekiq worker is running in a systemd unit", "start the workers and run memkiller doctor again")
-		return
-	}
+func (f *findings) unusedRule(rule *policy.Rule, facts Facts) {
 	message := fmt.Sprintf("the rule %q matches no running worker", rule.Name)
+	if rule.BuiltIn {
+		message = "no Sidekiq worker is running in a systemd unit"
+	}
+	if len(facts.SurveyErrors) > 0 {
+		message += ", unless it is one that could not be inspected"
+	}
 	if len(rule.Units) == 0 {
 		// A catch-all with nothing to catch is no mistake.
-		f.add(LevelNote, "unused_rule", message, "")
+		f.add(LevelNote, "unused_rule", message, "start the workers and run memkiller doctor again")
 		return
 	}
 	alone := policy.Policy{Rules: []*policy.Rule{rule}}
 	var candidates []string
-	for _, u := range units {
+	for _, u := range facts.Units {
 		if alone.Match(u.Site.Name, u.Site.Kind) != nil {
 			f.add(LevelWarning, "unused_rule", fmt.Sprintf("%s: the earlier rule %q takes %s", message, u.Plan.Rule.Name, u.Site.Name),
 				fmt.Sprintf("move %q above %q", rule.Name, u.Plan.Rule.Name))

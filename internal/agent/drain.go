@@ -91,9 +91,10 @@ func idle(workers []*worker) bool {
 		title, _ := sidekiq.ParseTitle(titleOf(w.PID))
 		busy := slices.ContainsFunc(threads, func(t process.Info) bool { return sidekiq.IsJobThread(t.Name) })
 		w.hadJobThreads = w.hadJobThreads || busy
-		// Each job thread ends as it becomes free, which counts only if this Sidekiq names them at all. The
-		// title is seconds old, so its count holds only beside "stopping", which shows that it is from after TSTP.
-		all = all && !busy && (w.hadJobThreads || title.Stopping && title.Busy == 0)
+		// Each job thread ends as it becomes free, which counts only if this Sidekiq names them at all. But a
+		// thread that a job has started inherits the name and may never end, which leaves the title. That is
+		// seconds old, so its count holds only beside "stopping", which shows that it is from after TSTP.
+		all = all && (w.hadJobThreads && !busy || title.Stopping && title.Busy == 0)
 	}
 	return all
 }

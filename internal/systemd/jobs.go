@@ -18,7 +18,7 @@ const stopAttempts = 10
 func (u Unit) TryRestart(ctx context.Context, invocation string) error {
 	return u.do(ctx, "restart", func(ctx context.Context, conn session) error {
 		state, err := u.state(ctx, conn.bus)
-		if err != nil || state.Invocation != invocation || state.Job != "" || state.Active == "deactivating" {
+		if err != nil || state.Invocation != invocation || state.Job != "" || state.Active != "active" {
 			return err
 		}
 		_, err = conn.TryRestartUnitContext(ctx, u.Name, keepOthersJobs, nil)

@@ -76,14 +76,14 @@ func (a *agent) act(u *unit, action restart.Action) {
 	case restart.RestartUnit:
 		a.noteSubprocesses(u, action.Restart)
 		invocation := action.Restart.Invocation
-		a.command(u, u.site.Unit, func(unit systemd.Unit, ctx context.Context) error { return unit.TryRestart(ctx, invocation) })
+		a.command(u.drainOf(action.Restart).lasts, u, u.site.Unit, func(unit systemd.Unit, ctx context.Context) error { return unit.TryRestart(ctx, invocation) })
 	case restart.StartUnit:
-		a.command(u, u.site.Unit, systemd.Unit.Start)
+		a.command(u.drainOf(action.Restart).lasts, u, u.site.Unit, systemd.Unit.Start)
 	case restart.StopUnit:
 		a.noteSubprocesses(u, action.Restart)
-		a.command(u, u.site.Unit, systemd.Unit.Stop)
+		a.command(context.Background(), u, u.site.Unit, systemd.Unit.Stop)
 	case restart.StopSpare:
-		a.command(u, u.sibling(action.Why), systemd.Unit.Stop)
+		a.command(context.Background(), u, u.sibling(action.Why), systemd.Unit.Stop)
 	case restart.Drained:
 		a.killSubprocesses(u, action.Restart)
 	case restart.CheckJobs:
@@ -108,12 +108,11 @@ func (a *agent) signal(u *unit, action restart.Action) {
 
 // command has systemd do something, in order with the agent's other commands to that unit. A failure
 // is only told: the state machine sees that nothing happens, and has its own way on.
-func (a *agent) command(u *unit, target systemd.Unit, do func(systemd.Unit, context.Context) error) {
+func (a *agent) command(ctx context.Context, u *unit, target systemd.Unit, do func(systemd.Unit, context.Context) error) {
 	a.lanes.run(target.String(), func() {
-		// Not the agent's context: a command that was decided on is sent even if the agent is about to exit.
-		err := do(target, context.Background())
+		err := do(target, ctx)
 		a.post(a.ctx, func() {
-			if err != nil {
+			if err != nil && ctx.Err() == nil {
 				a.warn(u, err.Error())
 			}
 			select {

@@ -31,6 +31,10 @@ type drain struct {
 	state.Drain
 	restart       *restart.Restart
 	correlationID string
+	// lasts ends with the restart, so that a start that is still on its way cannot undo an
+	// operator's stop. It outlives the agent's context: what was decided on is still sent at exit.
+	lasts context.Context
+	end   context.CancelFunc
 	// held is what waits for Findings, so that the log event comes before the lines that follow from it.
 	held []func()
 }
@@ -41,6 +45,7 @@ func (u *unit) drainOf(r *restart.Restart) *drain {
 		return u.drains[i]
 	}
 	d := u.newDrain(r)
+	d.lasts, d.end = context.WithCancel(context.Background())
 	u.drains = append(u.drains, d)
 	return d
 }

@@ -138,6 +138,7 @@ func (a *agent) ended(u *unit, d *drain, outcome restart.Outcome) {
 		a.record(u, d, outcome, after.unit)
 	}
 	u.finish(failure)
+	d.end()
 	u.drains = slices.DeleteFunc(u.drains, func(other *drain) bool { return other == d })
 	u.cancel(followUnit)
 	u.cancel(pollDrain)

@@ -2,7 +2,6 @@ package doctor
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -25,7 +24,6 @@ import (
 )
 
 const (
-	surveyTries  = 3
 	unitsAtOnce  = 8
 	unitWait     = 20 * time.Second
 	maxLockBytes = 1 << 20
@@ -91,10 +89,6 @@ func runningRivals() []string {
 // survey examines units side by side, so that a dead Redis is waited for once and not once a unit.
 func survey(ctx context.Context, p *policy.Policy) ([]Unit, []error) {
 	sites, problems := discover.Survey(ctx, p)
-	// Doctor is run on hosts in trouble, where systemd can be slow to answer.
-	for try := 1; try < surveyTries && errors.Is(errors.Join(problems...), context.DeadlineExceeded); try++ {
-		sites, problems = discover.Survey(ctx, p)
-	}
 	units := make([]Unit, len(sites))
 	slots := make(chan struct{}, unitsAtOnce)
 	var examining sync.WaitGroup

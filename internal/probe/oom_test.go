@@ -7,7 +7,7 @@ import "testing"
 // This test makes a cgroup, so it runs only in a guest.
 func TestAnOOMKillRings(t *testing.T) {
 	p := loadProbe(t)
-	c := startChild(t, "systemd-run", "--quiet", "--scope", "--property=MemoryMax=64M", "--property=MemorySwapMax=0")
+	c := startChild(t, "systemd-run", "--quiet", "--collect", "--scope", "--property=MemoryMax=64M", "--property=MemorySwapMax=0")
 	must(t, p.Watch(c.pid, Band{}))
 	if c.try("grow 128") {
 		t.Fatal("the child outgrew its cgroup and lived")

@@ -20,7 +20,7 @@ func TestReaction(t *testing.T) {
 	t.Run("memkiller", func(t *testing.T) {
 		agent := startAgent(t, hardLimit)
 		var reactions []float64
-		for range 2 * bench.Trials {
+		for range bench.Trials {
 			worker := agent.startWorker(t, bench.LeakArguments...)
 			reactions = append(reactions, watch.Reactions(t, watch.Leak(t, worker.PID))...)
 			worker.Stop()

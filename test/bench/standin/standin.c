@@ -56,6 +56,15 @@ static void *job_thread(void *unused)
 	pthread_setname_np(pthread_self(), "sidekiq.default");
 	while (sem_wait(&job_thread_may_end) != 0)
 		;
+
+	// The agent reads a worker's log up to this line to learn its running jobs.
+	struct timespec now;
+	struct tm date;
+	char second[32];
+	clock_gettime(CLOCK_REALTIME, &now);
+	strftime(second, sizeof(second), "%FT%T", gmtime_r(&now.tv_sec, &date));
+	dprintf(STDOUT_FILENO, "%s.%03ldZ pid=%d tid=1 INFO: Received TSTP, no longer accepting new work\n",
+		second, now.tv_nsec / 1000000, getpid());
 	return unused;
 }
 

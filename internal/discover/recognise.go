@@ -28,8 +28,6 @@ type Worker struct {
 	Cgroup, Origin string
 	// Up is when Sidekiq began to fetch jobs, or 0 if that does not show.
 	Up time.Duration
-	// Stopping says that its title shows it quiet.
-	Stopping bool
 
 	// Inspect adds these.
 	Label      string // GitLab's worker_id, where known
@@ -49,7 +47,7 @@ func Recognise(pid int) (*Worker, error) {
 	if len(args) == 0 {
 		return nil, ErrNotReady
 	}
-	title, isSidekiq := sidekiq.ParseTitle(args[0])
+	isSidekiq := hasTitle(args)
 	index, master, isPuma := sidekiq.ParsePumaTitle(args[0])
 	if !isSidekiq && !isPuma {
 		return nil, ErrNotReady
@@ -58,7 +56,7 @@ func Recognise(pid int) (*Worker, error) {
 	if err != nil {
 		return nil, err
 	}
-	w := &Worker{ID: info.ID, Kind: policy.KindSidekiq, Stopping: title.Stopping}
+	w := &Worker{ID: info.ID, Kind: policy.KindSidekiq}
 	if w.Status, err = process.ReadStatus(pid); err != nil {
 		return nil, err
 	}

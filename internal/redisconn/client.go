@@ -7,10 +7,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"net"
+	"os"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -106,10 +107,14 @@ func withoutReply(err error) error {
 			return errors.New("the server refused the command")
 		}
 	}
-	if network, ok := errors.AsType[*net.OpError](err); ok {
-		return network
+	// go-redis unwraps an error of the greeting, so look for causes, not for a net.OpError.
+	if errors.Is(err, os.ErrDeadlineExceeded) || errors.Is(err, context.DeadlineExceeded) {
+		return errors.New("no answer in time")
 	}
-	for _, known := range []error{ErrTooLarge, context.Canceled, context.DeadlineExceeded, io.EOF, fs.ErrClosed} {
+	if errno, ok := errors.AsType[syscall.Errno](err); ok {
+		return errno
+	}
+	for _, known := range []error{ErrTooLarge, context.Canceled, io.EOF, io.ErrUnexpectedEOF} {
 		if errors.Is(err, known) {
 			return known
 		}

@@ -65,7 +65,23 @@ func TestASilentServerEndsWithTheContext(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
 	defer cancel()
 	_, err := answering(t, "$5\r\ncut").Field(ctx, "key", "field")
-	if timeout, ok := errors.AsType[net.Error](err); !ok || !timeout.Timeout() {
+	if !strings.Contains(fmt.Sprint(err), "no answer in time") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestAServerThatNeverGreetsTimesOut(t *testing.T) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer listener.Close()
+	target, _ := ParseURL("redis://" + listener.Addr().String())
+	client := target.Open()
+	defer client.Close()
+	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
+	defer cancel()
+	if _, err := client.Fields(ctx, "key"); !strings.Contains(fmt.Sprint(err), "no answer in time") {
 		t.Errorf("got %v", err)
 	}
 }

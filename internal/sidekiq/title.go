@@ -80,6 +80,7 @@ func IsClusterParent(args []string) bool {
 }
 
 // IsJobThread reports whether Sidekiq gives this name, as the kernel cuts it to 15 bytes, to a thread that runs jobs.
+// A native thread that a job starts inherits the name, so one that is left does not prove that a job runs.
 func IsJobThread(name string) bool {
 	// 6 has "processor", 7.0 "CAPSULE/processor" and later versions "sidekiq.CAPSULE/processor".
 	const processor = "processor"

@@ -146,6 +146,7 @@ func TestSharedUnitWithALimitIsSignalledInPlace(t *testing.T) {
 	leaking := app.Enqueue("LeakJob", rig.Grow(64), rig.Block)
 	quieted := agent.Wait("signal", "memwd_signal=TSTP")
 	agent.Wait("limit_exceeded", "running_jobs=null")
+	agent.Wait("warning", "message~set log_file", "message~no answer in time")
 	s.WaitFor("the agent to give up on Redis", func() bool { return len(gaveUp) > 0 })
 	if at := <-gaveUp; !quieted.Time.Before(at) {
 		t.Errorf("TSTP came at %v, after the wait for Redis ended at %v", quieted.Time, at)

@@ -50,7 +50,7 @@ func (a *agent) stepAt(event restart.Event, rang restart.Time) {
 	for _, action := range actions {
 		switch u := a.units[action.Unit]; {
 		case u == nil:
-		case action.Verb == restart.Measure:
+		case action.Verb == restart.Measure, action.Verb == restart.Enqueued:
 			a.measure(u, occasion{})
 		case action.Verb == restart.StartUnit:
 			// Until systemd has answered, "down" is old news, and no reason to try again.

@@ -12,7 +12,6 @@ import (
 	"io"
 	"os"
 	"runtime"
-	"runtime/debug"
 	"sync"
 	"time"
 
@@ -97,10 +96,7 @@ type agent struct {
 // Run runs an agent until it is signalled to stop. With a bad policy it only
 // finishes the drains that an earlier agent left, and returns the problems.
 func Run(config Config) error {
-	// Go's defaults spend memory on every CPU of a large host, and on a heap that the agent never needs.
-	runtime.GOMAXPROCS(min(runtime.GOMAXPROCS(0), 2))
-	debug.SetGCPercent(50)
-
+	staySmall()
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	a := &agent{

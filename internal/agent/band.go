@@ -87,7 +87,8 @@ func (a *agent) arm(u *unit, m *restart.Unit, workers []*worker, s sizes, why oc
 	limits := &m.Limits
 	soft := limits.Soft
 	var delays []time.Duration
-	if a.probe == nil || limits.Measure != policy.MeasureRSS {
+	// The queue is served largest first, so the sizes in it must not go stale.
+	if a.probe == nil || limits.Measure != policy.MeasureRSS || m.Waiting == restart.ForSlot || m.Waiting == restart.ForPause {
 		delays = append(delays, limits.CheckInterval)
 	}
 	if u.hover.blindUntil != 0 {

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"runtime/debug"
 	"slices"
 	"syscall"
 	"time"
@@ -23,8 +22,6 @@ const (
 	readyWait = 20 * time.Second
 	// backgroundWait is how long calls to systemd, Redis and the disk may go on at exit.
 	backgroundWait = 5 * time.Second
-	// settleTime is how long the goroutines of a restart take to end after it.
-	settleTime = time.Second
 )
 
 // ending is how far the agent is in its own life.
@@ -43,11 +40,6 @@ func (a *agent) announceReady() {
 		a.notify(daemon.SdNotifyReady)
 		a.releaseMemory()
 	}
-}
-
-// releaseMemory returns what a burst of work has left behind. An idle Go program would keep it for minutes.
-func (a *agent) releaseMemory() {
-	a.lanes.run("memory", debug.FreeOSMemory)
 }
 
 func (a *agent) signalled(signal os.Signal) {

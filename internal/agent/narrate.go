@@ -44,7 +44,7 @@ func (a *agent) narrate(u *unit, action restart.Action) {
 		}
 		u.correlationID = ""
 	case restart.Enqueued:
-		info("queued", " is due for a restart"+causeWords(restart.Reason(action.Why), action.Size, action.Limit), append(sizeFields(action), "cause", action.Why)...)
+		info("queued", " is due for a restart"+causeWords(restart.Reason(action.Why), action.Limit), "cause", action.Why)
 	case restart.Waits:
 		severity := eventlog.Info
 		if restart.Wait(action.Why) == restart.ForReplacement {
@@ -91,9 +91,9 @@ func sizeFields(action restart.Action) []any {
 	return []any{"memwd_rss_bytes", action.Size, "memwd_max_rss_bytes", action.Limit}
 }
 
-func causeWords(reason restart.Reason, at, limit uint64) string {
+func causeWords(reason restart.Reason, limit uint64) string {
 	if words, ok := limitWords[reason]; ok {
-		return fmt.Sprintf(": it is at %s, over its %s of %s", size(at), words, size(limit))
+		return fmt.Sprintf(": it is still over its %s of %s", words, size(limit))
 	}
 	return ": it has reached max_age"
 }

@@ -20,8 +20,9 @@ import (
 
 const (
 	// No event tells that a job has ended or started a process, so a drain is looked at this often.
-	drainPoll      = 200 * time.Millisecond
-	subprocessPoll = 5 // drain polls
+	drainPoll = 200 * time.Millisecond
+	// Every so many looks also take in the subprocesses and the free memory, which cost more.
+	thoroughEvery = 5
 	// maxSubprocesses bounds a drain's record.
 	maxSubprocesses = 1024
 )
@@ -72,20 +73,28 @@ func (d *drain) then(do func()) {
 func (a *agent) pollDrain(ctx context.Context, u *unit, r *restart.Restart) {
 	a.background.Go(func() {
 		for i := 0; ; i++ {
-			a.post(ctx, func() {
-				if i%subprocessPoll == 0 {
-					a.noteSubprocesses(u, r)
-				}
-				if r.State == restart.Quiet && idle(u.living(r.Old)) {
-					a.step(restart.Idle{Unit: u.id})
-				}
-				a.checkRoom(u)
+			// It waits for each look, so that on a starved host they cannot pile up in the loop.
+			_, err := ask(ctx, a, func() (any, error) {
+				a.lookAtDrain(u, r, i%thoroughEvery == 0)
+				return nil, nil
 			})
-			if !sleep(ctx, drainPoll) {
+			if err != nil || !sleep(ctx, drainPoll) {
 				return
 			}
 		}
 	})
+}
+
+func (a *agent) lookAtDrain(u *unit, r *restart.Restart, thorough bool) {
+	if thorough {
+		a.noteSubprocesses(u, r)
+	}
+	if r.State == restart.Quiet && idle(u.living(r.Old)) {
+		a.step(restart.Idle{Unit: u.id})
+	}
+	if thorough || a.probe == nil {
+		a.checkRoom(u)
+	}
 }
 
 // idle says whether quiet workers have finished their jobs.

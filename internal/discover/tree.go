@@ -92,7 +92,10 @@ func (p *proc) isSidekiq() bool {
 func (t tree) lineage(pid int) iter.Seq[*proc] {
 	return func(yield func(*proc) bool) {
 		// The bound ends a loop that reused pids could make in a tree that is not read at one instant.
-		for p, left := t[pid], len(t); p != nil && left > 0 && yield(p); p, left = t[p.Parent], left-1 {
+		for p, left := t[pid], len(t); p != nil && left > 0; p, left = t[p.Parent], left-1 {
+			if !yield(p) {
+				return
+			}
 		}
 	}
 }

@@ -38,7 +38,9 @@ func newResumeCommand(opts *options) *cobra.Command {
 	return &cobra.Command{
 		Use:   "resume [UNIT]",
 		Short: "End a pause early",
-		Long:  "End the pause of one unit, or every pause. A restart that is due begins at once.",
+		Long: `End the pause of one unit, or every pause. Also give up on a replacement that
+has not come up, so that its rule's soft restarts go on. A restart that is due
+begins at once.`,
 		Example: `  sudo memkiller resume
   sudo memkiller resume sidekiq@imports`,
 		Args:              arguments(0, 1, "unit"),

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"runtime/debug"
 	"sync"
 	"time"
 
@@ -153,11 +154,16 @@ func (m *Metrics) stop() {
 func (m *Metrics) handler() http.Handler {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collector{m}, prometheus.NewProcessCollector(prometheus.ProcessCollectorOpts{})) //nolint:staticcheck // Its successor's package links database/sql into the agent.
-	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{
+	scrape := promhttp.HandlerFor(registry, promhttp.HandlerOpts{
 		MaxRequestsInFlight: maxScrapes,
 		// One gzip writer takes a tenth of the agent's memory budget.
 		DisableCompression: true,
-	}))
+	})
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /metrics", func(w http.ResponseWriter, r *http.Request) {
+		// A scrape leaves some 20 KiB a unit behind, which an agent that is otherwise idle would keep.
+		defer debug.FreeOSMemory()
+		scrape.ServeHTTP(w, r)
+	})
 	return mux
 }

@@ -149,8 +149,8 @@ func TestEveryCallReachesTheAgent(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	got := append(steps, <-agent.calls, <-agent.calls, <-agent.calls, <-agent.calls)
-	if diff := cmp.Diff([]string{"quiet", "ready", "restart a", "pause b 1m30s", "resume ", "blame c 1m0s"}, got); diff != "" {
+	steps = append(steps, <-agent.calls, <-agent.calls, <-agent.calls, <-agent.calls)
+	if diff := cmp.Diff([]string{"quiet", "ready", "restart a", "pause b 1m30s", "resume ", "blame c 1m0s"}, steps); diff != "" {
 		t.Error(diff)
 	}
 	if last.Runs != 10*maxQueued {

@@ -14,13 +14,19 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/memkiller/memkiller/internal/blame"
 )
 
 var rounds = flag.Int("rounds", 100, "how many rounds of three turns TestCost takes")
 
-// turnLength is short so that the turns of a round meet the same machine. It
-// overstates the cost a little, since each turn pays for a session's start.
-const turnLength = time.Second
+const (
+	// turnLength is short so that the turns of a round meet the same machine.
+	turnLength = time.Second
+	// leadIn comes before every turn. It keeps out a session's start, which
+	// reads the end of the log and is paid once, not every second.
+	leadIn = 500 * time.Millisecond
+)
 
 // turn is what a worker got done in one stretch of time.
 type turn struct {
@@ -36,10 +42,10 @@ func TestCost(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 0))
 	busy := []habit{{class: "MailJob", share: 1, kib: 256}}
 	w := startWorker(t, func(queue io.Writer) {
-		// The cache makes the worker large enough for a sweep to read its full share of samples.
-		writeQueue(queue, random, []habit{{class: cache, share: 1, kib: 400 << 10}}, 1)
+		// One leak makes the worker large enough for a sweep to read its full share of samples.
+		writeQueue(queue, random, []habit{{class: leaker, share: 1, kib: 400 << 10}}, 1)
 		writeQueue(queue, random, busy, 10000**rounds)
-	})
+	}, "LEAK=strings")
 	w.awaitJobs(t, 2000)
 
 	all := make([][3]turn, *rounds)
@@ -82,17 +88,18 @@ func (w worker) takeTurn(t *testing.T, watched bool) turn {
 	t.Helper()
 	// The kernel names a process's CPU clock by its pid; see clock_getcpuclockid(3).
 	workerClock := int32(^w.PID<<3 | 2)
-	k := turn{from: w.logSize(t), workerCPU: -cpuTime(t, workerClock), ownCPU: -cpuTime(t, unix.CLOCK_PROCESS_CPUTIME_ID)}
-	began := time.Now()
+	report := func() blame.Report { return blame.Report{} }
 	if watched {
 		session := w.watch(t)
-		time.Sleep(turnLength)
-		if report := session.Report(); report.Ended {
-			t.Fatal(report.Problems)
-		}
-		session.Close()
-	} else {
-		time.Sleep(turnLength)
+		defer session.Close()
+		report = session.Report
+	}
+	time.Sleep(leadIn)
+	k := turn{from: w.logSize(t), workerCPU: -cpuTime(t, workerClock), ownCPU: -cpuTime(t, unix.CLOCK_PROCESS_CPUTIME_ID)}
+	began := time.Now()
+	time.Sleep(turnLength)
+	if r := report(); r.Ended {
+		t.Fatal(r.Problems)
 	}
 	k.to, k.wall = w.logSize(t), time.Since(began)
 	k.workerCPU += cpuTime(t, workerClock)

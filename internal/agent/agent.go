@@ -154,8 +154,11 @@ func (a *agent) start(p *policy.Policy) {
 		a.tell(nil, newEntry(eventlog.Warn, "polling", "polling at check_interval, since eBPF cannot be used: "+a.whyPolling))
 	}
 	a.restore()
-	a.scan(a.announceReady)
-	a.after(readyWait, a.announceReady)
+	late := a.after(readyWait, a.announceReady)
+	a.scan(func() {
+		late.Stop()
+		a.announceReady()
+	})
 }
 
 func (a *agent) loop() {

@@ -1,26 +1,66 @@
 package agent
 
 import (
+	"math"
 	"runtime"
 	"runtime/debug"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 )
 
-// settleTime is how long the goroutines of a restart take to end after it.
-const settleTime = time.Second
+const (
+	// gcPercent is below Go's default, which spends memory on a heap that the agent never needs.
+	gcPercent = 50
+	// restHeadroom is what a resting agent may allocate before the collector runs again.
+	restHeadroom = 2 << 20
+	// restAfter is how long after that collection it rests again.
+	restAfter = 10 * time.Second
+	// settleTime is how long the goroutines of a restart take to end after it.
+	settleTime = time.Second
+)
 
 // staySmall undoes the defaults that suit a busy server.
 func staySmall() {
-	// Go spends memory on every CPU of a large host, and on a heap that the agent never needs.
+	// Go spends memory on every CPU of a large host.
 	runtime.GOMAXPROCS(min(runtime.GOMAXPROCS(0), 2))
-	debug.SetGCPercent(50)
+	debug.SetGCPercent(gcPercent)
 	// Where huge pages are on for all, as on Debian, each touched region would take 2 MiB.
 	_ = unix.Prctl(unix.PR_SET_THP_DISABLE, 1, 0, 0, 0) // failing costs only memory
 }
 
 // releaseMemory returns what a burst of work has left behind. An idle Go program would keep it for minutes.
 func (a *agent) releaseMemory() {
-	a.lanes.run("memory", debug.FreeOSMemory)
+	a.lanes.run("memory", restCollector)
+}
+
+// collector is Go's garbage collector, of which a process has one.
+var collector struct {
+	sync.Mutex
+	nextCycle runtime.Cleanup
+}
+
+// restCollector returns free memory to the kernel, and has the next collection wait for real garbage.
+// Otherwise Go collects every two minutes, which would be most of an idle agent's CPU time.
+func restCollector() {
+	collector.Lock()
+	defer collector.Unlock()
+	collector.nextCycle.Stop()
+	debug.FreeOSMemory()
+
+	var memory runtime.MemStats
+	runtime.ReadMemStats(&memory)
+	debug.SetMemoryLimit(int64(memory.Sys-memory.HeapReleased) + restHeadroom)
+	debug.SetGCPercent(-1)
+	collector.nextCycle = runtime.AddCleanup(new(*int), wakeCollector, struct{}{})
+}
+
+// wakeCollector lifts the fixed limit, against which a heap that really grows would collect without pause.
+func wakeCollector(struct{}) {
+	collector.Lock()
+	defer collector.Unlock()
+	debug.SetGCPercent(gcPercent)
+	debug.SetMemoryLimit(math.MaxInt64)
+	time.AfterFunc(restAfter, restCollector)
 }

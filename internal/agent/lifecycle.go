@@ -38,8 +38,8 @@ func (a *agent) announceReady() {
 	if a.ending == starting {
 		a.ending = running
 		a.notify(daemon.SdNotifyReady)
-		a.releaseMemory()
 	}
+	a.releaseMemory()
 }
 
 func (a *agent) signalled(signal os.Signal) {

@@ -5,6 +5,7 @@ package demo
 import (
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -25,7 +26,7 @@ var sidekiqLine = regexp.MustCompile(`pid=(\d+) tid=\S+ (class=.*|INFO: (?:Recei
 func TestDemo(t *testing.T) {
 	s := rig.Exclusive(t)
 	step("Starting Redis, and Sidekiq under systemd")
-	worker := s.StartWorker(rig.Options{Name: "sidekiq", Args: "-t 5"})
+	worker := s.StartWorker(rig.Options{Name: "sidekiq", PlainName: true, Args: "-t 5"})
 
 	step("Installing the package, with this policy\n\n%s", policy)
 	agent := s.InstallPackage()
@@ -51,7 +52,11 @@ func TestDemo(t *testing.T) {
 	jobs = append(jobs, worker.Enqueue("MailJob"))
 	agent.Wait("restarted")
 	worker.WaitReady(old)
-	s.WaitFor("the queue to empty", func() bool { return jobs[len(jobs)-1].Count("done") > 0 })
+	// Not WaitFor: a lost job should end in the count below, not in a timeout.
+	unfinished := func(job *rig.Job) bool { return job.Count("done") == 0 }
+	for end := time.Now().Add(time.Minute); slices.ContainsFunc(jobs, unfinished) && time.Now().Before(end); {
+		time.Sleep(time.Second)
+	}
 	printed()
 
 	for _, command := range []string{"status", "history"} {

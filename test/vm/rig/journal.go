@@ -187,5 +187,5 @@ func (s *Scenario) Follow(each func(Line)) (finish func()) {
 }
 
 func (s *Scenario) owns(unit string) bool {
-	return strings.HasPrefix(unit, s.Name+"-") || s.exclusive && unit == serviceName
+	return strings.HasPrefix(unit, s.Name+"-") || slices.Contains(s.plain, unit) || s.exclusive && unit == serviceName
 }

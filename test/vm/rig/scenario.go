@@ -38,6 +38,7 @@ type Scenario struct {
 	exclusive bool
 	firstLine int // of the journal
 	redis     *Redis
+	plain     []string // its units whose names lack the prefix
 }
 
 // New begins a scenario that runs beside others. In a table, call it in the subtests alone.

@@ -33,7 +33,12 @@ func (s *Scenario) Unit(name string) *Unit { return &Unit{Name: name, s: s, take
 // and may open other sections. systemd finds a new file without a daemon-reload, which is slow.
 func (s *Scenario) NewUnit(short string, lines ...string) *Unit {
 	s.t.Helper()
-	unit := s.Unit(s.UnitName(short))
+	return s.writeUnit(s.UnitName(short), lines)
+}
+
+func (s *Scenario) writeUnit(name string, lines []string) *Unit {
+	s.t.Helper()
+	unit := s.Unit(name)
 	s.WriteFile(filepath.Join(unitDir, unit.Name), "[Service]\n"+strings.Join(lines, "\n")+"\n")
 	return unit
 }
@@ -133,7 +138,7 @@ func (s *Scenario) removeUnits() {
 			return false
 		}
 		defer manager.Close()
-		units, err := manager.ListUnitsByPatternsContext(ctx, []string{"active", "activating", "deactivating", "reloading", "failed"}, []string{s.Name + "-*"})
+		units, err := manager.ListUnitsByPatternsContext(ctx, []string{"active", "activating", "deactivating", "reloading", "failed"}, append([]string{s.Name + "-*"}, s.plain...))
 		for _, unit := range units {
 			// Whatever fails here is tried again in the next round.
 			_, _ = manager.StopUnitContext(ctx, unit.Name, "replace", nil)
@@ -142,6 +147,9 @@ func (s *Scenario) removeUnits() {
 		}
 		return err == nil && len(units) == 0
 	})
+	for _, name := range s.plain {
+		s.Must(os.Remove(filepath.Join(unitDir, name)))
+	}
 	for _, dir := range []string{unitDir, unitDir + ".control", "/run", "/var/lib"} {
 		leftovers, err := filepath.Glob(filepath.Join(dir, s.Name+"-*"))
 		s.Must(err)

@@ -26,6 +26,7 @@ type Options struct {
 	BootMiB     int           // grow this much while booting
 	Initializer string        // Ruby that runs at the end of the app's boot
 
+	PlainName bool     // name the unit Name.service, without the scenario's prefix; needs Exclusive
 	ExecStart string   // a wrapper, in which {} stands for Sidekiq's command: "/bin/sh -c '{}; exit'"
 	Unit      []string // more lines of the [Service] section; they overrule the defaults
 }
@@ -76,7 +77,12 @@ func (s *Scenario) NewWorker(o Options) *Worker {
 		"ExecStart=" + strings.ReplaceAll(cmp.Or(o.ExecStart, "{}"), "{}", app.Command),
 		"WorkingDirectory=" + app.Dir, "User=app", "Environment=" + strings.Join(app.Environment, " "),
 	}
-	return &Worker{App: app, Unit: s.NewUnit(app.name, append(lines, o.Unit...)...)}
+	name := s.UnitName(app.name)
+	if o.PlainName {
+		name = app.name + ".service"
+		s.plain = append(s.plain, name)
+	}
+	return &Worker{App: app, Unit: s.writeUnit(name, append(lines, o.Unit...))}
 }
 
 // StartWorker starts a new worker and waits until it is ready.

@@ -116,7 +116,9 @@ func TestRestartWorksWithEveryKindOfUnit(t *testing.T) {
 				jobs = append(jobs, worker.Enqueue("EndlessJob", rig.Block))
 				jobs[len(jobs)-1].Wait("blocked")
 			}
-			restartAll(t, s, agent, workers, "shutdown_wait: 1s")
+			// Longer than the 2 s for which a quiet thread may still be waiting on Redis: it would
+			// take the job that Sidekiq pushes back, and be killed with it.
+			restartAll(t, s, agent, workers, "shutdown_wait: 6s")
 			for i, job := range jobs {
 				expectRunAgain(t, job, workers[i].WaitReady())
 			}

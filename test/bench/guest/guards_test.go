@@ -80,7 +80,7 @@ func (f *fleet) pids() (pids []int) {
 
 // startAgent starts an agent that guards this fleet alone, and waits until it has found all of it.
 func (f *fleet) startAgent(name string) *rig.Agent {
-	rule := f.s.Rule("bench", f.name+"@*", fmt.Sprintf("hard_limit: %dB", bench.Limit))
+	rule := f.s.Rule("bench", f.name+"@*", fmt.Sprintf("hard_limit: %dB", bench.Limit), "kill_after: 27s")
 	agent := f.s.StartAgentWith(rig.AgentOptions{Name: name, Policy: "rules:\n" + rule})
 	f.s.WaitFor("the agent to find every unit", func() bool { return len(agent.Events("discovered", "rule=bench")) >= len(f.units) })
 	return agent

@@ -19,11 +19,11 @@ const (
 	appLimit     = 100 * bench.MiB
 	leakMiB      = 192
 	longestJob   = 5 * time.Minute
-	feedInterval = 2 * time.Second
+	feedInterval = 500 * time.Millisecond
 )
 
-// A lane is one real Sidekiq under one guard. It has jobs of 1 s to 5 min in flight when it leaks, and gets a
-// new job of 1 s every feedInterval until it has been replaced.
+// A lane is one real Sidekiq under one guard. It has jobs of 1 s to 5 min in flight when it leaks, and gets an
+// empty job every feedInterval until it has been replaced.
 type lane struct {
 	subject string
 	options rig.Options
@@ -101,7 +101,7 @@ func TestOutcome(t *testing.T) {
 			switch {
 			case l.over:
 			case l.enqueued != nil:
-				l.enqueue(rig.Sleep(time.Second))
+				l.enqueue()
 				l.over = !rig.Alive(l.pid) && len(l.worker.PIDs()) > 0
 			case time.Since(began) >= l.leakAt:
 				l.leak()
@@ -116,7 +116,7 @@ func TestOutcome(t *testing.T) {
 	table := bench.Table{Name: "outcome", Columns: []string{"Jobs lost", "Jobs cut short", "Longest wait, s"}}
 	for _, l := range all {
 		// Jobs that were pushed back go to the front of the queue, so they have all started before this one.
-		l.enqueue(rig.Sleep(time.Second)).Wait("done")
+		l.enqueue().Wait("done")
 		table.Add(l.subject, l.outcome(s.Records())...)
 	}
 	save(t, table)

@@ -4,7 +4,6 @@ package guest
 
 import (
 	"fmt"
-	"strconv"
 	"testing"
 	"time"
 
@@ -24,7 +23,7 @@ func TestScale(t *testing.T) {
 	table := bench.Table{Name: "scale", Columns: []string{"Start-up, s", "Anonymous, MiB", "Idle CPU, ms", "Median reaction, ms"}}
 	for _, count := range []int{10, 100, 1000} {
 		agent := workers.growTo(count).startAgent(fmt.Sprint("agent", count))
-		startUp := timestamp(s, agent, "ActiveEnter") - timestamp(s, agent, "ExecMainStart")
+		startUp := startUpTime(s, agent)
 		pid := agent.MainPID()
 		time.Sleep(settleTime)
 
@@ -33,15 +32,16 @@ func TestScale(t *testing.T) {
 		cpu, _ := meter.Read(t)
 		_, anonymous := bench.Memory(t, pid)
 		reaction := bench.Median(workers.reactions(t, agent, trials))
-		table.Add(fmt.Sprint(count, " units"), startUp, float64(anonymous)/bench.MiB, cpu, reaction)
+		table.Add(fmt.Sprint(count, " units"), startUp.Seconds(), float64(anonymous)/bench.MiB, cpu, reaction)
 		agent.Systemctl("stop")
 	}
 	save(t, table)
 }
 
-// timestamp returns the time of a step in the agent's life, in seconds since boot.
-func timestamp(s *rig.Scenario, agent *rig.Agent, step string) float64 {
-	microseconds, err := strconv.ParseFloat(agent.Property(step+"TimestampMonotonic"), 64)
+// startUpTime runs from the agent's exec until it guards the last of its units.
+func startUpTime(s *rig.Scenario, agent *rig.Agent) time.Duration {
+	started, err := time.ParseDuration(agent.Property("ExecMainStartTimestampMonotonic") + "us")
 	s.Must(err)
-	return microseconds / 1e6
+	found := agent.Events("discovered")
+	return found[len(found)-1].Monotonic - started
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/memkiller/memkiller/internal/cgroup"
 	"github.com/memkiller/memkiller/internal/control"
 	"github.com/memkiller/memkiller/internal/discover"
+	"github.com/memkiller/memkiller/internal/policy"
 	"github.com/memkiller/memkiller/internal/process"
 	"github.com/memkiller/memkiller/internal/restart"
 )
@@ -91,6 +92,12 @@ func (c unitCopy) read(withSettings bool) control.Unit {
 	}
 	if withSettings && c.plan.Rule != nil {
 		c.Settings = c.plan.Rule.Explain(c.site.Context())
+		for i, setting := range c.Settings {
+			if setting.Key == "kill_after" && c.plan.Settings.KillAfter == 0 {
+				c.Settings[i].Value = policy.FormatDuration(c.plan.Limits.KillAfter)
+				c.Settings[i].Source = cmp.Or(c.site.Timeout.Source, setting.Source)
+			}
+		}
 	}
 	return c.Unit
 }

@@ -14,6 +14,8 @@ const (
 	killMargin = 2 * time.Second
 	// leastKillAfter is Sidekiq's default timeout and the margin.
 	leastKillAfter = 25*time.Second + killMargin
+	// fetchTime is how long after TSTP a thread may still be inside its last fetch, which blocks for 2 s.
+	fetchTime = 5 * time.Second
 	// pumaTimeout is how long a Puma master gives a worker to finish its requests.
 	pumaTimeout = 30 * time.Second
 )
@@ -64,7 +66,7 @@ func (site *Site) Plan(p *policy.Policy, context policy.Context) *Plan {
 	s := &plan.Settings
 	plan.Limits = restart.Limits{
 		Rule: s.Rule, Kind: s.Kind, Measure: s.Measure, Soft: s.SoftLimit, Hard: s.HardLimit,
-		Grace: s.GraceTime, CheckInterval: s.CheckInterval, ShutdownWait: s.ShutdownWait, KillAfter: site.killAfter(s),
+		Grace: s.GraceTime, CheckInterval: s.CheckInterval, ShutdownWait: site.shutdownWait(s), KillAfter: site.killAfter(s),
 		MaxAge: s.MaxAge, MaxConcurrent: s.MaxConcurrent, Legacy: s.Mode == policy.ModeLegacy, DryRun: s.DryRun,
 		Lease: s.Lease != nil, Handler: plan.chooseHandler(site), Service: site.IsService(),
 	}
@@ -129,6 +131,15 @@ func (plan *Plan) chooseHandler(site *Site) restart.Handler {
 	}
 	plan.warn("it will only be reported, never restarted: "+site.Shared+", and no known supervisor would replace the worker", fix)
 	return restart.ByNobody
+}
+
+// shutdownWait keeps Sidekiq from pushing jobs back while a fetch is still
+// open: that thread would take one of them, be killed, and lose it.
+func (site *Site) shutdownWait(s *policy.Settings) time.Duration {
+	if site.Kind == policy.KindSidekiq && site.Timeout.Known {
+		return max(s.ShutdownWait, fetchTime-site.Timeout.Value)
+	}
+	return s.ShutdownWait
 }
 
 func (site *Site) killAfter(s *policy.Settings) time.Duration {

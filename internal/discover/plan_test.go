@@ -134,3 +134,12 @@ func TestTwoKillersNeverActUnannounced(t *testing.T) {
 		expectWarning(t, name, plan, test.warning)
 	}
 }
+
+func TestJobsAreNotPushedBackIntoAnOpenFetch(t *testing.T) {
+	for timeout, want := range map[time.Duration]time.Duration{time.Second: 4 * time.Second, 25 * time.Second: 0} {
+		plan := planFor(t, "shutdown_wait: 0", func(s *Site) { s.Timeout.Value = timeout })
+		if plan.Limits.ShutdownWait != want {
+			t.Errorf("with a timeout of %s it waits %s, want %s", timeout, plan.Limits.ShutdownWait, want)
+		}
+	}
+}

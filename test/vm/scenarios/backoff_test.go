@@ -53,7 +53,8 @@ func TestLongBackoffDoubles(t *testing.T) {
 func TestFastLeakIsAlwaysRestartedAndItsJobReportedAsPoison(t *testing.T) {
 	s := rig.New(t)
 	worker := s.StartWorker(rig.Options{Args: "-t 1"})
-	agent := s.StartAgent("hard_limit: 80MiB", "shutdown_wait: 1s")
+	// A quiet thread waits in Redis for up to 2 s more, and would take the job that is handed back with it.
+	agent := s.StartAgent("hard_limit: 80MiB", "shutdown_wait: 3s")
 	job := worker.Enqueue("PoisonJob", rig.Grow(64), rig.Block)
 
 	for range restart.PoisonAfter {

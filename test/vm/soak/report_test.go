@@ -1,0 +1,183 @@
+//go:build guest
+
+package soak
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/memkiller/memkiller/test/vm/rig"
+)
+
+// allowedGrowth is how far the agent's typical memory may rise between the last two thirds of
+// the calm half. The Go heap of one moment varies by about as much.
+const allowedGrowth = 2 * rig.MiB
+
+// sample is the agent at one moment.
+type sample struct {
+	at                          time.Duration
+	pid, restarts               int
+	anonymous, rss, descriptors int
+}
+
+func (s *soak) sampleOf(pid int) sample {
+	kiB, _ := strconv.Atoi(strings.TrimSuffix(rig.ProcessStatus(pid, "RssAnon"), " kB"))
+	descriptors, _ := os.ReadDir(fmt.Sprintf("/proc/%d/fd", pid)) // An agent that is gone has none.
+	return sample{at: time.Since(s.began), pid: pid, restarts: s.restartCount(), anonymous: kiB * rig.KiB, rss: rig.RSS(pid), descriptors: len(descriptors)}
+}
+
+func (s *soak) keepSampling(ctx context.Context) {
+	for pid := 0; ctx.Err() == nil; time.Sleep(time.Second) {
+		if !rig.Alive(pid) {
+			pid, _ = strconv.Atoi(s.agent.Property("MainPID"))
+		}
+		if now := s.sampleOf(pid); now.rss > 0 {
+			s.mu.Lock()
+			s.samples = append(s.samples, now)
+			s.mu.Unlock()
+		}
+	}
+}
+
+// sampleAtRest waits until the agent's descriptors and memory have stopped falling.
+func (s *soak) sampleAtRest() sample {
+	pid := s.agent.MainPID()
+	for last := s.sampleOf(pid); ; {
+		time.Sleep(3 * time.Second)
+		now := s.sampleOf(pid)
+		if now.descriptors >= last.descriptors && now.anonymous >= last.anonymous {
+			return now
+		}
+		last = now
+	}
+}
+
+// tallyJobs counts the jobs that have not finished, and those that were started more than once.
+func (s *soak) tallyJobs() (lost, repeated int) {
+	starts, done := map[string]int{}, map[string]bool{}
+	for _, record := range s.Records() {
+		switch record.Stage {
+		case "start":
+			starts[record.JID]++
+		case "done":
+			done[record.JID] = true
+		}
+	}
+	for _, jid := range s.jobs {
+		if !done[jid] {
+			lost++
+		}
+		if starts[jid] > 1 {
+			repeated++
+		}
+	}
+	return lost, repeated
+}
+
+// leftQuiet names the units whose worker is quiet or gone.
+func (s *soak) leftQuiet() (units []string) {
+	for _, worker := range s.workers {
+		if len(worker.PIDs()) == 0 {
+			units = append(units, worker.Name)
+		}
+	}
+	return units
+}
+
+// outages lists, shortest first, the times from a worker's quiet to its replacement's boot.
+func (s *soak) outages() (all []time.Duration) {
+	quietSince := map[string]time.Time{}
+	for _, record := range s.Records() {
+		since, quiet := quietSince[record.App]
+		switch {
+		case record.Stage == "quiet" && !quiet:
+			quietSince[record.App] = record.Time()
+		case record.Stage == "boot" && quiet:
+			outage := record.Time().Sub(since)
+			all = append(all, outage-outage.Round(clockJump))
+			delete(quietSince, record.App)
+		}
+	}
+	slices.Sort(all)
+	return all
+}
+
+func median(samples []sample, of func(sample) int) int {
+	var values []int
+	for _, one := range samples {
+		values = append(values, of(one))
+	}
+	slices.Sort(values)
+	return values[len(values)/2]
+}
+
+// typical gives the medians of some samples, at the time of the last.
+func typical(samples []sample) sample {
+	all := samples[len(samples)-1]
+	all.anonymous = median(samples, func(one sample) int { return one.anonymous })
+	all.rss = median(samples, func(one sample) int { return one.rss })
+	all.descriptors = median(samples, func(one sample) int { return one.descriptors })
+	return all
+}
+
+func (s *soak) report(calmAgent int, before, after sample) {
+	var text strings.Builder
+	row := func(name string, value any) { fmt.Fprintf(&text, "%-30s %v\n", name, value) }
+	lost, repeated := s.tallyJobs()
+	quiet, outages := s.leftQuiet(), s.outages()
+	kills := len(s.agent.Events("signal", "memwd_signal=KILL"))
+	row("seed", s.seed)
+	row("time", time.Since(s.began).Round(time.Second))
+	row("restarts", s.restartCount())
+	row("  taken up by a later agent", len(s.agent.Events("resumed_drain")))
+	row("  that needed KILL", kills)
+	row("jobs", len(s.jobs))
+	row("jobs lost", lost)
+	row("jobs run twice", repeated)
+	row("workers left quiet or down", len(quiet))
+	row("quiet to ready, median", outages[len(outages)/2].Round(100*time.Millisecond))
+	row("quiet to ready, longest", outages[len(outages)-1].Round(100*time.Millisecond))
+	for _, name := range slices.Sorted(maps.Keys(s.faults)) {
+		row("fault: "+name, s.faults[name])
+	}
+
+	calm := slices.DeleteFunc(slices.Clone(s.samples), func(one sample) bool { return one.pid != calmAgent })
+	if after.pid != calmAgent || len(calm) < 3 {
+		s.t.Fatalf("agent %d did not last through the half without faults\n%s", calmAgent, &text)
+	}
+	third := len(calm) / 3
+	early, middle, late := typical(calm[:third]), typical(calm[third:2*third]), typical(calm[2*third:])
+	fmt.Fprintf(&text, "\n%-30s %8s %10s %10s %12s\n", "the agent", "restarts", "anonymous", "RSS", "descriptors")
+	for i, one := range []sample{before, early, middle, late, after} {
+		name := []string{"the first, at rest", "the last, first third", "the last, second third", "the last, last third", "the last, at rest"}[i]
+		fmt.Fprintf(&text, "%-30s %8d %6.1f MiB %6.1f MiB %12d\n", name, one.restarts, float64(one.anonymous)/rig.MiB, float64(one.rss)/rig.MiB, one.descriptors)
+	}
+	fmt.Print("\n", &text)
+	s.WriteFile(rig.Result("soak.txt"), text.String())
+	s.saveSamples()
+
+	if lost+repeated+kills > 0 || len(quiet) > 0 {
+		s.t.Errorf("%d jobs lost, %d run twice, %d KILLs; left quiet or down: %v", lost, repeated, kills, quiet)
+	}
+	if after.descriptors > before.descriptors {
+		s.t.Errorf("the agent's descriptors at rest rose from %d to %d", before.descriptors, after.descriptors)
+	}
+	if late.anonymous > middle.anonymous+allowedGrowth {
+		s.t.Errorf("the agent's memory rose from %d to %d bytes", middle.anonymous, late.anonymous)
+	}
+}
+
+func (s *soak) saveSamples() {
+	var text strings.Builder
+	text.WriteString("seconds,pid,restarts,anonymous_bytes,rss_bytes,descriptors\n")
+	for _, one := range s.samples {
+		fmt.Fprintf(&text, "%.0f,%d,%d,%d,%d,%d\n", one.at.Seconds(), one.pid, one.restarts, one.anonymous, one.rss, one.descriptors)
+	}
+	s.WriteFile(rig.Result("soak.csv"), text.String())
+}

@@ -118,6 +118,11 @@ func (s *Session) watch(session context.Context, w *worker) {
 		end(w.Sources.Follow(ctx, s.began, func(line sidekiq.JobLine) {
 			s.record(w, line)
 			sawLine()
+			// Once the log is caught up with, let lines gather. Waking for each
+			// one costs more than the sweeps, and a line carries its own time.
+			if age := time.Since(line.At); age >= 0 && age < sweepPause/2 {
+				pause(ctx)
+			}
 		}))
 	})
 	// Without job lines a sweep would tell nothing.
@@ -129,15 +134,19 @@ func (s *Session) watch(session context.Context, w *worker) {
 		if err := s.sweep(w); err != nil {
 			end(err)
 		}
-		select {
-		case <-time.After(sweepPause):
-		case <-ctx.Done():
-		}
+		pause(ctx)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if session.Err() == nil {
 		w.end = context.Cause(ctx)
+	}
+}
+
+func pause(ctx context.Context) {
+	select {
+	case <-time.After(sweepPause):
+	case <-ctx.Done():
 	}
 }
 

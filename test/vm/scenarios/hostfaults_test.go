@@ -31,6 +31,8 @@ func TestDrainsOutlastClockJumpsAndRestartsOfSystemd(t *testing.T) {
 	s.Run("systemctl", "daemon-reload")
 	s.Run("systemctl", "daemon-reexec")
 	s.Run("systemctl", "restart", "dbus.service")
+	// logind never reconnects, and later scenarios need it.
+	t.Cleanup(func() { s.Run("systemctl", "restart", "systemd-logind.service") })
 	expectState(t, agent, kept, "quiet")
 	expectState(t, agent, dropped, "quiet")
 

@@ -118,10 +118,15 @@ func (l *Logger) Write(e *Entry) {
 
 // Close gives what is queued a moment to be written.
 func (l *Logger) Close() {
-	l.Write(nil)
+	late := time.After(flushWait)
+	select {
+	case l.queue <- queued{json: l.json.Load()}:
+	case <-late:
+		return
+	}
 	select {
 	case <-l.flushed:
-	case <-time.After(flushWait):
+	case <-late:
 	}
 }
 

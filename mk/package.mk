@@ -1,6 +1,7 @@
 NFPM_VERSION = v2.48.0
 NFPM        ?= $(TOOLS)/nfpm-$(NFPM_VERSION)/nfpm
-MAINTAINER   = The memkiller authors <memkiller@users.noreply.github.com>
+# Debian requires an address. Whoever publishes the packages sets their own.
+MAINTAINER   = The memkiller authors <memkiller@example.org>
 
 ARCH ?= amd64
 DIST  = dist

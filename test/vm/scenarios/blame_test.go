@@ -39,7 +39,8 @@ func TestCoreBlameNamesTheLeakOnRequestAndAfterGrace(t *testing.T) {
 	for _, job := range rand.New(rand.NewPCG(1, 1)).Perm(120) {
 		switch job % 5 {
 		case 0:
-			worker.Enqueue("LeakJob", rig.Grow(3), rig.Ruby(`"hunter2"`)).Wait("done")
+			// Not rig.Grow: memory of one repeated byte counts only if the runs fall into separate ticks.
+			worker.Enqueue("LeakJob", rig.Ruby(`App::LEAK << Random.bytes(1024) * 4096; "hunter2"`), rig.Sleep(200*time.Millisecond)).Wait("done")
 		case 1:
 			worker.Enqueue("ChurnJob", rig.Ruby(`(Random.bytes(1024) * 2048).clear`), rig.Sleep(200*time.Millisecond)).Wait("done")
 		default:

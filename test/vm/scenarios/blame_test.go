@@ -35,12 +35,13 @@ func TestCoreBlameNamesTheLeakOnRequestAndAfterGrace(t *testing.T) {
 
 	// One job at a time, beside a slow one, keeps the leaks apart even when the guest is slow.
 	// The order is random because classes that always run together cannot be told apart.
+	// A slow guest blurs the ticks, so it takes some 70 leaks to be well past the evidence that names a class.
 	worker.Enqueue("SlowJob", rig.Sleep(20*time.Second))
-	for _, job := range rand.New(rand.NewPCG(1, 1)).Perm(120) {
+	for _, job := range rand.New(rand.NewPCG(1, 1)).Perm(360) {
 		switch job % 5 {
 		case 0:
 			// Not rig.Grow: memory of one repeated byte counts only if the runs fall into separate ticks.
-			worker.Enqueue("LeakJob", rig.Ruby(`App::LEAK << Random.bytes(1024) * 4096; "hunter2"`), rig.Sleep(200*time.Millisecond)).Wait("done")
+			worker.Enqueue("LeakJob", rig.Ruby(`App::LEAK << Random.bytes(1024) * 2048; "hunter2"`)).Wait("done")
 		case 1:
 			worker.Enqueue("ChurnJob", rig.Ruby(`(Random.bytes(1024) * 2048).clear`), rig.Sleep(200*time.Millisecond)).Wait("done")
 		default:

@@ -40,6 +40,14 @@ type Standin struct {
 // StartStandin returns once the worker is ready. It lives until Stop or the end of the test.
 func StartStandin(t *testing.T, program string, args ...string) *Standin {
 	t.Helper()
+	s := LaunchStandin(t, program, args...)
+	AwaitReady(t, s.PID)
+	return s
+}
+
+// LaunchStandin is StartStandin without the wait.
+func LaunchStandin(t *testing.T, program string, args ...string) *Standin {
+	t.Helper()
 	cmd := exec.Command(program, args...)
 	cmd.Stderr = os.Stderr
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
@@ -48,7 +56,6 @@ func StartStandin(t *testing.T, program string, args ...string) *Standin {
 	Must(t, cmd.Start())
 	s := &Standin{PID: cmd.Process.Pid, cmd: cmd, output: bufio.NewScanner(output)}
 	t.Cleanup(s.Stop)
-	AwaitReady(t, s.PID)
 	return s
 }
 

@@ -4,7 +4,7 @@ package bench
 
 import (
 	"encoding/json"
-	"fmt"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -46,14 +46,17 @@ func (t *Table) Save(test *testing.T, dir string) {
 	Must(test, os.WriteFile(filepath.Join(dir, t.Name+".json"), text, 0o644))
 }
 
-// Value returns the figure of a subject in a column.
-func (t *Table) Value(subject, column string) (float64, error) {
+// Value returns the figure of a subject in a column, or NaN if it was not measured. The table may be nil.
+func (t *Table) Value(subject, column string) float64 {
+	if t == nil {
+		return math.NaN()
+	}
 	line := slices.IndexFunc(t.Lines, func(l Line) bool { return l.Subject == subject })
 	at := slices.Index(t.Columns, column)
 	if line < 0 || at < 0 {
-		return 0, fmt.Errorf("table %s has no %q for %q", t.Name, column, subject)
+		return math.NaN()
 	}
-	return t.Lines[line].Values[at], nil
+	return t.Lines[line].Values[at]
 }
 
 // Median returns the middle sample, or the mean of the two in the middle.

@@ -34,6 +34,7 @@ type lane struct {
 	pid      int
 	enqueued map[string]time.Time // by jid
 	over     bool
+	hostWide *rig.Unit // a guard that could harm another lane, and so ends with this one
 }
 
 // lanes spaces the leaks so that no two replacements boot at once, which would lengthen both waits.
@@ -55,7 +56,9 @@ func lanes(t *testing.T, s *rig.Scenario) []*lane {
 	}
 	// earlyoom knows only the host's free memory. It is told that half of the leak is too much, and the
 	// unit's OOMScoreAdjust makes this worker its choice.
-	earlyoom := func(*lane) { startEarlyoom(s, "-M", fmt.Sprint((bench.Available(t)-leakMiB*bench.MiB/2)>>10)) }
+	earlyoom := func(l *lane) {
+		l.hostWide = startEarlyoom(s, "-M", fmt.Sprint((bench.Available(t)-leakMiB*bench.MiB/2)>>10))
+	}
 	standby := s.NewWorker(rig.Options{Name: "standby", Queue: "patient", Args: "-c 6"})
 	limit := fmt.Sprint(appLimit, "B")
 
@@ -63,21 +66,21 @@ func lanes(t *testing.T, s *rig.Scenario) []*lane {
 		subject: "memkiller, `shutdown_wait: 6m`, `standby`", options: rig.Options{Name: "patient"},
 		guard: agent("soft_limit: "+limit, "grace_time: 1s", "shutdown_wait: 6m", "standby: "+standby.Name),
 	}, {
-		subject: "monit, Sidekiq's `-t 360`", leakAt: 20 * time.Second,
+		subject: "monit, Sidekiq's `-t 360`", leakAt: 5 * time.Second,
 		options: rig.Options{Name: "patient-monit", Args: "-t 360", Unit: []string{"TimeoutStopSec=7min"}}, guard: monit,
 	}, {
-		subject: "memkiller, defaults", leakAt: 40 * time.Second,
+		subject: "memkiller, defaults", leakAt: 12 * time.Second,
 		options: rig.Options{Name: "defaults"}, guard: agent("hard_limit: " + limit),
 	}, {
-		subject: bench.Poller + ", GitLab's signals", leakAt: 60 * time.Second,
+		subject: bench.Poller + ", GitLab's signals", leakAt: 20 * time.Second,
 		options: rig.Options{Name: "polled"}, guard: gitLab,
 	}, {
-		subject: "monit", leakAt: 140 * time.Second, options: rig.Options{Name: "monit"}, guard: monit,
+		subject: "monit", leakAt: 27 * time.Second, options: rig.Options{Name: "monit"}, guard: monit,
 	}, {
-		subject: "`MemoryMax=`", leakAt: 190 * time.Second,
+		subject: "`MemoryMax=`", leakAt: 36 * time.Second,
 		options: rig.Options{Name: "capped", Unit: []string{fmt.Sprint("MemoryMax=", appLimit)}},
 	}, {
-		subject: "earlyoom", leakAt: 220 * time.Second,
+		subject: "earlyoom", leakAt: 84 * time.Second,
 		options: rig.Options{Name: "early", Unit: []string{"OOMScoreAdjust=1000"}}, guard: earlyoom,
 	}}
 }
@@ -101,8 +104,7 @@ func TestOutcome(t *testing.T) {
 			switch {
 			case l.over:
 			case l.enqueued != nil:
-				l.enqueue()
-				l.over = !rig.Alive(l.pid) && len(l.worker.PIDs()) > 0
+				l.feed()
 			case time.Since(began) >= l.leakAt:
 				l.leak()
 			}
@@ -127,6 +129,14 @@ func (l *lane) enqueue(steps ...rig.Step) *rig.Job {
 	job := l.worker.Enqueue("BenchJob", steps...)
 	l.enqueued[job.JID] = now
 	return job
+}
+
+func (l *lane) feed() {
+	l.enqueue()
+	l.over = !rig.Alive(l.pid) && len(l.worker.PIDs()) > 0
+	if l.over && l.hostWide != nil {
+		l.hostWide.Systemctl("stop")
+	}
 }
 
 func (l *lane) leak() {

@@ -12,30 +12,26 @@ import (
 )
 
 func TestScale(t *testing.T) {
-	const (
-		trials = 10
-		window = time.Minute // holds one ping of systemd's watchdog
-	)
 	s := rig.Exclusive(t)
 	s.Deadline = 10 * time.Minute
 	workers := newFleet(s, "leaky", bench.InstallStandin(t, s.Dir), bench.LeakArguments...)
 
-	table := bench.Table{Name: "scale", Columns: []string{"Start-up, s", "Anonymous, MiB", "Idle CPU, ms", "Median reaction, ms"}}
-	for _, count := range []int{10, 100, 1000} {
+	table := bench.Table{Name: "scale-guest", Columns: bench.ScaleColumns}
+	for _, count := range bench.ScaleSizes {
 		agent := workers.growTo(count).startAgent(fmt.Sprint("agent", count))
 		startUp := startUpTime(s, agent)
 		pid := agent.MainPID()
 		time.Sleep(settleTime)
 
 		meter := bench.NewMeter(t, pid)
-		time.Sleep(window)
+		time.Sleep(bench.ScaleWindow)
 		cpu, _ := meter.Read(t)
 		_, anonymous := bench.Memory(t, pid)
-		reaction := bench.Median(workers.reactions(t, agent, trials))
+		reaction := bench.Median(workers.reactions(t, agent, bench.ScaleTrials))
 		table.Add(fmt.Sprint(count, " units"), startUp.Seconds(), float64(anonymous)/bench.MiB, cpu, reaction)
+		save(t, table) // The largest size takes many minutes under emulation, and may be given up.
 		agent.Systemctl("stop")
 	}
-	save(t, table)
 }
 
 // startUpTime runs from the agent's exec until it guards the last of its units.

@@ -80,8 +80,21 @@ func (siblings) Recognise(pid int) (*discover.Worker, error) {
 	const group = "/memkiller-bench-nowhere"
 	return &discover.Worker{
 		ID: info.ID, Kind: policy.KindSidekiq, Status: status, Group: pid,
-		Unit: systemd.Unit{Name: "bench.scope"}, Cgroup: group, Origin: group,
+		Unit: systemd.Unit{Name: unitOf(pid)}, Cgroup: group, Origin: group,
 	}, nil
+}
+
+// unitVariable, in a stand-in's environment, puts it in a unit apart from the others.
+const unitVariable = "BENCH_UNIT"
+
+func unitOf(pid int) string {
+	environ, _ := process.Environ(pid) // A process that has ended has none.
+	for _, variable := range environ {
+		if name, found := strings.CutPrefix(variable, unitVariable+"="); found {
+			return name + ".scope"
+		}
+	}
+	return "bench.scope"
 }
 
 func (siblings) Inspect(_ context.Context, w *discover.Worker) (*discover.Worker, *discover.Site, error) {

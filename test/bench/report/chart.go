@@ -21,14 +21,14 @@ func position(milliseconds float64) float64 {
 }
 
 // chart draws each guard's median reaction as a bar, and its worst as a whisker.
-func (r results) chart() (string, error) {
+func (r results) chart() string {
 	var bars strings.Builder
 	const top = 36
 	y := top
 	for _, group := range []struct{ table, heading string }{{"reaction-native", "Native"}, {"reaction-guest", "In the guest"}} {
-		table, err := r.table(group.table)
-		if err != nil {
-			return "", err
+		table := r[group.table]
+		if table == nil {
+			continue
 		}
 		y += rowHeight
 		fmt.Fprintf(&bars, `<text x="12" y="%d" font-weight="bold">%s</text>`+"\n", y-6, group.heading)
@@ -54,5 +54,5 @@ func (r results) chart() (string, error) {
 		x := axisLeft + i*decadeWidth
 		fmt.Fprintf(&svg, `<path d="M%d %dV%d" stroke="#e3e6ea"/><text x="%[1]d" y="%[4]d" text-anchor="middle">%[5]s</text>`+"\n", x, top, y, y+16, label)
 	}
-	return svg.String() + bars.String() + "</svg>\n", nil
+	return svg.String() + bars.String() + "</svg>\n"
 }

@@ -52,14 +52,7 @@ func report(tableFiles []string) error {
 	if err != nil {
 		return err
 	}
-	page, err := all.fill(string(old))
-	if err != nil {
-		return err
-	}
-	chart, err := all.chart()
-	if err != nil {
-		return err
-	}
+	page, chart := all.fill(string(old)), all.chart()
 	return errors.Join(os.WriteFile(pageFile, []byte(page), 0o644), os.WriteFile(chartFile, []byte(chart), 0o644))
 }
 
@@ -72,11 +65,4 @@ func readJSON(file string, into any) error {
 		return fmt.Errorf("%s: %w", file, err)
 	}
 	return nil
-}
-
-func (r results) table(name string) (*bench.Table, error) {
-	if table := r[name]; table != nil {
-		return table, nil
-	}
-	return nil, fmt.Errorf("%s has no table %q: run the whole benchmark", resultsFile, name)
 }

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 	"maps"
 	"math"
@@ -16,28 +15,24 @@ import (
 var slot = regexp.MustCompile(`(?s)<!-- results: (\S+) -->.*?<!-- end -->`)
 
 // fill redraws every slot of the page, and leaves its prose alone.
-func (r results) fill(page string) (string, error) {
-	var errs []error
-	page = slot.ReplaceAllStringFunc(page, func(old string) string {
+func (r results) fill(page string) string {
+	return slot.ReplaceAllStringFunc(page, func(old string) string {
 		name := slot.FindStringSubmatch(old)[1]
-		rows, err := r.rows(name)
-		errs = append(errs, err)
-		return fmt.Sprintf("<!-- results: %s -->\n%s<!-- end -->", name, markdown(rows))
+		return fmt.Sprintf("<!-- results: %s -->\n%s<!-- end -->", name, markdown(r.rows(name)))
 	})
-	return page, errors.Join(errs...)
 }
 
 // rows returns the cells of a slot, headings first.
-func (r results) rows(name string) ([][]string, error) {
+func (r results) rows(name string) [][]string {
 	switch name {
 	case "targets":
 		return r.targets()
 	case "machines":
-		return r.machines(), nil
+		return r.machines()
 	}
-	table, err := r.table(name)
-	if err != nil {
-		return nil, err
+	table := r[name]
+	if table == nil {
+		return [][]string{{"Not measured"}}
 	}
 	rows := [][]string{append([]string{""}, table.Columns...)}
 	for _, line := range table.Lines {
@@ -47,7 +42,7 @@ func (r results) rows(name string) ([][]string, error) {
 		}
 		rows = append(rows, row)
 	}
-	return rows, nil
+	return rows
 }
 
 func (r results) machines() [][]string {

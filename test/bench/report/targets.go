@@ -1,67 +1,69 @@
 package main
 
 import (
-	"errors"
 	"fmt"
+	"math"
 )
 
 // A target is a figure that follows from the results, and the bound that it should keep.
 type target struct {
 	what     string
-	measured float64
-	atLeast  bool // else at most
+	measured float64 // NaN if it was not
+	atLeast  bool    // else at most
 	bound    float64
 }
 
-func (r results) targets() ([][]string, error) {
-	var errs []error
-	value := func(name, subject, column string) (v float64) {
-		table, err := r.table(name)
-		if err == nil {
-			v, err = table.Value(subject, column)
-		}
-		errs = append(errs, err)
-		return v
-	}
-	reaction := func(where, subject string) float64 { return value("reaction-"+where, subject, "Median, ms") }
-	idle := func(subject string) float64 { return value("idle", subject, "CPU, ms") }
-	footprint := func(column string) float64 {
-		return max(value("footprint", "memkiller after start-up", column), value("footprint", "memkiller after 50 restarts", column))
-	}
-	growth := func(column string) float64 {
-		return value("scale", "1000 units", column) / value("scale", "10 units", column)
-	}
-	const anonymous = "Anonymous, MiB"
-	perUnit := (value("scale", "1000 units", anonymous) - value("scale", "10 units", anonymous)) * 1024 / 990
+const (
+	atLeast, atMost = true, false
+	anonymous       = "Anonymous, MiB"
+)
 
-	const atLeast, atMost = true, false
+func (r results) targets() [][]string {
+	reaction := func(where, subject string) float64 { return r["reaction-"+where].Value(subject, "Median, ms") }
+	idle := func(subject string) float64 { return r["idle"].Value(subject, "CPU, ms") }
+	footprint := func(column string) float64 {
+		return max(r["footprint"].Value("memkiller after start-up", column), r["footprint"].Value("memkiller after 50 restarts", column))
+	}
 	targets := []target{
 		{"Native median reaction, ms", reaction("native", "memkiller"), atMost, 1},
 		{"Times faster than the poller, native", reaction("native", "poller at 3 s") / reaction("native", "memkiller"), atLeast, 1000},
 		{"Times faster than monit, in the guest", reaction("guest", "monit at 1 s") / reaction("guest", "memkiller"), atLeast, 30},
-		{"Native median overshoot, MiB", value("overshoot", "memkiller", "Median, MiB"), atMost, 4},
+		{"Native median overshoot, MiB", r["overshoot"].Value("memkiller", "Median, MiB"), atMost, 4},
 		{"Idle CPU, as a share of earlyoom's", max(idle("memkiller, idle workers"), idle("memkiller, busy workers")) / idle("earlyoom"), atMost, 0.5},
 		{"Anonymous memory, MiB", footprint(anonymous), atMost, 10},
 		{"RSS, MiB", footprint("RSS, MiB"), atMost, 24},
-		{"Tax on an unwatched page fault, %", value("tax", "unwatched process", "Tax, %"), atMost, 2},
-		{"Tax on a watched page fault, %", value("tax", "watched process", "Tax, %"), atMost, 4},
-		{"Reaction at 1,000 units, times that at 10", growth("Median reaction, ms"), atMost, 2},
-		{"Idle CPU at 1,000 units, times that at 10", growth("Idle CPU, ms"), atMost, 2},
-		{"Start-up at 1,000 units, times that at 10", growth("Start-up, s"), atMost, 100},
-		{"Memory for each unit, KiB", perUnit, atMost, 16},
-		{"Jobs lost, with the defaults", value("outcome", "memkiller, defaults", "Jobs lost"), atMost, 0},
+		{"Tax on an unwatched page fault, %", r["tax"].Value("unwatched process", "Tax, %"), atMost, 2},
+		{"Tax on a watched page fault, %", r["tax"].Value("watched process", "Tax, %"), atMost, 4},
+		{"Jobs lost, with the defaults", r["outcome"].Value("memkiller, defaults", "Jobs lost"), atMost, 0},
 	}
-	if err := errors.Join(errs...); err != nil {
-		return nil, err
-	}
+	targets = append(append(targets, r.scaleTargets("native")...), r.scaleTargets("guest")...)
+
 	rows := [][]string{{"", "Measured", "Target", ""}}
 	for _, t := range targets {
 		rows = append(rows, t.row())
 	}
-	return rows, nil
+	return rows
+}
+
+// scaleTargets bound the figures at 1,000 units by those at 10.
+func (r results) scaleTargets(where string) []target {
+	table, prefix := r["scale-"+where], "1,000 units, "+where+": "
+	within := func(what, column string, times float64) target {
+		return target{prefix + what, table.Value("1000 units", column), atMost, times * table.Value("10 units", column)}
+	}
+	perUnit := (table.Value("1000 units", anonymous) - table.Value("10 units", anonymous)) * 1024 / 990
+	return []target{
+		within("reaction within twice that at 10, ms", "Median reaction, ms", 2),
+		within("idle CPU within twice that at 10, ms", "Idle CPU, ms", 2),
+		within("start-up no worse than linear, s", "Start-up, s", 100),
+		{prefix + "memory for each, KiB", perUnit, atMost, 16},
+	}
 }
 
 func (t target) row() []string {
+	if math.IsNaN(t.measured) {
+		return []string{t.what, "", "", "not measured"}
+	}
 	sign, met := "≤", t.measured <= t.bound
 	if t.atLeast {
 		sign, met = "≥", t.measured >= t.bound

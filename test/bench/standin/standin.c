@@ -2,7 +2,7 @@
 // thread, goes quiet on TSTP and exits on TERM. Its arguments say what it does meanwhile:
 //
 //   idle          nothing
-//   busy          touches and frees 4 MiB twenty times a second
+//   busy          touches and frees 1 MiB ten times a second
 //   leak MIB      on each USR1, touches MIB as fast as it can, or until TSTP; starts afresh on USR2
 //   stubborn MIB  the same, but it ignores TERM, and so stays to be measured
 //   hover MIB     grows to an RSS of MIB, then swings 512 KiB to either side of it, until USR1 keeps it above;
@@ -122,9 +122,9 @@ static long resident(void)
 
 static void busy(void)
 {
-	for (char *memory = reserve(4 * MIB);; usleep(50000)) {
-		touch(memory, 4 * MIB);
-		madvise(memory, 4 * MIB, MADV_DONTNEED);
+	for (char *memory = reserve(MIB);; usleep(100000)) {
+		touch(memory, MIB);
+		madvise(memory, MIB, MADV_DONTNEED);
 	}
 }
 

@@ -5,7 +5,10 @@ import "time"
 // The terms of the scale row, natively and in the guest.
 const (
 	ScaleTrials = 10
-	ScaleWindow = 15 * time.Second // of idle CPU
+	// ScaleSettle covers the end of start-up: a second look at each title, and then the return of free memory.
+	ScaleSettle = 30 * time.Second
+	// ScaleWindow, over which idle CPU is read, holds exactly one of the watchdog's pings.
+	ScaleWindow = time.Minute
 )
 
 // ScaleSizes are the numbers of units.

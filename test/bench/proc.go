@@ -48,10 +48,10 @@ func describeMachine(t *testing.T) string {
 		float64(number(t, "/proc/meminfo", "MemTotal"))/MiB, unix.ByteSliceToString(name.Release[:]))
 }
 
-// Available returns the machine's available memory in bytes.
-func Available(t *testing.T) int64 {
+// Meminfo returns one of the sizes in /proc/meminfo, in bytes.
+func Meminfo(t *testing.T, key string) int64 {
 	t.Helper()
-	return number(t, "/proc/meminfo", "MemAvailable") << 10
+	return number(t, "/proc/meminfo", key) << 10
 }
 
 // Memory returns a process's exact RSS, and the anonymous part of it, in bytes.
@@ -60,6 +60,10 @@ func Memory(t *testing.T, pid int) (rss, anonymous int64) {
 	path := fmt.Sprintf("/proc/%d/smaps_rollup", pid)
 	return number(t, path, "Rss") << 10, number(t, path, "Anonymous") << 10
 }
+
+// Settle is how long an agent is left before its idle cost is read. Its start-up ends with a second look at
+// each title, and then the return of free memory.
+const Settle = 30 * time.Second
 
 // A Meter measures what a process costs from the moment it is made.
 type Meter struct {

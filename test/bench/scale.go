@@ -5,8 +5,6 @@ import "time"
 // The terms of the scale row, natively and in the guest.
 const (
 	ScaleTrials = 10
-	// ScaleSettle covers the end of start-up: a second look at each title, and then the return of free memory.
-	ScaleSettle = 30 * time.Second
 	// ScaleWindow, over which idle CPU is read, holds exactly one of the watchdog's pings.
 	ScaleWindow = time.Minute
 )

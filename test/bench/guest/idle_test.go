@@ -27,7 +27,7 @@ func TestIdle(t *testing.T) {
 		{"earlyoom", startEarlyoom(s)},
 		{"monit at 1 s", startMonit(s, "monit", bench.Limit, "/bin/true", busy.pids()...)},
 	}
-	time.Sleep(settleTime)
+	time.Sleep(bench.Settle)
 
 	meters := make([]bench.Meter, len(guards))
 	for i, guard := range guards {

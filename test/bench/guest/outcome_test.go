@@ -34,7 +34,7 @@ type lane struct {
 	pid      int
 	enqueued map[string]time.Time // by jid
 	over     bool
-	hostWide *rig.Unit // a guard that could harm another lane, and so ends with this one
+	peer     *rig.Unit // ends with the lane, since it could harm or slow another
 }
 
 // lanes spaces the leaks so that no two replacements boot at once, which would lengthen both waits.
@@ -46,7 +46,7 @@ func lanes(t *testing.T, s *rig.Scenario) []*lane {
 		}
 	}
 	monit := func(l *lane) {
-		startMonit(s, l.options.Name+"-guard", appLimit, "/usr/bin/systemctl restart --no-block "+l.worker.Name, l.pid)
+		l.peer = startMonit(s, l.options.Name+"-guard", appLimit, "/usr/bin/systemctl restart --no-block "+l.worker.Name, l.pid)
 	}
 	gitLab := func(l *lane) {
 		bench.Poll(t, appLimit, func(worker *os.Process) {
@@ -57,7 +57,10 @@ func lanes(t *testing.T, s *rig.Scenario) []*lane {
 	// earlyoom knows only the host's free memory. It is told that half of the leak is too much, and the
 	// unit's OOMScoreAdjust makes this worker its choice.
 	earlyoom := func(l *lane) {
-		l.hostWide = startEarlyoom(s, "-M", fmt.Sprint((bench.Available(t)-leakMiB*bench.MiB/2)>>10))
+		// Its percentages are of available plus anonymous memory. It would convert a size by another total.
+		available := bench.Meminfo(t, "MemAvailable")
+		threshold := float64(available-leakMiB*bench.MiB/2) / float64(available+bench.Meminfo(t, "AnonPages"))
+		l.peer = startEarlyoom(s, "-m", fmt.Sprintf("%.2f", 100*threshold))
 	}
 	standby := s.NewWorker(rig.Options{Name: "standby", Queue: "patient", Args: "-c 6"})
 	limit := fmt.Sprint(appLimit, "B")
@@ -134,8 +137,8 @@ func (l *lane) enqueue(steps ...rig.Step) *rig.Job {
 func (l *lane) feed() {
 	l.enqueue()
 	l.over = !rig.Alive(l.pid) && len(l.worker.PIDs()) > 0
-	if l.over && l.hostWide != nil {
-		l.hostWide.Systemctl("stop")
+	if l.over && l.peer != nil {
+		l.peer.Systemctl("stop")
 	}
 }
 

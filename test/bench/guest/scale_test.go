@@ -21,7 +21,7 @@ func TestScale(t *testing.T) {
 		agent := workers.growTo(count).startAgent(fmt.Sprint("agent", count))
 		startUp := startUpTime(s, agent)
 		pid := agent.MainPID()
-		time.Sleep(bench.ScaleSettle)
+		time.Sleep(bench.Settle)
 
 		meter := bench.NewMeter(t, pid)
 		time.Sleep(bench.ScaleWindow)

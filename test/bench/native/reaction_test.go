@@ -33,7 +33,7 @@ func TestReaction(t *testing.T) {
 
 // Nothing is traced here, since that would slow the worker down.
 func TestOvershoot(t *testing.T) {
-	room := fmt.Sprint(bench.Available(t) / 2 / bench.MiB)
+	room := fmt.Sprint(bench.Meminfo(t, "MemAvailable") / 2 / bench.MiB)
 	// A stand-in stops growing at TSTP, so its size afterwards is its size at the signal.
 	overshoot := func(t *testing.T, worker *bench.Standin) float64 {
 		defer worker.Stop()

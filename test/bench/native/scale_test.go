@@ -35,7 +35,7 @@ func measureScale(t *testing.T, count int) []float64 {
 	agent := startAgent(t, hardLimit)
 	bench.Await(t, "the agent to find every unit", func() bool { return agent.count(t, "discovered") >= count })
 	startUp := time.Since(began)
-	time.Sleep(bench.ScaleSettle)
+	time.Sleep(bench.Settle)
 
 	meter := bench.NewMeter(t, agent.pid)
 	time.Sleep(bench.ScaleWindow)

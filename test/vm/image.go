@@ -3,7 +3,6 @@ package vm
 
 import (
 	"context"
-	"crypto/sha256"
 	_ "embed"
 	"fmt"
 	"io"
@@ -46,23 +45,21 @@ mke2fs -q -t ext4 -O ^has_journal -d "$dir/tree" "$dir/disk" 8G
 chown "$owner" "$dir/kernel" "$dir/initrd" "$dir/disk"
 `
 
+// emulatorScript unpacks QEMU and its libraries, with the same first arguments as buildScript.
+const emulatorScript = `
+mmdebstrap --variant=extract --architectures=amd64 --include=qemu-system-x86 trixie "$1/tree"
+rm -rf --one-file-system "$1/tree/dev"
+chown -hR "$2" "$1/tree"
+`
+
 // Image is a built guest: a folder with its kernel, initrd, disk and ssh key.
 type Image struct {
-	Suite string
-	Dir   string
+	Suite    string
+	Dir      string
+	Emulator string // the root of the tree that holds QEMU
 }
 
 func (i Image) file(name string) string { return filepath.Join(i.Dir, name) }
-
-// cacheDir returns the folder that holds images, locks and the running guest's files.
-func cacheDir() (string, error) {
-	dir, err := os.UserCacheDir()
-	if err != nil {
-		return "", err
-	}
-	dir = filepath.Join(dir, "memkiller", "guests")
-	return dir, os.MkdirAll(dir, 0o700)
-}
 
 // BuildImage returns the image of a Debian release, and builds it first unless the cache holds
 // one from the same recipe. Building needs root, which it gets from sudo.
@@ -71,62 +68,48 @@ func BuildImage(ctx context.Context, suite string, progress io.Writer) (Image, e
 	if !ok {
 		return Image{}, fmt.Errorf("unknown suite %q: use trixie, bookworm or bullseye", suite)
 	}
+	// The host's QEMU will not do. Before 8.1, one emulated CPU can keep a stale translation of code that
+	// the other patches, as the kernel does for a tracepoint, and the guest panics with "int3".
+	emulator, err := cached(ctx, "qemu", emulatorScript, func(dir string) error {
+		fmt.Fprintln(progress, "==> Fetching Debian trixie's QEMU")
+		return runAsRoot(ctx, emulatorScript, dir)
+	})
+	if err != nil {
+		return Image{}, fmt.Errorf("fetch QEMU: %w", err)
+	}
+
 	args := slices.Concat(options, []string{
 		"--variant=minbase", "--architectures=amd64", "--include=" + strings.Join(basePackages, ","),
 		"--dpkgopt=force-unsafe-io", suite,
 	})
-	cache, err := cacheDir()
+	guest, err := cached(ctx, suite, fmt.Sprint(args, buildScript, customizeScript), func(dir string) error {
+		fmt.Fprintf(progress, "==> Building a Debian %s guest (a few minutes, once; kept in %s)\n", suite, filepath.Dir(emulator))
+		return build(ctx, dir, args)
+	})
 	if err != nil {
-		return Image{}, err
-	}
-	recipe := sha256.Sum256(fmt.Append(nil, args, buildScript, customizeScript))
-	image := Image{Suite: suite, Dir: filepath.Join(cache, fmt.Sprintf("%s-%x", suite, recipe[:6]))}
-
-	lock, err := waitForLock(ctx, filepath.Join(cache, suite+".lock"))
-	if err != nil {
-		return Image{}, err
-	}
-	defer lock.Close()
-	if _, err := os.Stat(image.Dir); err == nil {
-		return image, nil
-	}
-	fmt.Fprintf(progress, "==> Building a Debian %s guest (a few minutes, once; kept in %s)\n", suite, cache)
-	if err := build(ctx, image, args); err != nil {
 		return Image{}, fmt.Errorf("build the %s guest: %w", suite, err)
 	}
-	return image, nil
+	return Image{Suite: suite, Dir: guest, Emulator: filepath.Join(emulator, "tree")}, nil
 }
 
-func build(ctx context.Context, image Image, mmdebstrapArgs []string) error {
-	// apt downloads as its own user, who cannot reach into a home folder.
-	dir, err := os.MkdirTemp("/var/tmp", "memkiller-guest-")
-	if err != nil {
-		return err
-	}
-	defer os.RemoveAll(dir)
-	if err := os.Chmod(dir, 0o755); err != nil {
-		return err
-	}
+func build(ctx context.Context, dir string, mmdebstrapArgs []string) error {
 	if err := os.WriteFile(filepath.Join(dir, "customize.sh"), []byte(customizeScript), 0o644); err != nil {
 		return err
 	}
+	if err := runQuietly(exec.CommandContext(ctx, "ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", filepath.Join(dir, "key"))); err != nil {
+		return err
+	}
+	return runAsRoot(ctx, buildScript, dir, mmdebstrapArgs...)
+}
+
+// runAsRoot gives a script the folder to fill, who is to own the result, and any more arguments.
+func runAsRoot(ctx context.Context, script, dir string, args ...string) error {
 	owner := fmt.Sprintf("%d:%d", os.Getuid(), os.Getgid())
-	script := append([]string{"sh", "-euc", buildScript, "build", dir, owner}, mmdebstrapArgs...)
+	argv := append([]string{"sh", "-euc", script, "build", dir, owner}, args...)
 	if os.Getuid() != 0 {
-		script = append([]string{"sudo"}, script...)
+		argv = append([]string{"sudo"}, argv...)
 	}
-	partial := image.Dir + ".partial"
-	for _, argv := range [][]string{
-		{"ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", filepath.Join(dir, "key")},
-		script,
-		{"rm", "-rf", partial},
-		{"mv", dir, partial},
-	} {
-		if err := runQuietly(exec.CommandContext(ctx, argv[0], argv[1:]...)); err != nil {
-			return err
-		}
-	}
-	return os.Rename(partial, image.Dir)
+	return runQuietly(exec.CommandContext(ctx, argv[0], argv[1:]...))
 }
 
 // runQuietly shows what a command printed only if it fails.

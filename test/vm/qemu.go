@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"time"
 )
@@ -24,7 +25,11 @@ var (
 )
 
 func qemu(ctx context.Context, image Image, accelerator []string, args ...string) *exec.Cmd {
-	cmd := exec.CommandContext(ctx, "qemu-system-x86_64",
+	// QEMU runs under the loader and libraries that it came with, which may be newer than the host's.
+	usr := filepath.Join(image.Emulator, "usr")
+	lib := usr + "/lib/x86_64-linux-gnu"
+	cmd := exec.CommandContext(ctx, lib+"/ld-linux-x86-64.so.2", "--library-path", lib, usr+"/bin/qemu-system-x86_64",
+		"-L", usr+"/share/qemu", "-L", usr+"/share/seabios",
 		"-nodefaults", "-display", "none", "-no-reboot", "-smp", "2", "-m", "4096", "-kernel", image.file("kernel"))
 	cmd.Args = append(append(cmd.Args, accelerator...), args...)
 	return cmd

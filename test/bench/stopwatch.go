@@ -85,6 +85,8 @@ type Trial struct {
 	pid int
 	// The tracepoint counts anonymous memory, and the limit is on all of RSS.
 	anonymousLimit int64
+	// What the trace has from before this time is the release of an earlier leak.
+	began time.Duration
 }
 
 // Leak makes a ready stand-in in the mode "leak" grow.
@@ -94,31 +96,35 @@ func (s *Stopwatch) Leak(t *testing.T, pid int) Trial {
 	if rss-anonymous >= nearLimit {
 		t.Fatalf("the stand-in has %d bytes of file pages, too many for the stopwatch", rss-anonymous)
 	}
+	var now unix.Timespec
+	Must(t, unix.ClockGettime(unix.CLOCK_MONOTONIC, &now))
 	Must(t, unix.Kill(pid, unix.SIGUSR1))
-	return Trial{pid: pid, anonymousLimit: Limit - (rss - anonymous)}
+	return Trial{pid: pid, anonymousLimit: Limit - (rss - anonymous), began: time.Duration(now.Nano())}
 }
 
 // Reactions waits for each trial's TSTP, returns the times in milliseconds, and clears the trace.
 func (s *Stopwatch) Reactions(t *testing.T, trials ...Trial) []float64 {
 	t.Helper()
-	limits := map[string]int64{}
 	for _, trial := range trials {
 		AwaitQuiet(t, trial.pid)
-		limits[strconv.Itoa(trial.pid)] = trial.anonymousLimit
 	}
 	trace, err := os.ReadFile(filepath.Join(s.dir, "trace"))
 	Must(t, err)
 	s.set(t, "trace", "")
 
-	reactions := reactionsIn(string(trace), limits)
+	reactions := reactionsIn(string(trace), trials...)
 	if len(reactions) != len(trials) {
 		t.Fatalf("the trace has a crossing and then a TSTP for %d of %d workers", len(reactions), len(trials))
 	}
 	return reactions
 }
 
-// reactionsIn pairs the first fault past each pid's limit with the first TSTP after it.
-func reactionsIn(trace string, limits map[string]int64) []float64 {
+// reactionsIn pairs each trial's first fault past the limit with the first TSTP after it.
+func reactionsIn(trace string, trials ...Trial) []float64 {
+	growing := map[string]Trial{}
+	for _, trial := range trials {
+		growing[strconv.Itoa(trial.pid)] = trial
+	}
 	var reactions []float64
 	crossed := map[string]time.Duration{}
 	for line := range strings.Lines(trace) {
@@ -126,9 +132,10 @@ func reactionsIn(trace string, limits map[string]int64) []float64 {
 		if fault := faultLine.FindStringSubmatch(line); fault != nil {
 			pid := fault[1]
 			size, _ := strconv.ParseInt(fault[3], 10, 64)
-			if limit, timed := limits[pid]; timed && size > limit {
-				crossed[pid], _ = time.ParseDuration(fault[2] + "s")
-				delete(limits, pid)
+			at, _ := time.ParseDuration(fault[2] + "s")
+			if trial, timed := growing[pid]; timed && size > trial.anonymousLimit && at >= trial.began {
+				crossed[pid] = at
+				delete(growing, pid)
 			}
 		} else if tstp := tstpLine.FindStringSubmatch(line); tstp != nil {
 			if began, timed := crossed[tstp[2]]; timed {

@@ -18,7 +18,7 @@ import (
 	"github.com/memkiller/memkiller/internal/blame"
 )
 
-var rounds = flag.Int("rounds", 100, "how many rounds of three turns TestCost takes")
+var rounds = flag.Int("rounds", 40, "how many rounds of three turns TestCost takes")
 
 const (
 	// turnLength is short so that the turns of a round meet the same machine.

@@ -10,14 +10,9 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
-)
 
-func monotonic(t *testing.T) time.Duration {
-	t.Helper()
-	var now unix.Timespec
-	must(t, unix.ClockGettime(unix.CLOCK_MONOTONIC, &now))
-	return time.Duration(now.Nano())
-}
+	"github.com/memkiller/memkiller/internal/process"
+)
 
 func TestRingsOnceOnTheWayUp(t *testing.T) {
 	for _, verb := range []string{"grow", "share"} {
@@ -26,13 +21,13 @@ func TestRingsOnceOnTheWayUp(t *testing.T) {
 			band := Band{High: c.rss() + 32*mib}
 			must(t, p.Watch(c.pid, band))
 
-			before := monotonic(t)
+			before := process.Now()
 			c.do(verb + " 64")
 			event := wantOne(t, p, c.pid, Crossed)
 			if event.RSS <= band.High || event.RSS > band.High+4*mib {
 				t.Errorf("rang at %d bytes, want just over %d", event.RSS, band.High)
 			}
-			if event.At < before || event.At > monotonic(t) {
+			if event.At < before || event.At > process.Now() {
 				t.Errorf("rang at %v, which is not between %v and now", event.At, before)
 			}
 

@@ -45,7 +45,7 @@ func describeMachine(t *testing.T) string {
 		cpu = runtime.GOARCH // Only x86 names its processors there.
 	}
 	return fmt.Sprintf("%d × %s, %.0f GiB, Linux %s", runtime.NumCPU(), cpu,
-		float64(number(t, "/proc/meminfo", "MemTotal"))/MiB, unix.ByteSliceToString(name.Release[:]))
+		float64(Meminfo(t, "MemTotal"))/(1024*MiB), unix.ByteSliceToString(name.Release[:]))
 }
 
 // Meminfo returns one of the sizes in /proc/meminfo, in bytes.

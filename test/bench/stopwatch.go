@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/memkiller/memkiller/internal/process"
 )
 
 // The terms of every timed reaction.
@@ -96,10 +98,9 @@ func (s *Stopwatch) Leak(t *testing.T, pid int) Trial {
 	if rss-anonymous >= nearLimit {
 		t.Fatalf("the stand-in has %d bytes of file pages, too many for the stopwatch", rss-anonymous)
 	}
-	var now unix.Timespec
-	Must(t, unix.ClockGettime(unix.CLOCK_MONOTONIC, &now))
+	began := process.Now()
 	Must(t, unix.Kill(pid, unix.SIGUSR1))
-	return Trial{pid: pid, anonymousLimit: Limit - (rss - anonymous), began: time.Duration(now.Nano())}
+	return Trial{pid: pid, anonymousLimit: Limit - (rss - anonymous), began: began}
 }
 
 // Reactions waits for each trial's TSTP, returns the times in milliseconds, and clears the trace.

@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -103,22 +104,36 @@ func (r *Run) execute(ctx context.Context, g *Guest, output io.Writer) error {
 		return err
 	}
 	verdict := relay(lines, output, r.Quiet)
-	if err := cmd.Wait(); err != nil {
-		return err
-	}
-	return verdict
+	return errors.Join(verdict, cmd.Wait())
 }
 
-// relay copies go test's output, and returns an error for what go test lets pass: a skipped
-// scenario, or none at all.
+var (
+	// go test names a test whenever the output passes to it, and begins each of its messages with a file and line.
+	testHeading = regexp.MustCompile(`^=== (?:RUN|CONT|NAME) +(\S+)`)
+	testMessage = regexp.MustCompile(`^\w+\.go:\d+: `)
+)
+
+// relay copies go test's output, and returns an error for what go test lets pass: a skipped scenario,
+// or none at all. The error also repeats why each test failed, since its journal buries that.
 func relay(from io.Reader, to io.Writer, quiet bool) error {
 	var verdict error
+	var speaker string
+	messages := map[string][]string{}
 	for reader := bufio.NewReader(from); ; {
 		line, err := reader.ReadString('\n')
 		text := strings.TrimSpace(line)
 		switch {
+		case testHeading.MatchString(line):
+			speaker = testHeading.FindStringSubmatch(line)[1]
+		case testMessage.MatchString(text):
+			messages[speaker] = append(messages[speaker], text)
+		case strings.HasPrefix(text, "--- FAIL: "):
+			name, _, _ := strings.Cut(strings.TrimPrefix(text, "--- FAIL: "), " ")
+			for _, message := range messages[name] {
+				verdict = errors.Join(verdict, fmt.Errorf("%s: %s", name, message))
+			}
 		case strings.HasPrefix(text, "--- SKIP"):
-			verdict = fmt.Errorf("a skip is a failure in a guest: %s", text)
+			verdict = errors.Join(verdict, fmt.Errorf("a skip is a failure in a guest: %s", text))
 		case text == "testing: warning: no tests to run":
 			verdict = errors.New("no scenario has that name")
 		case quiet && text == "PASS":

@@ -1,6 +1,7 @@
 package vm
 
 import (
+	"io"
 	"os/exec"
 	"strings"
 	"testing"
@@ -28,5 +29,20 @@ func TestShellWordsSurviveAShell(t *testing.T) {
 	out, err := exec.Command("sh", "-c", `printf '%s\n' `+shellWords(args)).Output()
 	if want := strings.Join(args, "\n") + "\n"; err != nil || string(out) != want {
 		t.Errorf("the shell saw %q (%v), want %q", out, err, want)
+	}
+}
+
+func TestRelayRepeatsWhyATestFailed(t *testing.T) {
+	err := relay(strings.NewReader(`=== CONT  TestBad
+=== CONT  TestGood
+    good_test.go:1: a remark
+=== NAME  TestBad
+    bad_test.go:2: the reason:
+        a line of its journal
+--- PASS: TestGood (1.00s)
+--- FAIL: TestBad (2.00s)
+`), io.Discard, false)
+	if err == nil || err.Error() != "TestBad: bad_test.go:2: the reason:" {
+		t.Errorf("got %v", err)
 	}
 }

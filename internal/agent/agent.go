@@ -97,6 +97,7 @@ type agent struct {
 // finishes the drains that an earlier agent left, and returns the problems.
 func Run(config Config) error {
 	staySmall()
+	go raiseSession()
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	a := &agent{

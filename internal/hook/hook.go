@@ -127,8 +127,9 @@ func (r *Runner) execute(c call) error {
 	cmd.Stdin, cmd.Stderr = bytes.NewReader(c.event), &stderr
 	cmd.Env = environment()
 	cmd.WaitDelay = pipeWait
-	// A group of its own, so that the time limit also ends what a script started.
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	// A session of its own, so that the time limit also ends what a script started,
+	// and the priority of the agent's session is not the hook's.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 
 	err := cmd.Start()

@@ -65,6 +65,16 @@ func TestAHookCannotNotifySystemd(t *testing.T) {
 	}
 }
 
+func TestAHookLeavesTheAgentsSession(t *testing.T) {
+	r, _ := newRunner(t)
+	out := filepath.Join(t.TempDir(), "out")
+	r.Run([]string{"sh", "-c", `cut -d ' ' -f 1,6 /proc/$$/stat >"$0"`, out}, nil)
+	r.Close()
+	if pid, session, _ := strings.Cut(strings.TrimSpace(read(t, out)), " "); pid == "" || pid != session {
+		t.Errorf("hook %q ran in session %q", pid, session)
+	}
+}
+
 func TestFailuresAreReportedBrieflyAndWithoutArguments(t *testing.T) {
 	r, reports := newRunner(t)
 	for want, argv := range map[string][]string{

@@ -20,6 +20,8 @@ func TestCorePackageInstallsUpgradesAndPurges(t *testing.T) {
 	if score := s.ReadFile(fmt.Sprintf("/proc/%d/oom_score_adj", agent.MainPID())); score != "-900\n" {
 		t.Errorf("oom_score_adj is %s", score)
 	}
+	autogroup := fmt.Sprintf("/proc/%d/autogroup", agent.MainPID())
+	s.WaitFor("the agent's session to have its priority", func() bool { return strings.HasSuffix(s.ReadFile(autogroup), " nice -10\n") })
 
 	policy := s.Policy("hard_limit: 80MiB", "shutdown_wait: 10m")
 	agent.Reload(policy)

@@ -21,7 +21,7 @@ import (
 
 const (
 	// commandTimeout bounds one connection attempt or command, where the context does not end sooner.
-	commandTimeout = 2 * time.Second
+	commandTimeout = 5 * time.Second
 	// sentinelTimeout leaves time for the next sentinel when one is down.
 	sentinelTimeout = 700 * time.Millisecond
 	bufferSize      = 4 << 10

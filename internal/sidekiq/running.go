@@ -12,8 +12,11 @@ import (
 )
 
 const (
-	// sourceTimeout bounds the reading of the log and of Redis, which run side by side.
-	sourceTimeout = 5 * time.Second
+	// sourceTimeout bounds the reading of the log and of Redis, which run side by side. It is long
+	// because no signal waits for it, and the running jobs matter most on a host that struggles.
+	sourceTimeout = 20 * time.Second
+	// lookAhead is how far past a moment the log is read, for the ends of jobs that started before its tail.
+	lookAhead = 5 * time.Second
 	// logLag is how long a line may take to pass through journald or svlogd.
 	logLag      = time.Second
 	logLagCheck = 100 * time.Millisecond
@@ -83,7 +86,7 @@ func (s Sources) readLog(ctx context.Context, at time.Time) ([]JobLine, error) {
 	for caughtUp := false; !caughtUp; {
 		age := time.Since(at)
 		caughtUp = age < 0 || age >= logLag
-		tail, err := s.log.Tail(ctx, s.identity.pid, at.Add(sourceTimeout))
+		tail, err := s.log.Tail(ctx, s.identity.pid, at.Add(lookAhead))
 		if err != nil && len(lines) == 0 {
 			return nil, err
 		} else if err != nil {

@@ -23,11 +23,13 @@ type growingLog struct {
 	joblog.Log
 	lines []JobLine
 	looks int
+	takes time.Duration // for each look
 }
 
-func (g *growingLog) Tail(context.Context, int, time.Time) ([]JobLine, error) {
+func (g *growingLog) Tail(ctx context.Context, _ int, _ time.Time) ([]JobLine, error) {
+	time.Sleep(g.takes)
 	g.looks++
-	return slices.Clone(g.lines[:min(g.looks, len(g.lines))]), nil
+	return slices.Clone(g.lines[:min(g.looks, len(g.lines))]), ctx.Err()
 }
 
 func (g *growingLog) String() string { return "the log" }
@@ -60,6 +62,18 @@ func runningWaitsForALogThatLags(t *testing.T) {
 	if !slices.Equal(jids(got.Jobs), []string{"young"}) || got.Source != "log" || log.looks != 4 || !errors.Is(errors.Join(got.Problems...), errNoRedis) {
 		t.Errorf("got %+v after %d looks", got, log.looks)
 	}
+}
+
+func TestRunningBearsWithASlowLogButNotForEver(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		for takes, want := range map[time.Duration]string{15 * time.Second: "log", 25 * time.Second: ""} {
+			at := time.Now()
+			log := &growingLog{lines: []JobLine{{At: at.Add(time.Millisecond)}}, takes: takes}
+			if got := (Sources{log: log, redisErr: errNoRedis}).Running(t.Context(), at); got.Source != want {
+				t.Errorf("a log that takes %v gave %+v", takes, got)
+			}
+		}
+	})
 }
 
 func TestRunningTellsNoneFromUnknown(t *testing.T) {

@@ -38,7 +38,7 @@
 #  check_interval: 3s
 #
 #  # The longest time from TSTP (take no new jobs) to TERM, and the time from
-#  # TERM to KILL. auto is Sidekiq's own timeout + 2 s.
+#  # TERM to KILL. auto is Sidekiq's own timeout + 2 s, and 10 s more if jobs still run.
 #  shutdown_wait: 30s
 #  kill_after: auto
 #

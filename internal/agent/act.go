@@ -25,7 +25,8 @@ func (a *agent) step(event restart.Event) { a.stepAt(event, 0) }
 
 // stepAt is step for an event that the probe has stamped, or 0.
 func (a *agent) stepAt(event restart.Event, rang restart.Time) {
-	actions := a.machine.Step(process.Now(), event)
+	decided := process.Now()
+	actions := a.machine.Step(decided, event)
 	// Everything that only tells comes after every signal.
 	for _, action := range actions {
 		a.act(a.units[action.Unit], action)
@@ -52,8 +53,10 @@ func (a *agent) stepAt(event restart.Event, rang restart.Time) {
 		case u == nil:
 		case action.Verb == restart.Measure, action.Verb == restart.Enqueued:
 			a.measure(u, occasion{})
-		case action.Verb == restart.StartUnit:
-			// Until systemd has answered, "down" is old news, and no reason to try again.
+		case action.Verb == restart.SendTSTP, action.Verb == restart.SendTERM:
+			a.step(restart.Signalled{Unit: u.id, Decided: decided})
+		case action.Verb == restart.StartUnit, action.Verb == restart.RestartUnit:
+			// As in runOf.
 			a.step(restart.RunChanged{Unit: u.id, Run: restart.Run{State: restart.RunChanging}})
 		case action.Verb == restart.Save:
 			a.reconcile(u)
@@ -109,9 +112,11 @@ func (a *agent) signal(u *unit, action restart.Action) {
 // command has systemd do something, in order with the agent's other commands to that unit. A failure
 // is only told: the state machine sees that nothing happens, and has its own way on.
 func (a *agent) command(ctx context.Context, u *unit, target systemd.Unit, do func(systemd.Unit, context.Context) error) {
+	u.unanswered++
 	a.lanes.run(target.String(), func() {
 		err := do(target, ctx)
 		a.post(a.ctx, func() {
+			u.unanswered--
 			if err != nil && ctx.Err() == nil {
 				a.warn(u, err.Error())
 			}

@@ -89,7 +89,7 @@ func (a *agent) lookAtDrain(u *unit, r *restart.Restart, thorough bool) {
 	if thorough {
 		a.noteSubprocesses(u, r)
 	}
-	if r.State == restart.Quiet && idle(u.living(r.Old)) {
+	if r.AwaitsIdle() && idle(u.living(r.Old)) {
 		a.step(restart.Idle{Unit: u.id})
 	}
 	if thorough || a.probe == nil {
@@ -97,7 +97,7 @@ func (a *agent) lookAtDrain(u *unit, r *restart.Restart, thorough bool) {
 	}
 }
 
-// idle says whether quiet workers have finished their jobs.
+// idle says whether drained workers have finished their jobs, or pushed them back.
 func idle(workers []*worker) bool {
 	all := true
 	for _, w := range workers {
@@ -175,19 +175,24 @@ func (a *agent) followUnit(ctx context.Context, u *unit) {
 	u.followAgain = again
 	a.background.Go(func() {
 		target.Follow(ctx, again, func(s systemd.State) {
-			// A scope is also stopped by whatever runs its container, on the way to restarting that.
-			run := restart.Run{Invocation: s.Invocation, StopRequested: s.StopRequested && target.IsService(), Restarting: s.Job == "restart"}
-			switch {
-			case s.Down():
-				run.State = restart.RunDown
-			case s.Active == "deactivating":
-				run.State = restart.RunStopping
-			case s.Active == "active" && s.Job == "":
-				run.State = restart.RunUp
-			default:
-				run.State = restart.RunChanging
-			}
-			a.post(ctx, func() { a.step(restart.RunChanged{Unit: u.id, Run: run}) })
+			a.post(ctx, func() { a.step(restart.RunChanged{Unit: u.id, Run: runOf(target, s, u.unanswered > 0)}) })
 		})
 	})
+}
+
+// runOf reduces a unit's state to what a restart depends on. Until systemd has answered the
+// agent's commands, "up" and "down" are old news, and no reason to try again.
+func runOf(target systemd.Unit, s systemd.State, unanswered bool) restart.Run {
+	// A scope is also stopped by whatever runs its container, on the way to restarting that.
+	run := restart.Run{State: restart.RunChanging, Invocation: s.Invocation, StopRequested: s.StopRequested && target.IsService(), Restarting: s.Job == "restart"}
+	switch {
+	case s.Active == "deactivating":
+		run.State = restart.RunStopping
+	case unanswered:
+	case s.Down():
+		run.State = restart.RunDown
+	case s.Active == "active" && s.Job == "":
+		run.State = restart.RunUp
+	}
+	return run
 }

@@ -60,6 +60,9 @@ func (a *agent) narrate(u *unit, action restart.Action) {
 		a.announce(u, u.newDrain(action.Restart))
 	case restart.SendTSTP, restart.SendTERM, restart.SendKILL, restart.RestartUnit, restart.StopUnit:
 		a.tellSignal(u, action)
+	case restart.KillPutOff:
+		message := fmt.Sprintf("%s still runs jobs at the end of kill_after; KILL waits up to %s more for Sidekiq to push them back", u.name(), span(action.Wait))
+		a.tell(u, newEntry(eventlog.Warn, "kill_put_off", message, "memwd_wait_time", action.Wait.Seconds()))
 	case restart.StartUnit:
 		info("unit_start", " is down; having systemd start it")
 	case restart.Drained:

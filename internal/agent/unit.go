@@ -32,6 +32,8 @@ type unit struct {
 	tasks  [taskCount]context.CancelCauseFunc
 	// followAgain has the task that follows it in systemd report anew.
 	followAgain chan<- struct{}
+	// unanswered counts the commands that are on their way to systemd.
+	unanswered int
 	// recheck is the next look at its size, where no event would bring one.
 	recheck *time.Timer
 	hover   hover

@@ -12,6 +12,8 @@ import (
 const (
 	// killMargin is the time that Sidekiq gets past its timeout, to push its jobs back and exit.
 	killMargin = 2 * time.Second
+	// killLeeway covers a worker that is slow to act on TERM: starved, or held up by a native call or its collector.
+	killLeeway = 10 * time.Second
 	// leastKillAfter is Sidekiq's default timeout and the margin.
 	leastKillAfter = 25*time.Second + killMargin
 	// fetchTime is how long after TSTP a thread may still be inside its last fetch, which blocks for 2 s.
@@ -71,6 +73,9 @@ func (site *Site) Plan(p *policy.Policy, context policy.Context) *Plan {
 		Lease: s.Lease != nil, Handler: plan.chooseHandler(site), Service: site.IsService(),
 	}
 	plan.Limits.SafeStop = site.safeStop(plan.Limits.KillAfter)
+	if site.Kind == policy.KindSidekiq && s.KillAfter == 0 {
+		plan.Limits.KillLeeway = killLeeway
+	}
 	if s.Protect != nil {
 		plan.Limits.ProtectFor = s.Protect.MaxDelay
 	}

@@ -143,3 +143,11 @@ func TestJobsAreNotPushedBackIntoAnOpenFetch(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyAnAutomaticKillAfterOfSidekiqHasLeeway(t *testing.T) {
+	auto, set := planFor(t, ""), planFor(t, "kill_after: 27s")
+	puma := planFor(t, "", func(s *Site) { s.Kind = policy.KindPuma })
+	if auto.Limits.KillLeeway != 10*time.Second || set.Limits.KillLeeway != 0 || puma.Limits.KillLeeway != 0 {
+		t.Errorf("auto has %v, a set one %v and Puma %v", auto.Limits.KillLeeway, set.Limits.KillLeeway, puma.Limits.KillLeeway)
+	}
+}

@@ -13,8 +13,8 @@ const (
 	Forget      Verb = "forget"
 	Measure     Verb = "measure"    // answered by Measured
 	CheckJobs   Verb = "check_jobs" // answered by JobsChecked
-	SendTSTP    Verb = "TSTP"
-	SendTERM    Verb = "TERM"
+	SendTSTP    Verb = "TSTP"       // answered by Signalled
+	SendTERM    Verb = "TERM"       // answered by Signalled
 	SendKILL    Verb = "KILL"
 	RestartUnit Verb = "restart_unit" // unless it is no longer the drained invocation
 	StartUnit   Verb = "start_unit"
@@ -30,6 +30,7 @@ const (
 	Waits          Verb = "waits"
 	Began          Verb = "began"
 	Reported       Verb = "reported" // a restart that is due but only logged
+	KillPutOff     Verb = "kill_put_off"
 	Drained        Verb = "drained"
 	Overdue        Verb = "overdue"
 	Ended          Verb = "ended"

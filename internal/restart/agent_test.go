@@ -268,7 +268,7 @@ func (a *agent) reconcile(u *unit) {
 		v.sawStop = false
 		a.hearSystemd(u)
 	}
-	if keep(&v.poll, m != nil && m.State() == restart.Quiet) {
+	if keep(&v.poll, m != nil && (m.State() == restart.Quiet || m.State() == restart.Stopping)) {
 		a.pollDrain(u, v.poll, m.Restart)
 	}
 	if keep(&v.lease, m != nil && m.Slot && u.limits.Lease) {

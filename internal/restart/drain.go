@@ -106,10 +106,27 @@ func (m *Machine) joinDrain(u *Unit, w Worker) {
 	}
 }
 
+// On a starved host a signal can leave seconds after the decision, and that time is not the worker's to lose.
+func (e Signalled) apply(m *Machine) {
+	u := m.byID[e.Unit]
+	switch {
+	case u == nil:
+	case u.State() == Quiet && u.Restart.Began == e.Decided:
+		u.Restart.QuietEnds += m.now - e.Decided
+	case u.State() == Stopping && u.Restart.TermAt == e.Decided:
+		u.Restart.TermAt = m.now
+	}
+}
+
 func (e Idle) apply(m *Machine) {
-	if u := m.byID[e.Unit]; u != nil && u.State() == Quiet {
+	u := m.byID[e.Unit]
+	if u == nil || u.Restart == nil {
+		return
+	}
+	if u.State() == Quiet {
 		m.stop(u, "its jobs are done", true)
 	}
+	u.Restart.idle = true
 }
 
 func (e Squeezed) apply(m *Machine) {
@@ -144,9 +161,10 @@ func (u *Unit) systemdMayRestart() bool {
 }
 
 func (m *Machine) term(u *Unit, why string) {
-	u.Restart.TermAt, u.Restart.killSent = m.now, false
+	r := u.Restart
+	r.TermAt, r.idle, r.killPutOff, r.killSent = m.now, false, false, false
 	m.save(u)
-	m.emit(u, Action{Verb: SendTERM, Workers: slices.Clone(u.Restart.Old), Why: why, Wait: u.killAfter()})
+	m.emit(u, Action{Verb: SendTERM, Workers: slices.Clone(r.Old), Why: why, Wait: u.killAfter()})
 	m.due(m.now + u.killAfter())
 }
 
@@ -166,8 +184,22 @@ func (m *Machine) advanceRestart(u *Unit) {
 			m.term(u, "systemd has not begun to stop the unit")
 		}
 	case !r.killSent && m.due(r.TermAt+u.killAfter()):
-		r.Killed, r.killSent = true, true
-		m.save(u)
-		m.emit(u, Action{Verb: SendKILL, Workers: slices.Clone(r.Old), Why: "it outlived kill_after"})
+		m.kill(u)
 	}
+}
+
+// kill ends workers that have outlived kill_after. Sidekiq's timeout starts only when Ruby gets round to the
+// TERM, so a worker that still runs jobs may be just about to push them back, and gets the leeway first.
+func (m *Machine) kill(u *Unit) {
+	r := u.Restart
+	if last := r.TermAt + u.killAfter() + u.Limits.KillLeeway; (!r.idle || r.killPutOff) && !m.due(last) {
+		if !r.killPutOff {
+			r.killPutOff = true
+			m.emit(u, Action{Verb: KillPutOff, Wait: last - m.now})
+		}
+		return
+	}
+	r.Killed, r.killSent = true, true
+	m.save(u)
+	m.emit(u, Action{Verb: SendKILL, Workers: slices.Clone(r.Old), Why: "it outlived kill_after"})
 }

@@ -42,7 +42,13 @@ type Measured struct {
 	AfterJob bool
 }
 
-// Idle says that every quiet worker of the unit has finished its jobs.
+// Signalled says that the signals which were decided on at an earlier instant have gone out by now.
+type Signalled struct {
+	Unit    string
+	Decided Time
+}
+
+// Idle says that every drained worker of the unit has finished its jobs, or pushed them back.
 type Idle struct{ Unit string }
 
 // Squeezed says that a quiet unit is about to run out of memory.

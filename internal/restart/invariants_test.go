@@ -84,6 +84,7 @@ func (w *world) judge(event restart.Event, action restart.Action, step []restart
 		each(u, action.Workers, func(p *proc) {
 			w.tally.kills++
 			w.require(p.termAt != 0 && w.now >= p.termAt+p.killAfter, killOnTime, u, "is killed early")
+			w.require(p.jobsEnd <= w.now || w.now >= p.termAt+p.killAfter+u.limits.KillLeeway, killOnTime, u, "is killed with jobs, and without its leeway")
 		})
 	case restart.RestartUnit:
 		w.require(!u.supervised, needsCause, u, "is shared, and systemd is asked to restart it")

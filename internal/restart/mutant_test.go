@@ -23,6 +23,7 @@ func TestSimulationCatchesMutants(t *testing.T) {
 		{"half the grace", "watch.go", "m.due(u.OverSince+u.Limits.Grace)", "m.due(u.OverSince+u.Limits.Grace/2)", needsCause},
 		{"no measuring before TSTP", "machine.go", "if m.fresh == u {", "if true {", needsCause},
 		{"KILL counts from TSTP", "drain.go", "m.due(r.TermAt+u.killAfter())", "m.due(r.Began+u.killAfter())", killOnTime},
+		{"no leeway for running jobs", "drain.go", "(!r.idle || r.killPutOff)", "false", killOnTime},
 		{"systemd stops any busy unit", "drain.go", "idle || u.Limits.SafeStop &&", "idle ||", killOnTime},
 		{"one slot too many", "queue.go", "taken >= max(", "taken > max(", bounded},
 		{"no wait for the lease", "queue.go", "u.Limits.Lease && !u.leased", "false", bounded},

@@ -15,7 +15,7 @@ const longest = time.Duration(math.MaxInt64 / 2)
 func (u *Unit) Check() error {
 	l := &u.Limits
 	switch {
-	case !plausible(l.Grace, l.CheckInterval, l.ShutdownWait, l.KillAfter, l.MaxAge, l.ProtectFor, u.Backoff):
+	case !plausible(l.Grace, l.CheckInterval, l.ShutdownWait, l.KillAfter, l.KillLeeway, l.MaxAge, l.ProtectFor, u.Backoff):
 		return errors.New("a duration is out of range")
 	case l.ProtectFor != 0 && l.CheckInterval == 0:
 		return errors.New("it protects jobs and has no check_interval")

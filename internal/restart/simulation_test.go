@@ -102,6 +102,7 @@ func (w *world) populate() {
 			u.limits.Kind = pick(w, policy.KindSidekiq, policy.KindPuma)
 			u.limits.Handler = pick(w, restart.BySignal, restart.BySignal, restart.BySignal, restart.ByNobody)
 		}
+		u.limits.KillLeeway = pick(w, 0, 10*time.Second)
 		w.units = append(w.units, u)
 		w.start(u)
 	}

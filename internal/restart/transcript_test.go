@@ -121,6 +121,10 @@ func (p *player) play(words []string) {
 	case "systemd":
 		run := restart.Run{State: restart.RunState(args[1]), Invocation: option(args, "run", "1"), StopRequested: has("stop_job"), Restarting: has("restart_job")}
 		p.step(restart.RunChanged{Unit: unit, Run: run})
+	case "signalled": // so long after the last command
+		decided := p.now
+		p.now += must(time.ParseDuration(args[1]))
+		p.step(restart.Signalled{Unit: unit, Decided: decided})
 	case "pause":
 		p.step(restart.Paused{Unit: unit, Until: p.now + must(time.ParseDuration(args[1]))})
 	case "wait":

@@ -88,6 +88,7 @@ type Limits struct {
 	CheckInterval time.Duration  `json:"check_interval"`
 	ShutdownWait  time.Duration  `json:"shutdown_wait"`
 	KillAfter     time.Duration  `json:"kill_after"`
+	KillLeeway    time.Duration  `json:"kill_leeway"` // added to KillAfter if jobs still run at its end
 	MaxAge        time.Duration  `json:"max_age"`
 	ProtectFor    time.Duration  `json:"protect_for"`
 	MaxConcurrent int            `json:"max_concurrent"`
@@ -203,8 +204,9 @@ type Restart struct {
 	// Failed says that the replacement is overdue, which halts the rule's soft restarts.
 	Failed bool `json:"failed"`
 
-	run      Run
-	killSent bool // since the last TERM
+	run Run
+	// These three hold since the last TERM.
+	idle, killPutOff, killSent bool
 }
 
 // State says where the unit stands.
@@ -232,6 +234,8 @@ func (u *Unit) Deadline() Time {
 		return u.PutOffAt + u.Limits.ProtectFor
 	case state == Quiet:
 		return r.QuietEnds
+	case state == Stopping && r.killPutOff:
+		return r.TermAt + u.killAfter() + u.Limits.KillLeeway
 	case state == Stopping && r.TermAt != 0:
 		return r.TermAt + u.killAfter()
 	case state == Starting && !r.Failed:
@@ -252,6 +256,9 @@ func (u *Unit) Worker(id WorkerID) *Worker {
 func (u *Unit) Draining(id WorkerID) bool {
 	return u.Restart != nil && slices.Contains(u.Restart.Old, id)
 }
+
+// AwaitsIdle says whether Idle would be news.
+func (r *Restart) AwaitsIdle() bool { return r.State != Starting && !r.idle }
 
 // over says whether a size passes a limit, where 0 turns the limit off.
 func over(size, limit uint64) bool { return limit != 0 && size > limit }

@@ -48,8 +48,12 @@ func (u Unit) followConnected(ctx context.Context, again <-chan struct{}, report
 		last := state
 		select {
 		case <-again:
+			now, err := u.state(ctx, conn)
+			if err != nil {
+				return // the next connection begins with a report
+			}
 			// Any other state is on its way as a signal.
-			if now, err := u.state(ctx, conn); err == nil && now.Active == state.Active && now.jobID == state.jobID {
+			if now.Active == state.Active && now.jobID == state.jobID {
 				report(state)
 			}
 		case signal, open := <-signals:

@@ -71,6 +71,16 @@ func leakAndDrain(t *testing.T, agent *rig.Agent, app *rig.App) (event rig.Line)
 	return event
 }
 
+// expectNoEarlyKill is for a worker that sits out its timeout. Whether it then exits within the two seconds
+// that are left depends on the machine's speed, so a KILL is allowed, but only on time.
+func expectNoEarlyKill(t *testing.T, agent *rig.Agent, unit string, killAfter time.Duration) {
+	t.Helper()
+	term := agent.Events("signal", "unit="+unit, "memwd_signal=TERM")[0]
+	for _, kill := range agent.Events("signal", "unit="+unit, "memwd_signal=KILL") {
+		expectApart(t, term, kill, killAfter)
+	}
+}
+
 // waitHeartbeat waits until a worker has told Redis that it runs the jobs.
 func waitHeartbeat(s *rig.Scenario, jobs ...*rig.Job) {
 	s.WaitFor("a heartbeat with the jobs", func() bool {
@@ -125,8 +135,9 @@ func TestMastodonLosesNoJobToItsStopTimeout(t *testing.T) {
 	app := s.NewApp(rig.Options{Name: "mastodon-sidekiq", Initializer: fmt.Sprintf("ENV['REDIS_URL'] = %q", s.Redis().URL)})
 	s.WriteFile(app.Dir+"/.env.production", fmt.Sprintf("# Redis\r\nREDIS_HOST=127.0.0.1\r\nREDIS_PORT=%d\r\nREDIS_PASSWORD=\r\n"+
 		"SIDEKIQ_MEMORY_KILLER_HARD_LIMIT_RSS=\"81920\"\r\nSIDEKIQ_MEMORY_KILLER_SHUTDOWN_WAIT=1 # seconds\r\n", s.Redis().Port))
-	s.NewUnit("mastodon-sidekiq", "Type=simple", "User=app", "WorkingDirectory="+app.Dir, "Environment=RAILS_ENV=production",
-		"ExecStart="+app.Command, "TimeoutSec=15", "Restart=always", "PrivateTmp=true", "NoNewPrivileges=true").Systemctl("start")
+	unit := s.NewUnit("mastodon-sidekiq", "Type=simple", "User=app", "WorkingDirectory="+app.Dir, "Environment=RAILS_ENV=production",
+		"ExecStart="+app.Command, "TimeoutSec=15", "Restart=always", "PrivateTmp=true", "NoNewPrivileges=true")
+	unit.Systemctl("start")
 	app.WaitReady()
 	// The worker's own variable beats the agent's.
 	agent := s.StartAgentWith(rig.AgentOptions{Policy: s.Policy(), Environment: []string{"SIDEKIQ_MEMORY_KILLER_HARD_LIMIT_RSS=9000000"}})
@@ -136,9 +147,10 @@ func TestMastodonLosesNoJobToItsStopTimeout(t *testing.T) {
 	leaking := app.Enqueue("LeakJob", rig.Grow(64), rig.Block)
 	expectRunning(t, agent.Wait("limit_exceeded", fmt.Sprint("memwd_max_rss_bytes=", 80*rig.MiB)), long, leaking)
 	leaking.Release()
+	agent.Wait("signal", "memwd_signal=TERM", "memwd_wait_time=27")
 	agent.Wait("restarted")
 	s.WaitFor("the replacement to take the job from Redis", func() bool { return long.Count("start") == 2 })
-	agent.Never("signal", "memwd_signal=KILL")
+	expectNoEarlyKill(t, agent, unit.Name, 27*time.Second)
 	agent.Never("warning")
 }
 
@@ -262,7 +274,7 @@ func TestLongTimeoutsLoseNoJob(t *testing.T) {
 	for i, worker := range workers {
 		agent.Wait("restarted", "unit="+worker.Name)
 		s.WaitFor(worker.Name+" to take its job from Redis again", func() bool { return jobs[i].Count("start") == 2 })
+		expectNoEarlyKill(t, agent, worker.Name, 62*time.Second)
 	}
 	agent.Wait("warning", "unit="+workers[2].Name, "message~ERB", "message~kill_after")
-	agent.Never("signal", "memwd_signal=KILL")
 }

@@ -3,6 +3,8 @@
 package scenarios
 
 import (
+	"strconv"
+	"syscall"
 	"testing"
 	"time"
 
@@ -13,7 +15,7 @@ import (
 func TestCoreHardLimitLetsLongJobsFinish(t *testing.T) {
 	s := rig.New(t)
 	worker := s.StartWorker(rig.Options{Args: "-t 1"})
-	agent := s.StartAgent("hard_limit: 80MiB", "shutdown_wait: 10m")
+	agent := s.StartAgent("hard_limit: 80MiB", "shutdown_wait: 10m", "kill_after: 80s")
 	old := worker.WaitReady()
 
 	steady := worker.Enqueue("ReportJob", rig.Block, rig.Sleep(5*time.Second))
@@ -72,6 +74,33 @@ func TestCoreJobLongerThanTheDrainGoesBackToRedis(t *testing.T) {
 	agent.Never("signal", "memwd_signal=KILL")
 }
 
+// A suspended worker stands for one that is starved, or deep in a native call, when its TERM comes.
+func TestWorkerThatIsLateToActOnTERMLosesNoJob(t *testing.T) {
+	s := rig.New(t)
+	// With so short a stop timeout the agent sends the TERM; systemd would send CONT with it.
+	worker := s.StartWorker(rig.Options{Args: "-t 1 -c 1", Unit: []string{"TimeoutStopSec=1"}})
+	agent := s.StartAgent("soft_limit: 0")
+	old := worker.WaitReady()
+	worker.Enqueue("LeakJob", rig.Grow(64)).WaitDoneOnce()
+	endless := worker.Enqueue("EndlessJob", rig.Block)
+	endless.Wait("blocked")
+	s.Must(syscall.Kill(old, syscall.SIGSTOP))
+
+	// Not Reload, which may return only when the drain is over.
+	s.WriteFile(agent.PolicyFile, s.Policy("hard_limit: 80MiB", "shutdown_wait: 0s"))
+	s.Must(syscall.Kill(agent.MainPID(), syscall.SIGHUP))
+	s.WaitFor("TERM to be pending", func() bool {
+		pending, _ := strconv.ParseUint(rig.ProcessStatus(old, "ShdPnd"), 16, 64)
+		return pending&(1<<(syscall.SIGTERM-1)) != 0
+	})
+	time.Sleep(3 * time.Second) // how late it is: the whole of kill_after
+	s.Must(syscall.Kill(old, syscall.SIGCONT))
+
+	agent.Wait("kill_put_off")
+	agent.Wait("restarted")
+	expectRunAgain(t, endless, worker.WaitReady(old))
+}
+
 func TestCoreWorkerThatHangsAtExitIsKilled(t *testing.T) {
 	s := rig.New(t)
 	worker := s.StartWorker(rig.Options{Args: "-t 3", Unit: []string{"TimeoutStopSec=1h"}})
@@ -83,6 +112,7 @@ func TestCoreWorkerThatHangsAtExitIsKilled(t *testing.T) {
 	term, kill := agent.Wait("signal", "memwd_signal=TERM", "memwd_wait_time=5"), agent.Wait("signal", "memwd_signal=KILL")
 	expectApart(t, term, kill, 5*time.Second)
 	agent.Wait("restarted")
+	agent.Never("kill_put_off")
 	worker.WaitReady(old)
 	if rig.Alive(old) {
 		t.Errorf("worker %d outlived its KILL", old)

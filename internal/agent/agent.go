@@ -17,6 +17,7 @@ import (
 
 	"github.com/coreos/go-systemd/v22/daemon"
 
+	"github.com/memkiller/memkiller/internal/blame"
 	"github.com/memkiller/memkiller/internal/control"
 	"github.com/memkiller/memkiller/internal/discover"
 	"github.com/memkiller/memkiller/internal/eventlog"
@@ -62,19 +63,20 @@ func (hostFinder) Inspect(ctx context.Context, w *discover.Worker) (*discover.Wo
 type agent struct {
 	// These never change, and any goroutine may use them.
 	Config
-	ctx        context.Context
-	started    time.Time
-	log        *eventlog.Logger
-	store      state.Store
-	probe      *probe.Probe // nil where the agent polls
-	whyPolling string
-	exits      *process.Exits
-	metrics    *metrics.Metrics
-	hooks      *hook.Runner
-	posted     chan func()
-	background sync.WaitGroup
-	lanes      lanes
-	blameSlots chan struct{}
+	ctx         context.Context
+	started     time.Time
+	log         *eventlog.Logger
+	store       state.Store
+	probe       *probe.Probe // nil where the agent polls
+	whyPolling  string
+	exits       *process.Exits
+	metrics     *metrics.Metrics
+	hooks       *hook.Runner
+	posted      chan func()
+	background  sync.WaitGroup
+	lanes       lanes
+	blameSlots  chan struct{}
+	graceBudget *blame.Budget
 
 	// The rest belongs to the loop.
 	policy      *policy.Policy
@@ -103,7 +105,7 @@ func Run(config Config) error {
 	a := &agent{
 		Config: config, ctx: ctx, started: time.Now(),
 		log: eventlog.New(config.Log), store: state.Open(config.RuntimeDir),
-		posted: make(chan func(), 64), blameSlots: make(chan struct{}, maxGraceSessions),
+		posted: make(chan func(), 64), blameSlots: make(chan struct{}, maxGraceSessions), graceBudget: blame.NewBudget(),
 		policy: &policy.Policy{}, tick: time.NewTimer(time.Hour), units: map[string]*unit{}, workers: map[int]*worker{},
 	}
 	defer a.log.Close()

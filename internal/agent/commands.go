@@ -172,7 +172,7 @@ func (a *agent) Blame(ctx context.Context, name string, d time.Duration, progres
 		return err
 	}
 	defer a.releaseMemory()
-	session, err := blame.Watch(targets)
+	session, err := blame.Watch(targets, blame.NewBudget())
 	if err != nil {
 		return err
 	}

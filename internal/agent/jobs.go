@@ -162,7 +162,7 @@ func (a *agent) blameInGrace(ctx context.Context, u *unit) {
 		case <-ctx.Done():
 			return
 		}
-		session, err := blame.Watch(targets)
+		session, err := blame.Watch(targets, a.graceBudget)
 		if err != nil {
 			return // "memkiller blame" says why; the restart does not depend on it
 		}

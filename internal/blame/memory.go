@@ -64,7 +64,7 @@ func (m *memory) close() {
 	}
 }
 
-// regions parses maps in place, because it runs ten times a second on a file
+// regions parses maps in place, because it runs five times a second on a file
 // of thousands of lines.
 func (m *memory) regions() ([]region, error) {
 	if _, err := m.maps.Seek(0, io.SeekStart); err != nil {

@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	// sweepPause sets both the cost of a session and how finely it tells jobs apart.
+	// sweepPause sets both the cost of a session and how finely it tells jobs apart. A budget can lengthen it.
 	sweepPause = 200 * time.Millisecond
 	// maxWorkers bounds a session on a cluster. The largest workers are watched.
 	maxWorkers = 4
@@ -36,6 +36,7 @@ type Target struct {
 // Session watches the workers of one unit until it is closed.
 type Session struct {
 	began     time.Time
+	budget    *Budget
 	stop      context.CancelFunc
 	routines  sync.WaitGroup
 	threadKey maphash.Seed
@@ -65,8 +66,8 @@ type worker struct {
 
 // Watch starts a session, which the caller must close. It blocks for one sweep
 // of each worker, some milliseconds, and fails if it can read none of them.
-func Watch(targets []Target) (*Session, error) {
-	s := &Session{began: time.Now(), classes: newClassTable(), threadKey: maphash.MakeSeed()}
+func Watch(targets []Target, budget *Budget) (*Session, error) {
+	s := &Session{began: time.Now(), budget: budget, classes: newClassTable(), threadKey: maphash.MakeSeed()}
 	var failure error
 	for _, target := range targets {
 		w, err := openWorker(target)
@@ -131,7 +132,7 @@ func (s *Session) watch(session context.Context, w *worker) {
 	case <-ctx.Done():
 	}
 	for ctx.Err() == nil {
-		if err := s.sweep(w); err != nil {
+		if err := s.budget.spend(ctx, func() error { return s.sweep(w) }); err != nil {
 			end(err)
 		}
 		pause(ctx)

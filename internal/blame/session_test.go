@@ -23,7 +23,7 @@ func watchSelf(t *testing.T, logFile string, count int) *Session {
 	for range count {
 		targets = append(targets, target)
 	}
-	session, err := Watch(targets)
+	session, err := Watch(targets, NewBudget())
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -79,7 +79,7 @@ func TestItCountsRunsAndReportsNoArguments(t *testing.T) {
 
 func TestWatchFailsIfItCanReadNoWorker(t *testing.T) {
 	const beyondAnyPID = 1 << 23
-	if _, err := Watch([]Target{{PID: beyondAnyPID}}); err == nil || !strings.Contains(err.Error(), "read the memory of pid 8388608") {
+	if _, err := Watch([]Target{{PID: beyondAnyPID}}, NewBudget()); err == nil || !strings.Contains(err.Error(), "read the memory of pid 8388608") {
 		t.Errorf("got %v", err)
 	}
 }

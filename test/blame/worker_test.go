@@ -97,7 +97,7 @@ func (w worker) awaitJobs(t *testing.T, count int) {
 
 func (w worker) watch(t *testing.T) *blame.Session {
 	t.Helper()
-	session, err := blame.Watch([]blame.Target{w.Target})
+	session, err := blame.Watch([]blame.Target{w.Target}, blame.NewBudget())
 	if err != nil {
 		t.Fatal(err)
 	}

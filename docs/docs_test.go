@@ -12,6 +12,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/memkiller/memkiller/internal/eventlog"
 	"github.com/memkiller/memkiller/internal/policy"
 )
 
@@ -206,4 +207,18 @@ func anchors(page string) []string {
 		slugs = append(slugs, strings.ReplaceAll(notInSlug.ReplaceAllString(strings.ToLower(match[1]), ""), " ", "-"))
 	}
 	return slugs
+}
+
+func TestEveryEventIsInTheManualAndNoOther(t *testing.T) {
+	_, table, _ := strings.Cut(read(t, "logs.md"), "| `event` | When |")
+	var documented []eventlog.Event
+	for _, row := range regexp.MustCompile("(?m)^\\| (`[^|]*)\\|").FindAllStringSubmatch(table, -1) {
+		for _, name := range inlineCode.FindAllString(row[1], -1) {
+			documented = append(documented, eventlog.Event(strings.Trim(name, "`")))
+		}
+	}
+	slices.Sort(documented)
+	if diff := cmp.Diff(slices.Sorted(slices.Values(eventlog.Events)), documented); diff != "" {
+		t.Errorf("the events (-logged +documented):\n%s", diff)
+	}
 }

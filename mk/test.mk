@@ -4,6 +4,8 @@ GOLANGCI_LINT ?= $(TOOLS)/golangci-lint-$(LINT_VERSION)/golangci-lint
 GUEST = go run ./test/vm/cmd/guest
 SUITE = trixie
 PKG   = ./test/vm/scenarios
+# The scenarios in which Sidekiq's own behaviour counts.
+ON_SIDEKIQ_8 = Job|HardLimit|Hangs|Wrappers|Grace|Blame|ExampleUnit|Mastodon|Chatwoot|Legacy|Standby|Swarm|Title
 
 .PHONY: test test-all test-host test-tools guest-tools lint check-bpf test-unit test-native lintian \
 	demo scenario guest-up guest-shell guest-down guest-files
@@ -16,6 +18,7 @@ test: test-host
 
 test-all: test
 	$(GUEST) test -suite trixie -run '^TestLong' -timeout 3h $(PKG)
+	$(GUEST) test -suite trixie -run '$(ON_SIDEKIQ_8)' -env RIG_SIDEKIQ=8 $(PKG)
 	$(GUEST) test -suite bullseye -run '^TestCore' -also ./internal/probe $(PKG)
 
 test-host: test-tools lint check-bpf test-unit test-native lintian
@@ -34,7 +37,7 @@ check-bpf:
 	test/check-bpf
 
 test-unit:
-	go test ./...
+	go test -race ./...
 
 # Only the test binaries run as root, so Go's caches stay the user's.
 test-native:
@@ -47,7 +50,7 @@ demo: guest-tools
 	@$(GUEST) test -suite $(SUITE) -quiet ./test/vm/demo
 
 scenario: guest-tools
-	@$(GUEST) test -suite $(SUITE) -run '$(value RUN)' $(if $(JOURNAL),-env RIG_JOURNAL=1) $(PKG)
+	@$(GUEST) test -suite $(SUITE) -run '$(value RUN)' $(if $(JOURNAL),-env RIG_JOURNAL=1) -env RIG_SIDEKIQ=$(SIDEKIQ) $(PKG)
 
 guest-up: guest-tools
 	@$(GUEST) up $(SUITE)

@@ -104,7 +104,7 @@ func (a *agent) signal(u *unit, action restart.Action) {
 			}
 		}
 		if err := w.handle.Signal(signal); err != nil && !errors.Is(err, os.ErrProcessDone) {
-			a.tell(u, about(w, newEntry(eventlog.Error, "warning", u.name()+": "+err.Error())))
+			a.tell(u, about(w, newEntry(eventlog.Error, eventlog.Warning, u.name()+": "+err.Error())))
 		}
 	}
 }

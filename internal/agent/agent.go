@@ -113,7 +113,7 @@ func Run(config Config) error {
 		a.Finder = hostFinder{}
 	}
 	a.lanes.group = &a.background
-	a.hooks = hook.New(func(err error) { a.log.Write(newEntry(eventlog.Warn, "warning", err.Error())) })
+	a.hooks = hook.New(func(err error) { a.log.Write(newEntry(eventlog.Warn, eventlog.Warning, err.Error())) })
 	defer a.hooks.Close()
 	a.metrics = metrics.New(func(ctx context.Context) (control.Status, error) { return a.Status(ctx, "") })
 	defer a.metrics.Close()
@@ -149,12 +149,12 @@ func Run(config Config) error {
 
 func (a *agent) start(p *policy.Policy) {
 	a.log.UseJSON(p.LogFormat == policy.LogJSON)
-	a.tell(nil, newEntry(eventlog.Info, "started", "memkiller "+a.Version+" started", "version", a.Version))
+	a.tell(nil, newEntry(eventlog.Info, eventlog.Started, "memkiller "+a.Version+" started", "version", a.Version))
 	a.usePolicy(p)
 	var err error
 	if a.probe, err = probe.Load(); err != nil {
 		a.whyPolling = err.Error()
-		a.tell(nil, newEntry(eventlog.Warn, "polling", "polling at check_interval, since eBPF cannot be used: "+a.whyPolling))
+		a.tell(nil, newEntry(eventlog.Warn, eventlog.Polling, "polling at check_interval, since eBPF cannot be used: "+a.whyPolling))
 	}
 	a.restore()
 	late := a.after(readyWait, a.announceReady)

@@ -60,7 +60,7 @@ func (a *agent) noteDip(u *unit, soft uint64, rss []uint64, why occasion) bool {
 		h.blindUntil = now + holdOff
 	}
 	if h.dips == hoverDips {
-		a.tell(u, newEntry(eventlog.Info, "hovering", u.name()+" hovers at its soft limit; its crossings are not logged until it settles"))
+		a.tell(u, newEntry(eventlog.Info, eventlog.Hovering, u.name()+" hovers at its soft limit; its crossings are not logged until it settles"))
 		a.awaitCalm(u)
 	}
 	for i, other := range u.workers {
@@ -125,7 +125,7 @@ func (a *agent) setBand(w *worker, band probe.Band) bool {
 	}
 	err := a.probe.Watch(w.PID, band)
 	if err != nil && !w.unwatched {
-		a.tell(w.unit, newEntry(eventlog.Warn, "polling", fmt.Sprintf("polling worker %d at check_interval: %v", w.PID, err)))
+		a.tell(w.unit, newEntry(eventlog.Warn, eventlog.Polling, fmt.Sprintf("polling worker %d at check_interval: %v", w.PID, err)))
 	}
 	w.band, w.unwatched = band, err != nil
 	return err == nil

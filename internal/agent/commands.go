@@ -120,7 +120,7 @@ func (a *agent) request(u *unit, l *listener) (counts bool, err error) {
 func (a *agent) Pause(ctx context.Context, name string, d time.Duration) error {
 	return a.steer(ctx, name, func(u *unit, id, what string) {
 		a.step(restart.Paused{Unit: id, Until: process.Now() + d})
-		a.tell(u, newEntry(eventlog.Info, "paused", fmt.Sprintf("the restarts of %s are paused for %s", what, span(d)), "pause_s", d.Seconds()))
+		a.tell(u, newEntry(eventlog.Info, eventlog.Paused, fmt.Sprintf("the restarts of %s are paused for %s", what, span(d)), "pause_s", d.Seconds()))
 	})
 }
 
@@ -134,7 +134,7 @@ func (a *agent) Resume(ctx context.Context, name string) error {
 		return errors.New(`all units are paused; end that with "memkiller resume"`)
 	}
 	return a.steer(ctx, name, func(u *unit, id, what string) {
-		a.tell(u, newEntry(eventlog.Info, "resumed", fmt.Sprintf("the restarts of %s are resumed", what)))
+		a.tell(u, newEntry(eventlog.Info, eventlog.Resumed, fmt.Sprintf("the restarts of %s are resumed", what)))
 		a.step(restart.Resumed{Unit: id})
 	})
 }

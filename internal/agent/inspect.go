@@ -62,7 +62,7 @@ func (a *agent) tryInspect(w *worker, retry time.Duration) {
 				a.adopt(w, result)
 			default:
 				if retry == patientFor && w.unit == nil {
-					a.tell(nil, newEntry(eventlog.Error, "warning", fmt.Sprintf("worker %d is not guarded yet: %v", w.PID, err), "unit", w.Unit.Name))
+					a.tell(nil, newEntry(eventlog.Error, eventlog.Warning, fmt.Sprintf("worker %d is not guarded yet: %v", w.PID, err), "unit", w.Unit.Name))
 				}
 				a.after(retry, func() { a.tryInspect(w, min(2*retry, slowestTry)) })
 			}
@@ -143,7 +143,7 @@ func (a *agent) adopt(w *worker, result inspection) {
 	}
 	a.tellWarnings(u, before)
 	if result.scope != "" {
-		a.tell(u, about(w, newEntry(eventlog.Info, "placed", fmt.Sprintf("%s: moved its workers into %s", u.name(), result.scope), "scope", result.scope)))
+		a.tell(u, about(w, newEntry(eventlog.Info, eventlog.Placed, fmt.Sprintf("%s: moved its workers into %s", u.name(), result.scope), "scope", result.scope)))
 	}
 	for _, problem := range result.problems {
 		a.warn(u, problem.Error())

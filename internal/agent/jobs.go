@@ -84,7 +84,7 @@ func (a *agent) notePoison(u *unit, d *drain) {
 	for _, job := range d.Findings.RunningJobs {
 		if n := a.sightings.Note(job.JID); n >= restart.PoisonAfter {
 			message := fmt.Sprintf("%s: poison job: %s with jid %s has been running at %d restarts", u.name(), job.Class, job.JID, n)
-			a.tellOf(u, d, newEntry(eventlog.Error, "poison_job", message, "jid", job.JID, "worker_class", job.Class, "restarts", n))
+			a.tellOf(u, d, newEntry(eventlog.Error, eventlog.PoisonJob, message, "jid", job.JID, "worker_class", job.Class, "restarts", n))
 		}
 	}
 	a.saveHost()

@@ -60,7 +60,7 @@ func (a *agent) signalled(signal os.Signal) {
 					return
 				}
 				a.ending = handingOver
-				a.tell(nil, newEntry(eventlog.Info, "stopping", "handing the restarts under way to the next agent"))
+				a.tell(nil, newEntry(eventlog.Info, eventlog.Stopping, "handing the restarts under way to the next agent"))
 			})
 		})
 	}
@@ -82,7 +82,7 @@ func (a *agent) finishDrains() {
 	a.ending = max(a.ending, finishing)
 	a.step(restart.Closing{})
 	if a.restarting() {
-		a.tell(nil, newEntry(eventlog.Info, "stopping", "finishing the restarts under way before stopping"))
+		a.tell(nil, newEntry(eventlog.Info, eventlog.Stopping, "finishing the restarts under way before stopping"))
 		a.extendStop()
 	}
 }
@@ -138,7 +138,7 @@ func (a *agent) reload() {
 			for _, w := range a.workers {
 				a.inspect(w)
 			}
-			a.tell(nil, newEntry(eventlog.Info, "reloaded", "the policy has been reloaded"))
+			a.tell(nil, newEntry(eventlog.Info, eventlog.Reloaded, "the policy has been reloaded"))
 		})
 	})
 }
@@ -148,18 +148,18 @@ func (a *agent) refuseReload(err error) {
 	var problems policy.Problems
 	errors.As(err, &problems)
 	for _, problem := range problems {
-		a.tell(nil, newEntry(eventlog.Error, "warning", problem.Error()))
+		a.tell(nil, newEntry(eventlog.Error, eventlog.Warning, problem.Error()))
 	}
-	a.tell(nil, newEntry(eventlog.Error, "reload_failed", "the policy was not reloaded; keeping the old one", "error", a.reloadError))
+	a.tell(nil, newEntry(eventlog.Error, eventlog.ReloadFailed, "the policy was not reloaded; keeping the old one", "error", a.reloadError))
 }
 
 func (a *agent) usePolicy(p *policy.Policy) {
 	a.policy = p
 	a.log.UseJSON(p.LogFormat == policy.LogJSON)
 	for _, line := range p.Describe() {
-		a.tell(nil, newEntry(eventlog.Info, "policy", line))
+		a.tell(nil, newEntry(eventlog.Info, eventlog.Policy, line))
 	}
 	if err := a.metrics.Listen(p.MetricsListen); err != nil {
-		a.tell(nil, newEntry(eventlog.Error, "warning", err.Error()))
+		a.tell(nil, newEntry(eventlog.Error, eventlog.Warning, err.Error()))
 	}
 }

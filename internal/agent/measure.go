@@ -181,5 +181,5 @@ func (a *agent) tellOOMKill(w *worker, rss uint64) {
 		size = " at " + policy.FormatSize(rss)
 	}
 	message := fmt.Sprintf("%s: the kernel's OOM killer killed worker %d%s; the jobs that it was running are lost", w.unit.name(), w.PID, size)
-	a.tell(w.unit, about(w, newEntry(eventlog.Error, "oom_kill", message, "memwd_rss_bytes", rss)))
+	a.tell(w.unit, about(w, newEntry(eventlog.Error, eventlog.OOMKill, message, "memwd_rss_bytes", rss)))
 }

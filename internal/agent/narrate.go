@@ -32,7 +32,7 @@ func span(d time.Duration) string {
 
 // narrate writes the log line for an action of the state machine.
 func (a *agent) narrate(u *unit, action restart.Action) {
-	info := func(event, text string, fields ...any) {
+	info := func(event eventlog.Event, text string, fields ...any) {
 		a.tell(u, newEntry(eventlog.Info, event, u.name()+text, fields...))
 	}
 	switch action.Verb {
@@ -40,17 +40,17 @@ func (a *agent) narrate(u *unit, action restart.Action) {
 		a.tellGrace(u, action)
 	case restart.GraceCancelled:
 		if !u.hover.hovering() {
-			info("grace_cancelled", fmt.Sprintf(" has been back under its soft limit of %s and is at %s; grace cancelled", size(action.Limit), size(action.Size)), sizeFields(action)...)
+			info(eventlog.GraceCancelled, fmt.Sprintf(" has been back under its soft limit of %s and is at %s; grace cancelled", size(action.Limit), size(action.Size)), sizeFields(action)...)
 		}
 		u.correlationID = ""
 	case restart.Enqueued:
-		info("queued", " is due for a restart"+causeWords(restart.Reason(action.Why), action.Limit), "cause", action.Why)
+		info(eventlog.Queued, " is due for a restart"+causeWords(restart.Reason(action.Why), action.Limit), "cause", action.Why)
 	case restart.Waits:
 		severity := eventlog.Info
 		if restart.Wait(action.Why) == restart.ForReplacement {
 			severity = eventlog.Error
 		}
-		a.tell(u, newEntry(severity, "waiting", u.name()+" waits for "+action.Why, "waiting_for", action.Why))
+		a.tell(u, newEntry(severity, eventlog.Waiting, u.name()+" waits for "+action.Why, "waiting_for", action.Why))
 	case restart.Began:
 		a.announce(u, u.drainOf(action.Restart))
 		if w := u.worker(action.Restart.Worker); w != nil {
@@ -62,12 +62,12 @@ func (a *agent) narrate(u *unit, action restart.Action) {
 		a.tellSignal(u, action)
 	case restart.KillPutOff:
 		message := fmt.Sprintf("%s still runs jobs at the end of kill_after; KILL waits up to %s more for Sidekiq to push them back", u.name(), span(action.Wait))
-		a.tell(u, newEntry(eventlog.Warn, "kill_put_off", message, "memwd_wait_time", action.Wait.Seconds()))
+		a.tell(u, newEntry(eventlog.Warn, eventlog.KillPutOff, message, "memwd_wait_time", action.Wait.Seconds()))
 	case restart.StartUnit:
-		info("unit_start", " is down; having systemd start it")
+		info(eventlog.UnitStart, " is down; having systemd start it")
 	case restart.Drained:
 		r := action.Restart
-		info("drained", ": the old workers are gone after "+span(r.GoneAt-r.Began), "drain_time_s", (r.GoneAt - r.Began).Seconds())
+		info(eventlog.Drained, ": the old workers are gone after "+span(r.GoneAt-r.Began), "drain_time_s", (r.GoneAt - r.Began).Seconds())
 	case restart.Overdue:
 		a.overdue(u, u.drainOf(action.Restart))
 	case restart.Ended:
@@ -75,18 +75,18 @@ func (a *agent) narrate(u *unit, action restart.Action) {
 	case restart.BacksOff:
 		message := fmt.Sprintf("%s: limit too low: it is at %s as soon as it has booted, and its limit is %s; backing off for %s",
 			u.name(), size(action.Size), size(action.Limit), span(action.Wait))
-		e := newEntry(eventlog.Error, "backoff", message, append(sizeFields(action), "backoff_s", action.Wait.Seconds())...)
+		e := newEntry(eventlog.Error, eventlog.Backoff, message, append(sizeFields(action), "backoff_s", action.Wait.Seconds())...)
 		e.PID = action.Workers[0].PID
 		a.tell(u, e)
 	case restart.ForeignQuiet:
-		e := newEntry(eventlog.Warn, "foreign_quiet", "")
+		e := newEntry(eventlog.Warn, eventlog.ForeignQuiet, "")
 		e.PID = action.Workers[0].PID
 		e.Message = fmt.Sprintf("%s: someone else has quieted worker %d, so it takes no jobs and is left to them", u.name(), e.PID)
 		a.tell(u, e)
 	case restart.SpareSkipped:
-		a.tell(u, newEntry(eventlog.Warn, "standby", u.name()+" is restarted without its standby: "+action.Why, "standby", u.plan.Settings.Standby))
+		a.tell(u, newEntry(eventlog.Warn, eventlog.Standby, u.name()+" is restarted without its standby: "+action.Why, "standby", u.plan.Settings.Standby))
 	case restart.StopSpare:
-		info("standby", ": stopping its standby", "standby", u.sibling(action.Why).Name)
+		info(eventlog.Standby, ": stopping its standby", "standby", u.sibling(action.Why).Name)
 	}
 }
 
@@ -110,20 +110,20 @@ func (a *agent) tellGrace(u *unit, action restart.Action) {
 		unless = ", come what may"
 	}
 	message := fmt.Sprintf("%s is at %s, over its soft limit of %s; it is due for a restart in %s%s", u.name(), size(action.Size), size(action.Limit), span(action.Wait), unless)
-	a.tell(u, newEntry(eventlog.Info, "grace_started", message, append(sizeFields(action), "grace_time_s", action.Wait.Seconds())...))
+	a.tell(u, newEntry(eventlog.Info, eventlog.GraceStarted, message, append(sizeFields(action), "grace_time_s", action.Wait.Seconds())...))
 }
 
 func (a *agent) tellDiscovered(u *unit, w *worker) {
 	limits := &u.plan.Limits
 	if u.plan.Rule == nil {
-		a.tell(u, about(w, newEntry(eventlog.Info, "discovered", fmt.Sprintf("%s: found worker %d, which no rule matches", u.name(), w.PID))))
+		a.tell(u, about(w, newEntry(eventlog.Info, eventlog.Discovered, fmt.Sprintf("%s: found worker %d, which no rule matches", u.name(), w.PID))))
 		return
 	}
 	message := fmt.Sprintf("%s: watching worker %d under rule %q, to be %s", u.name(), w.PID, limits.Rule, handlerWords[limits.Handler])
 	if limits.DryRun {
 		message += " (dry run)"
 	}
-	a.tell(u, about(w, newEntry(eventlog.Info, "discovered", message, "memwd_handler_class", string(limits.Handler),
+	a.tell(u, about(w, newEntry(eventlog.Info, eventlog.Discovered, message, "memwd_handler_class", string(limits.Handler),
 		"soft_limit_bytes", limits.Soft, "hard_limit_bytes", limits.Hard, "kill_after_s", limits.KillAfter.Seconds())))
 }
 
@@ -135,7 +135,7 @@ func (a *agent) tellSignal(u *unit, action restart.Action) {
 	}
 	if len(pids) == 0 {
 		if action.Verb == restart.RestartUnit {
-			a.tell(u, newEntry(eventlog.Info, "unit_start", u.name()+": having systemd restart it: "+action.Why))
+			a.tell(u, newEntry(eventlog.Info, eventlog.UnitStart, u.name()+": having systemd restart it: "+action.Why))
 		}
 		return
 	}
@@ -152,7 +152,7 @@ func (a *agent) tellSignal(u *unit, action restart.Action) {
 	if action.Wait > 0 {
 		message += "; waiting up to " + span(action.Wait)
 	}
-	e := newEntry(severity, "signal", message, "memwd_signal", signal, "memwd_explanation", action.Why, "memwd_wait_time", action.Wait.Seconds())
+	e := newEntry(severity, eventlog.Signal, message, "memwd_signal", signal, "memwd_explanation", action.Why, "memwd_wait_time", action.Wait.Seconds())
 	e.Phrase = phrase
 	a.tellOf(u, u.drainOf(action.Restart), e)
 }

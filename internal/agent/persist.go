@@ -32,7 +32,7 @@ func (a *agent) saveHost() {
 // noteSave tells the first of a run of failures. Guarding the host matters more than the record, so the agent goes on.
 func (a *agent) noteSave(err error) {
 	if err != nil && !a.saveFailed {
-		a.tell(nil, newEntry(eventlog.Error, "warning", "the state cannot be stored, so a restart would not outlast the agent: "+err.Error()))
+		a.tell(nil, newEntry(eventlog.Error, eventlog.Warning, "the state cannot be stored, so a restart would not outlast the agent: "+err.Error()))
 	}
 	a.saveFailed = err != nil
 }
@@ -43,7 +43,7 @@ func (a *agent) restore() {
 	stored := a.store.Load()
 	a.damaged, a.sightings = stored.Damaged, stored.Host.Sightings
 	for _, err := range stored.Damaged {
-		a.tell(nil, newEntry(eventlog.Error, "warning", "dropped a damaged state file: "+err.Error()))
+		a.tell(nil, newEntry(eventlog.Error, eventlog.Warning, "dropped a damaged state file: "+err.Error()))
 	}
 	a.step(restart.Paused{Until: stored.Host.PausedUntil})
 
@@ -66,7 +66,7 @@ func (a *agent) restore() {
 			if record.Drain != nil {
 				d.Drain = *record.Drain
 			}
-			a.tell(u, newEntry(eventlog.Info, "resumed_drain", fmt.Sprintf("%s: taking up its restart, which was left %s", u.name(), r.State), "state", string(r.State)))
+			a.tell(u, newEntry(eventlog.Info, eventlog.ResumedDrain, fmt.Sprintf("%s: taking up its restart, which was left %s", u.name(), r.State), "state", string(r.State)))
 			if d.Findings == nil {
 				a.announce(u, d)
 			}

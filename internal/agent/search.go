@@ -140,7 +140,7 @@ func (a *agent) hold(recognised *discover.Worker) *worker {
 	}
 	if err != nil {
 		if !errors.Is(err, os.ErrProcessDone) {
-			a.tell(nil, newEntry(eventlog.Error, "warning", "a worker is not guarded: "+err.Error()))
+			a.tell(nil, newEntry(eventlog.Error, eventlog.Warning, "a worker is not guarded: "+err.Error()))
 		}
 		return nil
 	}

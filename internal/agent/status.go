@@ -35,6 +35,7 @@ func (a *agent) Status(ctx context.Context, name string) (control.Status, error)
 		if a.probe != nil {
 			c.status.DroppedEvents = a.probe.Dropped()
 		}
+		c.status.LogPending = a.lookups > 0 || a.log.Pending() > 0
 		c.status.Policy, c.status.Rules = a.policy.Path, a.policy.Describe()
 		c.status.LastReload, c.status.ReloadError = a.lastReload, a.reloadError
 		c.status.PausedUntil = ahead(a.machine.PausedUntil())

@@ -28,11 +28,11 @@ func (a *agent) announce(u *unit, d *drain) {
 		limits = m.Limits
 	}
 	acts := slices.Contains(u.drains, d)
-	e := newEntry(eventlog.Info, "restart_requested", "", "memwd_handler_class", string(r.Handler), "measure", string(limits.Measure), "memwd_rss_bytes", r.Size)
+	e := newEntry(eventlog.Info, eventlog.RestartRequested, "", "memwd_handler_class", string(r.Handler), "measure", string(limits.Measure), "memwd_rss_bytes", r.Size)
 	e.Time = process.WallTime(r.Began)
 	switch r.Reason {
 	case restart.SoftLimit, restart.HardLimit:
-		e.Severity, e.Event, e.Phrase = eventlog.Warn, "limit_exceeded", exceeded
+		e.Severity, e.Event, e.Phrase = eventlog.Warn, eventlog.LimitExceeded, exceeded
 		e.Message = fmt.Sprintf("%s: %s is at %s, over its %s of %s", exceeded, u.name(), size(r.Size), limitWords[r.Reason], size(r.Limit))
 		if r.Reason == restart.SoftLimit {
 			e.Message += " for " + span(r.OverFor)
@@ -43,7 +43,7 @@ func (a *agent) announce(u *unit, d *drain) {
 	case restart.OnRequest:
 		e.Message = u.name() + " is restarted on request"
 	case restart.StandbyDone:
-		e.Event, e.Message = "standby", u.name()+" is no longer needed as a standby, and is drained"
+		e.Event, e.Message = eventlog.Standby, u.name()+" is no longer needed as a standby, and is drained"
 	}
 	var current any // null where it cannot be read
 	if memory, err := cgroup.ReadMemory(u.site.Cgroup); err == nil {
@@ -103,7 +103,7 @@ func findingWords(f *state.Findings) string {
 
 func (a *agent) overdue(u *unit, d *drain) {
 	message := fmt.Sprintf("%s: no replacement has come up; the soft restarts of rule %q are halted until one does", u.name(), u.plan.Settings.Rule)
-	a.tellOf(u, d, newEntry(eventlog.Error, "restart_failed", message, "outcome", string(restart.Failed)))
+	a.tellOf(u, d, newEntry(eventlog.Error, eventlog.RestartFailed, message, "outcome", string(restart.Failed)))
 	a.record(u, d, restart.Failed, 0)
 	u.finish(fmt.Errorf("restart %s: no replacement has come up", u.name()))
 }
@@ -113,10 +113,10 @@ func (a *agent) ended(u *unit, d *drain, outcome restart.Outcome) {
 	took := process.Now() - r.Began
 	var after sizes
 	var failure error
-	e := newEntry(eventlog.Info, "restart_abandoned", "", "outcome", string(outcome), "total_time_s", took.Seconds())
+	e := newEntry(eventlog.Info, eventlog.RestartAbandoned, "", "outcome", string(outcome), "total_time_s", took.Seconds())
 	switch {
 	case r.Reason == restart.StandbyDone:
-		e.Event, e.Message = "standby", u.name()+" has been stopped"
+		e.Event, e.Message = eventlog.Standby, u.name()+" has been stopped"
 	case outcome == restart.Stopped:
 		e.Message = u.name() + " was stopped by its operator, and stays stopped"
 		failure = fmt.Errorf("restart %s: its operator stopped it", u.name())
@@ -126,7 +126,7 @@ func (a *agent) ended(u *unit, d *drain, outcome restart.Outcome) {
 		e.Message = u.name() + " was restarted by someone else meanwhile, and is ready"
 	default:
 		after, _ = readSizes(u.site, u.plan.Limits.Measure, found(u.workers))
-		e.Event, e.Message = "restarted", fmt.Sprintf("%s is ready again at %s, %s after its drain began", u.name(), size(after.unit), span(took))
+		e.Event, e.Message = eventlog.Restarted, fmt.Sprintf("%s is ready again at %s, %s after its drain began", u.name(), size(after.unit), span(took))
 		e.Fields = append(e.Fields, "memwd_rss_bytes", after.unit)
 	}
 	if len(u.workers) > 0 {
@@ -160,7 +160,7 @@ func (a *agent) record(u *unit, d *drain, outcome restart.Outcome, sizeAfter uin
 		a.metrics.Restarted(record)
 		a.lanes.run("history", func() {
 			if err := history.Append(a.StateDir, record); err != nil {
-				a.log.Write(newEntry(eventlog.Error, "warning", "a restart is missing from the history: "+err.Error(), "unit", record.Unit))
+				a.log.Write(newEntry(eventlog.Error, eventlog.Warning, "a restart is missing from the history: "+err.Error(), "unit", record.Unit))
 			}
 		})
 	})

@@ -86,9 +86,9 @@ func (a *agent) holdLease(ctx context.Context, u *unit) {
 		}
 		a.post(ctx, func() {
 			if err == nil {
-				a.tell(u, newEntry(eventlog.Info, "lease", fmt.Sprintf("%s holds a slot of lease %q", u.name(), wanted.Name), "held", true))
+				a.tell(u, newEntry(eventlog.Info, eventlog.Lease, fmt.Sprintf("%s holds a slot of lease %q", u.name(), wanted.Name), "held", true))
 			} else {
-				a.tell(u, newEntry(eventlog.Warn, "lease", fmt.Sprintf("%s goes on without lease %q, under this host's max_concurrent alone: %v", u.name(), wanted.Name, err), "held", false))
+				a.tell(u, newEntry(eventlog.Warn, eventlog.Lease, fmt.Sprintf("%s goes on without lease %q, under this host's max_concurrent alone: %v", u.name(), wanted.Name, err), "held", false))
 			}
 			a.step(restart.Leased{Unit: u.id})
 		})
@@ -123,7 +123,7 @@ func (a *agent) raiseSpare(ctx context.Context, u *unit, m *restart.Unit) {
 		})
 		return
 	}
-	a.tell(u, newEntry(eventlog.Info, "standby", fmt.Sprintf("%s: starting its standby %s", u.name(), spare.Name), "standby", spare.Name))
+	a.tell(u, newEntry(eventlog.Info, eventlog.Standby, fmt.Sprintf("%s: starting its standby %s", u.name(), spare.Name), "standby", spare.Name))
 	a.lanes.run(spare.String(), func() {
 		if err := spare.Start(ctx); err != nil {
 			fail(err.Error())

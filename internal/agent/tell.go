@@ -9,9 +9,12 @@ import (
 )
 
 // hooked lists the events that on_event is run for.
-var hooked = []string{"limit_exceeded", "restart_requested", "restarted", "restart_failed", "backoff", "poison_job", "oom_kill", "reload_failed"}
+var hooked = []eventlog.Event{
+	eventlog.LimitExceeded, eventlog.RestartRequested, eventlog.Restarted, eventlog.RestartFailed,
+	eventlog.Backoff, eventlog.PoisonJob, eventlog.OOMKill, eventlog.ReloadFailed,
+}
 
-func newEntry(severity eventlog.Severity, event, message string, fields ...any) *eventlog.Entry {
+func newEntry(severity eventlog.Severity, event eventlog.Event, message string, fields ...any) *eventlog.Entry {
 	return &eventlog.Entry{Time: time.Now(), Severity: severity, Event: event, Message: message, Fields: fields}
 }
 
@@ -21,7 +24,7 @@ func about(w *worker, e *eventlog.Entry) *eventlog.Entry {
 }
 
 func (a *agent) warn(u *unit, message string) {
-	a.tell(u, newEntry(eventlog.Warn, "warning", u.name()+": "+message))
+	a.tell(u, newEntry(eventlog.Warn, eventlog.Warning, u.name()+": "+message))
 }
 
 // tell logs an entry about a unit, or about the agent if u is nil.

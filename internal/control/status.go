@@ -15,6 +15,8 @@ type Status struct {
 	Events        bool   `json:"events"`
 	PollingReason string `json:"polling_reason,omitempty"`
 	DroppedEvents uint64 `json:"dropped_events"`
+	// LogPending says that some log lines have yet to be written: those of a restart wait for its running jobs.
+	LogPending bool `json:"log_pending,omitempty"`
 	// Policy is the policy's file, or empty for the built-in one.
 	Policy string `json:"policy"`
 	// LastReload is the last attempt, and ReloadError why it failed, if it did.

@@ -40,8 +40,7 @@ var levels = map[Severity]zerolog.Level{Info: zerolog.InfoLevel, Warn: zerolog.W
 type Entry struct {
 	Time     time.Time
 	Severity Severity
-	// Event is the stable name by which programs know the line.
-	Event string
+	Event    Event
 	// Message tells it to a person. It may quote a worker's text.
 	Message string
 	// Phrase, if set, replaces Message in JSON, where GitLab's dashboards match on it.
@@ -61,7 +60,7 @@ func (e *Entry) JSON() []byte {
 }
 
 func (e *Entry) fill(event *zerolog.Event, timeKey string) *zerolog.Event {
-	event.Str("severity", string(e.Severity)).Str(timeKey, e.Time.UTC().Format(timeLayout)).Str("event", e.Event)
+	event.Str("severity", string(e.Severity)).Str(timeKey, e.Time.UTC().Format(timeLayout)).Str("event", string(e.Event))
 	if e.PID != 0 {
 		event.Int("pid", e.PID)
 	}
@@ -89,6 +88,7 @@ type Logger struct {
 	journal io.Writer // nil outside a service
 	json    atomic.Bool
 	dropped atomic.Int64
+	pending atomic.Int64
 	queue   chan queued
 	flushed chan struct{}
 }
@@ -109,12 +109,17 @@ func (l *Logger) UseJSON(json bool) { l.json.Store(json) }
 
 // Write queues an entry. Past the backlog it drops the entry, and a later line says so.
 func (l *Logger) Write(e *Entry) {
+	l.pending.Add(1)
 	select {
 	case l.queue <- queued{entry: e, json: l.json.Load()}:
 	default:
+		l.pending.Add(-1)
 		l.dropped.Add(1)
 	}
 }
+
+// Pending counts the entries that are queued and not yet written.
+func (l *Logger) Pending() int { return int(l.pending.Load()) }
 
 // Close gives what is queued a moment to be written.
 func (l *Logger) Close() {
@@ -134,12 +139,13 @@ func (l *Logger) run() {
 	defer close(l.flushed)
 	for next := range l.queue {
 		if n := l.dropped.Swap(0); n > 0 {
-			l.write(&Entry{Time: time.Now(), Severity: Warn, Event: "warning", Message: fmt.Sprintf("%d log lines were dropped because the log was not being read", n)}, next.json)
+			l.write(&Entry{Time: time.Now(), Severity: Warn, Event: Warning, Message: fmt.Sprintf("%d log lines were dropped because the log was not being read", n)}, next.json)
 		}
 		if next.entry == nil {
 			return
 		}
 		l.write(next.entry, next.json)
+		l.pending.Add(-1)
 	}
 }
 

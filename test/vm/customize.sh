@@ -55,6 +55,22 @@ for generator in /lib/systemd/system-generators/*; do
 	[ "$name" = systemd-fstab-generator ] || ln -s /dev/null "/etc/systemd/system-generators/$name"
 done
 
+# No released Debian has Sidekiq 8. Its gems are plain Ruby, so those of the next release run here.
+if grep -q '^VERSION_CODENAME=trixie' /etc/os-release; then
+	work=/tmp/sidekiq8
+	mkdir -p $work/lists/partial
+	sed -n '1s/ trixie / forky /p' /etc/apt/sources.list >$work/sources.list
+	# The index of an unreleased suite expires within a week, and a caching mirror may be older. It is still signed.
+	next_release() {
+		apt-get -qq -o Dir::Etc::SourceList=$work/sources.list -o Dir::State::Lists=$work/lists \
+			-o Dir::Cache=$work -o APT::Sandbox::User=root -o Acquire::Check-Valid-Until=false "$@"
+	}
+	next_release update --error-on=any
+	(cd $work && next_release download ruby-sidekiq ruby-redis-client ruby-connection-pool)
+	for package in $work/*.deb; do dpkg-deb --extract "$package" /opt/sidekiq8; done
+	rm -r $work
+fi
+
 printf 'MODULES=list\nCOMPRESS=gzip\nRESUME=none\n' >/etc/initramfs-tools/conf.d/guest
 printf 'virtio_pci\nvirtio_blk\nvirtio_net\next4\n' >>/etc/initramfs-tools/modules
 update-initramfs -u

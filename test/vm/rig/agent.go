@@ -2,15 +2,20 @@ package rig
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/memkiller/memkiller/internal/control"
+	"github.com/memkiller/memkiller/internal/eventlog"
 )
 
 const (
-	serviceName   = "memkiller.service"
-	servicePolicy = "/etc/memkiller/policy.yaml"
+	serviceName    = "memkiller.service"
+	packagedBinary = "package/usr/bin/memkiller"
+	servicePolicy  = "/etc/memkiller/policy.yaml"
 )
 
 // Agent is a memkiller under systemd.
@@ -64,7 +69,7 @@ func (s *Scenario) NewAgent(o AgentOptions) *Agent {
 	folder := s.Name + "-" + short
 	agent := &Agent{
 		Unit:       s.Unit(s.UnitName(short)),
-		Binary:     Uploaded("package/usr/bin/memkiller"),
+		Binary:     Uploaded(packagedBinary),
 		PolicyFile: s.WriteFile(short+".yaml", o.Policy),
 		RuntimeDir: "/run/" + folder,
 		StateDir:   "/var/lib/" + folder,
@@ -117,10 +122,18 @@ func (a *Agent) Events(event string, conditions ...string) []Line {
 	return a.Lines(append([]string{"event=" + event}, conditions...)...)
 }
 
-// Never fails the test if the agent has logged such an event so far.
-func (a *Agent) Never(event string, conditions ...string) {
+// Never fails the test if such an event has happened so far. It first waits for the lines that the
+// agent holds back. It also fails for an event, a field or a sentence that the agent could not log.
+func (a *Agent) Never(event eventlog.Event, conditions ...string) {
 	a.s.t.Helper()
-	for _, line := range a.Events(event, conditions...) {
+	if err := canBeLogged(packagedProgram(), event, conditions); err != nil {
+		a.s.t.Fatalf("this check cannot fail: %v", err)
+	}
+	a.s.WaitFor("the agent to write the lines that it holds back", func() bool {
+		status, err := control.Client{RuntimeDir: a.RuntimeDir}.Status(a.s.t.Context(), "")
+		return errors.Is(err, control.ErrDown) || err == nil && !status.LogPending
+	})
+	for _, line := range a.Events(string(event), conditions...) {
 		a.s.t.Errorf("unexpected %s: %s", event, line.Message)
 	}
 }

@@ -41,7 +41,7 @@ func Ruby(code string) Step { return Step{"ruby", code} }
 
 // Record is the app's own note of something that happened.
 type Record struct {
-	Stage string // of a worker: boot, quiet. Of a job: start, blocked, spawned, done, fail
+	Stage string // of a worker: boot, quiet, shutdown. Of a job: start, blocked, spawned, done, fail
 	App   string // its Options.Name
 	PID   int
 	JID   string

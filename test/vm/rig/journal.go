@@ -46,13 +46,17 @@ func (l Line) Since(earlier Line) time.Duration { return l.Monotonic - earlier.M
 // field that contains the part.
 func (l Line) Has(conditions ...string) bool {
 	for _, condition := range conditions {
-		at := strings.IndexAny(condition, "=~")
-		got, want := l.Fields[condition[:at]], condition[at+1:]
-		if got != want && (condition[at] == '=' || !strings.Contains(got, want)) {
+		field, exact, want := splitCondition(condition)
+		if got := l.Fields[field]; got != want && (exact || !strings.Contains(got, want)) {
 			return false
 		}
 	}
 	return true
+}
+
+func splitCondition(condition string) (field string, exact bool, want string) {
+	at := strings.IndexAny(condition, "=~")
+	return condition[:at], condition[at] == '=', condition[at+1:]
 }
 
 // follower keeps the whole journal in memory. One journalctl serves all scenarios, since each

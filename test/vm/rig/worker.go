@@ -25,6 +25,7 @@ type Options struct {
 	BootDelay   time.Duration // sleep this long before catching signals
 	BootMiB     int           // grow this much while booting
 	Initializer string        // Ruby that runs at the end of the app's boot
+	Sidekiq8    bool          // in place of the release's own Sidekiq; trixie only. RIG_SIDEKIQ=8 sets it for all
 
 	PlainName bool     // name the unit Name.service, without the scenario's prefix; needs Exclusive
 	ExecStart string   // a wrapper, in which {} stands for Sidekiq's command: "/bin/sh -c '{}; exit'"
@@ -60,6 +61,9 @@ func (s *Scenario) NewApp(o Options) *App {
 	s.Must(os.CopyFS(app.Dir, files))
 	s.Must(os.Chmod(app.Dir+"/bin/sidekiq", 0o755))
 	s.WriteFile(app.Dir+"/initializer.rb", fmt.Sprintf("App.grow(%d)\nsleep %f\n%s\n", o.BootMiB, o.BootDelay.Seconds(), o.Initializer))
+	if o.Sidekiq8 || os.Getenv("RIG_SIDEKIQ") == "8" {
+		s.WriteFile(app.Dir+"/use-sidekiq8", "")
+	}
 
 	app.Command = fmt.Sprintf("%[1]s/bin/sidekiq -r %[1]s/app.rb -c 3 -q %s", app.Dir, app.Queue)
 	if o.Config != "" {

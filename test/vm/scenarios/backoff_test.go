@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/memkiller/memkiller/internal/eventlog"
 	"github.com/memkiller/memkiller/internal/policy"
 	"github.com/memkiller/memkiller/internal/restart"
 	"github.com/memkiller/memkiller/test/vm/rig"
@@ -32,7 +33,7 @@ func TestLimitTooLowBacksOff(t *testing.T) {
 	agent.Crash()
 	agent.WaitProperty("ActiveState", "active")
 	expectSameInstant(t, "the end of the back-off", expectState(t, agent, worker, "queued").BackoffUntil, until)
-	agent.Never("signal")
+	agent.Never(eventlog.Signal)
 }
 
 func TestLongBackoffDoubles(t *testing.T) {
@@ -69,5 +70,5 @@ func TestFastLeakIsAlwaysRestartedAndItsJobReportedAsPoison(t *testing.T) {
 		agent.Wait("restarted")
 	}
 	job.Wait("done")
-	agent.Never("backoff")
+	agent.Never(eventlog.Backoff)
 }

@@ -21,6 +21,7 @@ import (
 
 	"github.com/memkiller/memkiller/internal/control"
 	"github.com/memkiller/memkiller/internal/doctor"
+	"github.com/memkiller/memkiller/internal/eventlog"
 	"github.com/memkiller/memkiller/test/vm/rig"
 )
 
@@ -198,7 +199,7 @@ func TestPauseOutlastsTheAgentAndEndsByItselfOrByResume(t *testing.T) {
 		t.Errorf("paused until %v, and after the agent's restart: %+v", before, unit)
 	}
 	s.Contains(agent.Run("status"), "paused for ")
-	agent.Never("signal")
+	agent.Never(eventlog.Signal)
 
 	const short = 6 * time.Second
 	asked := time.Now()

@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/memkiller/memkiller/internal/eventlog"
 	"github.com/memkiller/memkiller/test/vm/rig"
 )
 
@@ -67,7 +68,7 @@ func leakAndDrain(t *testing.T, agent *rig.Agent, app *rig.App) (event rig.Line)
 	leaking.WaitDoneOnce()
 	agent.Wait("restarted", "correlation_id="+event.Fields["correlation_id"])
 	app.Enqueue("LaterJob").WaitDoneOnce()
-	agent.Never("signal", "memwd_signal=KILL")
+	agent.Never(eventlog.Signal, "memwd_signal=KILL")
 	return event
 }
 
@@ -151,7 +152,7 @@ func TestMastodonLosesNoJobToItsStopTimeout(t *testing.T) {
 	agent.Wait("restarted")
 	s.WaitFor("the replacement to take the job from Redis", func() bool { return long.Count("start") == 2 })
 	expectNoEarlyKill(t, agent, unit.Name, 27*time.Second)
-	agent.Never("warning")
+	agent.Never(eventlog.Warning)
 }
 
 func TestChatwoot(t *testing.T) {
@@ -207,8 +208,8 @@ func TestForemanInstancesAndTheirSubprocesses(t *testing.T) {
 
 	otherUnit.Systemctl("reload")
 	agent.Wait("foreign_quiet", "unit="+otherUnit.Name)
-	agent.Never("signal", "unit="+otherUnit.Name)
-	agent.Never("warning", "unit="+leakyUnit.Name, "message~SIDEKIQ_MEMORY_KILLER")
+	agent.Never(eventlog.Signal, "unit="+otherUnit.Name)
+	agent.Never(eventlog.Warning, "unit="+leakyUnit.Name, "message~SIDEKIQ_MEMORY_KILLER")
 	if otherUnit.MainPID() != otherPID {
 		t.Error("the other instance was restarted")
 	}
@@ -240,7 +241,7 @@ func TestLegacyModeChecksAfterEachSuccessfulJob(t *testing.T) {
 	leaking.Wait("blocked")
 	worker.WaitLine("message~"+worker.Enqueue("FailingJob", rig.Fail).JID, "message~fail")
 	worker.Enqueue("PauseJob", rig.Sleep(2*time.Second), rig.Fail).Wait("fail")
-	agent.Never("grace_started")
+	agent.Never(eventlog.GraceStarted)
 	leaking.Release()
 	agent.Wait("grace_started")
 
@@ -249,7 +250,7 @@ func TestLegacyModeChecksAfterEachSuccessfulJob(t *testing.T) {
 	}
 	agent.Wait("limit_exceeded", "reason=rss_memory_soft_limit")
 	agent.Wait("restarted")
-	agent.Never("grace_cancelled")
+	agent.Never(eventlog.GraceCancelled)
 }
 
 func TestLongTimeoutsLoseNoJob(t *testing.T) {

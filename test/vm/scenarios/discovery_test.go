@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/memkiller/memkiller/internal/eventlog"
 	"github.com/memkiller/memkiller/test/vm/rig"
 )
 
@@ -59,7 +60,7 @@ func TestCoreUnitThatHoldsAnotherProgramIsNeverRestarted(t *testing.T) {
 	if got := worker.Enqueue("LaterJob", rig.Sleep(3*time.Second)).WaitDoneOnce().PID; got != pid || worker.Property("InvocationID") != invocation {
 		t.Errorf("worker %d was replaced by %d, or its unit restarted", pid, got)
 	}
-	agent.Never("signal")
+	agent.Never(eventlog.Signal)
 }
 
 func TestCoreAgentPollsWhereBPFCannotLoad(t *testing.T) {

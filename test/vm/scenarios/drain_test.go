@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/memkiller/memkiller/internal/eventlog"
 	"github.com/memkiller/memkiller/test/vm/rig"
 )
 
@@ -35,7 +36,7 @@ func TestCoreHardLimitLetsLongJobsFinish(t *testing.T) {
 	if pid := worker.Enqueue("LaterJob").WaitDoneOnce().PID; pid == old || rig.Alive(old) {
 		t.Errorf("the next job ran in %d; the old worker %d is alive: %t", pid, old, rig.Alive(old))
 	}
-	agent.Never("signal", "memwd_signal=KILL")
+	agent.Never(eventlog.Signal, "memwd_signal=KILL")
 }
 
 // With shutdown_wait longer than the scenario's deadline, only seeing that the worker is idle
@@ -53,7 +54,7 @@ func TestCoreHardLimitIsPushedAndAnIdleWorkerDoesNotWait(t *testing.T) {
 	if ready := agent.Wait("restarted").Int("pid"); ready != worker.WaitReady(old) {
 		t.Errorf("the agent took %d for the replacement, which is %d", ready, worker.WaitReady(old))
 	}
-	agent.Never("polling")
+	agent.Never(eventlog.Polling)
 }
 
 func TestCoreJobLongerThanTheDrainGoesBackToRedis(t *testing.T) {
@@ -71,7 +72,7 @@ func TestCoreJobLongerThanTheDrainGoesBackToRedis(t *testing.T) {
 	expectApart(t, quiet, term, 4*time.Second)
 	agent.Wait("restarted")
 	expectRunAgain(t, endless, worker.WaitReady(old))
-	agent.Never("signal", "memwd_signal=KILL")
+	agent.Never(eventlog.Signal, "memwd_signal=KILL")
 }
 
 // A suspended worker stands for one that is starved, or deep in a native call, when its TERM comes.
@@ -112,7 +113,7 @@ func TestCoreWorkerThatHangsAtExitIsKilled(t *testing.T) {
 	term, kill := agent.Wait("signal", "memwd_signal=TERM", "memwd_wait_time=5"), agent.Wait("signal", "memwd_signal=KILL")
 	expectApart(t, term, kill, 5*time.Second)
 	agent.Wait("restarted")
-	agent.Never("kill_put_off")
+	agent.Never(eventlog.KillPutOff)
 	worker.WaitReady(old)
 	if rig.Alive(old) {
 		t.Errorf("worker %d outlived its KILL", old)
@@ -152,8 +153,8 @@ func TestRestartWorksWithEveryKindOfUnit(t *testing.T) {
 			for i, job := range jobs {
 				expectRunAgain(t, job, workers[i].WaitReady())
 			}
-			agent.Never("restart_failed")
-			agent.Never("signal", "memwd_signal=KILL")
+			agent.Never(eventlog.RestartFailed)
+			agent.Never(eventlog.Signal, "memwd_signal=KILL")
 		})
 	}
 }

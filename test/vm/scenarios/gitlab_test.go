@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/memkiller/memkiller/internal/eventlog"
 	"github.com/memkiller/memkiller/test/vm/rig"
 )
 
@@ -54,7 +55,7 @@ func TestGitLabFromSourceDrainsTheWholeCluster(t *testing.T) {
 	agent := s.StartAgent("hard_limit: 95MiB", "shutdown_wait: 10m")
 	agent.Wait("warning", "message~GITLAB_MEMORY_WATCHDOG_ENABLED=false")
 	waitRegistered(s, 2)
-	agent.Never("limit_exceeded")
+	agent.Never(eventlog.LimitExceeded)
 
 	leaking := app.Enqueue("LeakJob", rig.Grow(64), rig.Block)
 	event := agent.Wait("limit_exceeded", fmt.Sprint("pid=", leaking.Wait("start").PID), "worker_id=sidekiq_0")
@@ -69,7 +70,7 @@ func TestGitLabFromSourceDrainsTheWholeCluster(t *testing.T) {
 	if events, restarts := agent.Events("limit_exceeded"), agent.Events("restarted"); len(events) != 1 || len(restarts) != 1 {
 		t.Errorf("%d events and %d restarts, want one of each", len(events), len(restarts))
 	}
-	agent.Never("signal", "memwd_signal=KILL")
+	agent.Never(eventlog.Signal, "memwd_signal=KILL")
 }
 
 // Omnibus's limits, log and Redis are found at their real paths, so the rule names none of them.
@@ -111,7 +112,7 @@ func TestOmnibusIsPlacedAndReplacedByRunit(t *testing.T) {
 	if runitPID(s, "postgresql") != database || cgroupOfProcess(s, database) != origin {
 		t.Error("the database was restarted or moved")
 	}
-	agent.Never("warning", "message~timeout")
+	agent.Never(eventlog.Warning, "message~timeout")
 	expectUnrevealed(t, agent, unit.Name, "secret-argument")
 
 	agent.Wait("placed")
@@ -159,6 +160,6 @@ func TestSharedUnitWithALimitIsSignalledInPlace(t *testing.T) {
 	if group := cgroupOfProcess(s, app.WaitReady(old)); group != unit.Property("ControlGroup") || runitPID(s, "database") != database {
 		t.Errorf("the worker is in %s, or the database was restarted", group)
 	}
-	agent.Never("placed")
-	agent.Never("warning", "message~timeout")
+	agent.Never(eventlog.Placed)
+	agent.Never(eventlog.Warning, "message~timeout")
 }

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/memkiller/memkiller/internal/eventlog"
 	"github.com/memkiller/memkiller/test/vm/rig"
 )
 
@@ -107,7 +108,7 @@ func TestRestartedAgentHandsOverAndStoppedAgentFinishes(t *testing.T) {
 	agent.Systemctl("restart")
 	agent.Wait("resumed_drain", "state=quiet")
 	expectState(t, agent, worker, "quiet")
-	agent.Never("signal", "memwd_signal=TERM")
+	agent.Never(eventlog.Signal, "memwd_signal=TERM")
 
 	agent.Systemctl("stop")
 	if result, state := agent.Property("Result"), worker.Property("ActiveState"); result != "success" || rig.Alive(old) || state != "active" {
@@ -177,5 +178,5 @@ func TestDamagedStateLeavesNoWorkerQuiet(t *testing.T) {
 	job.Release()
 	agent.Wait("restarted")
 	expectFinishedIn(t, job, old)
-	agent.Never("foreign_quiet")
+	agent.Never(eventlog.ForeignQuiet)
 }

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/memkiller/memkiller/internal/eventlog"
 	"github.com/memkiller/memkiller/test/vm/rig"
 )
 
@@ -43,7 +44,7 @@ func TestDrainsOutlastClockJumpsAndRestartsOfSystemd(t *testing.T) {
 	agent.Wait("restart_abandoned", "unit="+dropped.Name, "outcome=stopped")
 	agent.Wait("restarted", "unit="+kept.Name)
 	expectFinishedIn(t, keptJob, old)
-	agent.Never("signal", "memwd_explanation~systemd has not begun")
+	agent.Never(eventlog.Signal, "memwd_explanation~systemd has not begun")
 	if pid := agent.MainPID(); pid != agentPID {
 		t.Errorf("agent %d was replaced by %d", agentPID, pid)
 	}
@@ -126,7 +127,7 @@ func TestCoreEarlyTERMNearMemoryMaxAndOOMKillLogged(t *testing.T) {
 	nearing.Release()
 	agent.Wait("signal", "memwd_signal=TERM", "message~TERM comes early", "message~MemoryMax of 160 MiB")
 	expectFinishedIn(t, nearing, old)
-	agent.Never("oom_kill")
+	agent.Never(eventlog.OOMKill)
 
 	fatal.Release()
 	if kill := agent.Wait("oom_kill", "unit="+worker.Name, "severity=ERROR"); kill.Int("pid") != old {

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/memkiller/memkiller/internal/eventlog"
 	"github.com/memkiller/memkiller/test/vm/rig"
 )
 
@@ -46,7 +47,7 @@ func TestCoreDipCancelsGrace(t *testing.T) {
 	if got := worker.Enqueue("LaterJob", rig.Sleep(3*time.Second)).WaitDoneOnce().PID; got != pid {
 		t.Errorf("worker %d was replaced by %d", pid, got)
 	}
-	agent.Never("limit_exceeded")
+	agent.Never(eventlog.LimitExceeded)
 }
 
 func TestReloadKeepsARunningGrace(t *testing.T) {
@@ -90,7 +91,7 @@ func TestCoreEachMeasureCountsItsOwnMemory(t *testing.T) {
 		if size := worker.CgroupValue("memory.current"); size <= 128*rig.MiB {
 			t.Fatalf("%s holds only %d bytes with its page cache", worker.Name, size)
 		}
-		agent.Never("limit_exceeded", "unit="+worker.Name)
+		agent.Never(eventlog.LimitExceeded, "unit="+worker.Name)
 	}
 
 	for _, worker := range []*rig.Worker{rss, anon} {
@@ -98,7 +99,7 @@ func TestCoreEachMeasureCountsItsOwnMemory(t *testing.T) {
 	}
 	agent.Wait("limit_exceeded", "unit="+anon.Name, "measure=anon")
 	agent.Wait("restarted", "unit="+anon.Name)
-	agent.Never("limit_exceeded", "unit="+rss.Name)
+	agent.Never(eventlog.LimitExceeded, "unit="+rss.Name)
 	if pid := rss.WaitReady(); pid != untouched {
 		t.Errorf("the worker measured by rss went from %d to %d", untouched, pid)
 	}
@@ -124,7 +125,7 @@ func TestFirstMatchingRuleApplies(t *testing.T) {
 	agent.Wait("limit_exceeded", "unit="+workers["mail-dry"].Name, "rule=trial", "dry_run=true")
 	agent.Wait("restarted", "unit="+workers["mail-on"].Name, "rule=mailers")
 	for _, name := range []string{"mail-off", "mail-dry", "other"} {
-		agent.Never("signal", "unit="+workers[name].Name)
+		agent.Never(eventlog.Signal, "unit="+workers[name].Name)
 		if pid := workers[name].Enqueue("LaterJob").WaitDoneOnce().PID; pid != pids[name] {
 			t.Errorf("%s went from worker %d to %d", name, pids[name], pid)
 		}

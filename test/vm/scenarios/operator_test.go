@@ -8,6 +8,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/memkiller/memkiller/internal/eventlog"
 	"github.com/memkiller/memkiller/test/vm/rig"
 )
 
@@ -91,7 +92,7 @@ func TestWorkerQuietedBySomeoneElseIsOnlyReported(t *testing.T) {
 		t.Errorf("want a quiet worker over its hard limit, got %+v", unit)
 	}
 	agent.Systemctl("stop")
-	agent.Never("signal")
+	agent.Never(eventlog.Signal)
 	if !rig.Alive(pid) {
 		t.Error("the worker was ended")
 	}

@@ -9,6 +9,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/memkiller/memkiller/internal/eventlog"
 	"github.com/memkiller/memkiller/test/vm/rig"
 )
 
@@ -115,7 +116,7 @@ func expectGuarding(t *testing.T, s *rig.Scenario, agent *rig.Agent, worker *rig
 	t.Helper()
 	agent.Wait("discovered", "unit="+worker.Name, "rule=built-in", "soft_limit_bytes=2048000000", "hard_limit_bytes=0")
 	s.Contains(agent.Wait("policy").Message, "1.9 GiB", "15m")
-	agent.Never("polling")
+	agent.Never(eventlog.Polling)
 	if state := agent.Property("UnitFileState"); state != "enabled" {
 		t.Errorf("the service is %s", state)
 	}

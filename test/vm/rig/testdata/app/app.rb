@@ -1,5 +1,5 @@
 # An app that leaks on request. A job's arguments are its steps, and every job records its start
-# and its end in the file "records". Works on Sidekiq 6 and 7.
+# and its end in the file "records". Works on Sidekiq 6, 7 and 8.
 require "json"
 
 module App
@@ -84,6 +84,7 @@ end
 
 Sidekiq.configure_server do |config|
   config.on(:quiet) { App.record(stage: "quiet") }
+  config.on(:shutdown) { App.record(stage: "shutdown") }
   config.on(:startup) { App.record(stage: "boot") }
 end
 

@@ -1,0 +1,48 @@
+package eventlog
+
+// Event is the stable name by which programs know a line. One may be added, but never renamed.
+type Event string
+
+// The events, which docs/logs.md describes.
+const (
+	Started          Event = "started"
+	Stopping         Event = "stopping"
+	Policy           Event = "policy"
+	Reloaded         Event = "reloaded"
+	ReloadFailed     Event = "reload_failed"
+	Polling          Event = "polling"
+	Discovered       Event = "discovered"
+	Placed           Event = "placed"
+	Warning          Event = "warning"
+	GraceStarted     Event = "grace_started"
+	GraceCancelled   Event = "grace_cancelled"
+	Hovering         Event = "hovering"
+	Queued           Event = "queued"
+	Waiting          Event = "waiting"
+	Lease            Event = "lease"
+	Standby          Event = "standby"
+	LimitExceeded    Event = "limit_exceeded"
+	RestartRequested Event = "restart_requested"
+	Signal           Event = "signal"
+	KillPutOff       Event = "kill_put_off"
+	Drained          Event = "drained"
+	UnitStart        Event = "unit_start"
+	Restarted        Event = "restarted"
+	RestartAbandoned Event = "restart_abandoned"
+	RestartFailed    Event = "restart_failed"
+	ResumedDrain     Event = "resumed_drain"
+	Backoff          Event = "backoff"
+	PoisonJob        Event = "poison_job"
+	OOMKill          Event = "oom_kill"
+	ForeignQuiet     Event = "foreign_quiet"
+	Paused           Event = "paused"
+	Resumed          Event = "resumed"
+)
+
+// Events lists every event.
+var Events = []Event{
+	Started, Stopping, Policy, Reloaded, ReloadFailed, Polling, Discovered, Placed,
+	Warning, GraceStarted, GraceCancelled, Hovering, Queued, Waiting, Lease, Standby,
+	LimitExceeded, RestartRequested, Signal, KillPutOff, Drained, UnitStart, Restarted, RestartAbandoned,
+	RestartFailed, ResumedDrain, Backoff, PoisonJob, OOMKill, ForeignQuiet, Paused, Resumed,
+}

@@ -164,6 +164,7 @@ INLINE bool is_worker_thread(const char *name)
 	       EQUALS(name, "heartbeat") || EQUALS(name, "scheduler") ||  // Sidekiq 6 and 7.0
 	       EQUALS(name, "processor") ||                               // Sidekiq 6
 	       EQUALS(name, "default/process") ||                         // Sidekiq 7.0
+	       STARTS_WITH(name, "component.rb:") ||                      // where Sidekiq starts an M:N thread
 	       STARTS_WITH(name, "puma ");
 }
 

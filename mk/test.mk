@@ -36,8 +36,9 @@ lint: $(GOLANGCI_LINT)
 check-bpf:
 	test/check-bpf
 
+# test-native runs them again, at full length and without the race detector.
 test-unit:
-	go test -race ./...
+	go test -race -short ./...
 
 # Only the test binaries run as root, so Go's caches stay the user's.
 test-native:

@@ -37,8 +37,8 @@
 #  # How often to measure where the kernel cannot report growth.
 #  check_interval: 3s
 #
-#  # The longest time from TSTP (take no new jobs) to TERM, and the time from
-#  # TERM to KILL. auto is Sidekiq's own timeout + 2 s, and 10 s more if jobs still run.
+#  # The time that jobs get from TSTP (take no new jobs) to TERM, and the time from TERM
+#  # to KILL. auto is Sidekiq's own timeout + 2 s, and up to 30m more if it still holds jobs.
 #  shutdown_wait: 30s
 #  kill_after: auto
 #

@@ -12,7 +12,8 @@ import (
 )
 
 func newRunCommand(opts *options) *cobra.Command {
-	return &cobra.Command{
+	var finishOnly bool
+	cmd := &cobra.Command{
 		Use:   "run",
 		Short: "Run the agent",
 		Long: `Run the agent in the foreground, as memkiller.service does. SIGHUP reloads the
@@ -37,7 +38,10 @@ policy. On SIGTERM it first finishes the drains under way.`,
 				Version:    currentVersion(),
 				Log:        cmd.OutOrStdout(),
 				Signals:    signals,
+				FinishOnly: finishOnly,
 			})
 		},
 	}
+	cmd.Flags().BoolVar(&finishOnly, "finish", false, "only finish the restarts of an agent that died while its service was being stopped")
+	return cmd
 }

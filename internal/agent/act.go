@@ -32,6 +32,11 @@ func (a *agent) stepAt(event restart.Event, rang restart.Time) {
 		a.act(a.units[action.Unit], action)
 	}
 	acted := process.Now()
+	for _, action := range actions {
+		if action.Verb == restart.SendTSTP {
+			takeCensus(a.units[action.Unit].living(action.Workers))
+		}
+	}
 	if next := a.machine.Next(); next == 0 {
 		a.tick.Stop()
 	} else {
@@ -53,6 +58,8 @@ func (a *agent) stepAt(event restart.Event, rang restart.Time) {
 		case u == nil:
 		case action.Verb == restart.Measure, action.Verb == restart.Enqueued:
 			a.measure(u, occasion{})
+		case action.Verb == restart.CheckStop:
+			a.checkStop(u, action.Restart)
 		case action.Verb == restart.SendTSTP, action.Verb == restart.SendTERM:
 			a.step(restart.Signalled{Unit: u.id, Decided: decided})
 		case action.Verb == restart.StartUnit, action.Verb == restart.RestartUnit:
@@ -91,6 +98,8 @@ func (a *agent) act(u *unit, action restart.Action) {
 		a.killSubprocesses(u, action.Restart)
 	case restart.CheckJobs:
 		a.checkJobs(u)
+	case restart.CheckSpare:
+		a.checkSpare(u, action.Why)
 	}
 }
 

@@ -42,6 +42,9 @@ type Config struct {
 	Log io.Writer
 	// Signals delivers SIGHUP to reload; any other signal stops the agent.
 	Signals <-chan os.Signal
+	// FinishOnly is for ExecStopPost=: if systemd is stopping the service for good, the agent finishes
+	// the restarts that the one before it has left, and otherwise it exits at once.
+	FinishOnly bool
 	// Finder is nil for the host's own systemd and /proc.
 	Finder Finder
 }
@@ -80,6 +83,7 @@ type agent struct {
 
 	// The rest belongs to the loop.
 	policy      *policy.Policy
+	rules       []string // the policy in words
 	lastReload  time.Time
 	reloadError string
 	machine     restart.Machine
@@ -98,6 +102,9 @@ type agent struct {
 // Run runs an agent until it is signalled to stop. With a bad policy it only
 // finishes the drains that an earlier agent left, and returns the problems.
 func Run(config Config) error {
+	if config.FinishOnly && !leftUnfinished(config.RuntimeDir) {
+		return nil
+	}
 	staySmall()
 	go raiseSession()
 	ctx, cancel := context.WithCancel(context.Background())
@@ -132,11 +139,13 @@ func Run(config Config) error {
 	}
 	defer server.Close()
 
-	if policyErr != nil {
+	if policyErr == nil && !config.FinishOnly {
+		a.start(loaded)
+	} else {
+		a.policy = cmp.Or(loaded, a.policy)
+		a.log.UseJSON(a.policy.LogFormat == policy.LogJSON)
 		a.restore()
 		a.finishDrains()
-	} else {
-		a.start(loaded)
 	}
 	if a.probe != nil {
 		defer a.probe.Close()
@@ -150,7 +159,7 @@ func Run(config Config) error {
 func (a *agent) start(p *policy.Policy) {
 	a.log.UseJSON(p.LogFormat == policy.LogJSON)
 	a.tell(nil, newEntry(eventlog.Info, eventlog.Started, "memkiller "+a.Version+" started", "version", a.Version))
-	a.usePolicy(p)
+	a.usePolicy(p, p.Describe())
 	var err error
 	if a.probe, err = probe.Load(); err != nil {
 		a.whyPolling = err.Error()

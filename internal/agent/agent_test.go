@@ -6,10 +6,13 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"net"
 	"os"
 	"os/exec"
 	"os/signal"
 	"path/filepath"
+	"slices"
+	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -17,9 +20,12 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/memkiller/memkiller/internal/control"
 	"github.com/memkiller/memkiller/internal/discover"
 	"github.com/memkiller/memkiller/internal/policy"
 	"github.com/memkiller/memkiller/internal/process"
+	"github.com/memkiller/memkiller/internal/restart"
+	"github.com/memkiller/memkiller/internal/sidekiq"
 	"github.com/memkiller/memkiller/internal/systemd"
 )
 
@@ -52,9 +58,11 @@ func standIn() {
 }
 
 type child struct {
-	pid  int
-	grow io.Writer
-	said *bufio.Scanner
+	pid     int
+	unit    string
+	timeout sidekiq.Timeout
+	grow    io.Writer
+	said    *bufio.Scanner
 }
 
 func startChild(t *testing.T) *child {
@@ -70,7 +78,7 @@ func startChild(t *testing.T) *child {
 		_ = cmd.Process.Kill()
 		_ = cmd.Wait()
 	})
-	c := &child{pid: cmd.Process.Pid, grow: in, said: bufio.NewScanner(out)}
+	c := &child{unit: "jobs.scope", pid: cmd.Process.Pid, grow: in, said: bufio.NewScanner(out)}
 	c.said.Scan()
 	return c
 }
@@ -82,19 +90,32 @@ func (c *child) Recognise(pid int) (*discover.Worker, error) {
 	}
 	status, err := process.ReadStatus(pid)
 	// The manager of a user that does not exist, so that no real systemd is asked.
-	unit := systemd.Unit{Manager: systemd.Manager{User: true, UID: -1}, Name: "jobs.scope"}
+	unit := systemd.Unit{Manager: systemd.Manager{User: true, UID: -1}, Name: c.unit}
 	return &discover.Worker{ID: info.ID, Kind: policy.KindSidekiq, Status: status, Unit: unit, Group: pid}, err
 }
 
-func (*child) Inspect(_ context.Context, w *discover.Worker) (*discover.Worker, *discover.Site, error) {
-	return w, &discover.Site{Address: discover.Address{Unit: w.Unit}, Kind: w.Kind, Shared: "it is a scope", Supervised: true, Exclusive: true}, nil
+func (c *child) Inspect(_ context.Context, w *discover.Worker) (*discover.Worker, *discover.Site, error) {
+	return w, &discover.Site{Address: discover.Address{Unit: w.Unit}, Kind: w.Kind, Shared: "it is a scope", Supervised: true, Exclusive: true, Timeout: c.timeout}, nil
+}
+
+type children []*child
+
+func (all children) of(pid int) *child {
+	return all[max(0, slices.IndexFunc(all, func(c *child) bool { return c.pid == pid }))]
+}
+
+func (all children) Recognise(pid int) (*discover.Worker, error) { return all.of(pid).Recognise(pid) }
+
+func (all children) Inspect(ctx context.Context, w *discover.Worker) (*discover.Worker, *discover.Site, error) {
+	return all.of(w.PID).Inspect(ctx, w)
 }
 
 type line map[string]any
 
 type testAgent struct {
-	t     *testing.T
-	lines chan line
+	t       *testing.T
+	lines   chan line
+	signals chan os.Signal
 	// stop makes it exit at once, as an upgrade does, and returns Run's error.
 	stop func() error
 }
@@ -108,7 +129,7 @@ func startAgent(t *testing.T, dir string, finder Finder, rule string) *testAgent
 	}
 	reader, writer := io.Pipe()
 	signals, result := make(chan os.Signal, 2), make(chan error)
-	a := &testAgent{t: t, lines: make(chan line, 1024)}
+	a := &testAgent{t: t, signals: signals, lines: make(chan line, 1024)}
 	go func() {
 		result <- Run(Config{PolicyPath: path, RuntimeDir: dir, StateDir: dir, Log: writer, Signals: signals, Finder: finder})
 		_ = writer.Close()
@@ -231,4 +252,66 @@ func TestADryRunSignalsNothing(t *testing.T) {
 	if c.said.Scan(); c.said.Text() != syscall.SIGTERM.String() {
 		t.Errorf("the worker got %q before the test's own signal", c.said.Text())
 	}
+}
+
+// The stand-in names no thread and shows no title, so nothing ever proves it idle.
+func TestAWorkerThatMayHoldJobsIsNotKilled(t *testing.T) {
+	t.Parallel()
+	c := startChild(t)
+	c.timeout = sidekiq.Timeout{Known: true}
+	a := startAgent(t, t.TempDir(), c, "soft_limit: 0, hard_limit: 64MiB, shutdown_wait: 0")
+	a.next("discovered")
+	fmt.Fprintln(c.grow)
+
+	if l := a.next("kill_put_off"); l["memwd_wait_time"].(float64) < restart.Backstop.Seconds()-60 {
+		t.Errorf("got %v", l)
+	}
+}
+
+// A Redis that never answers keeps the lookup of a dry run's jobs, and so the agent, alive.
+func TestNoDrainBeginsWhileTheAgentStops(t *testing.T) {
+	t.Parallel()
+	dir, reported, guarded := t.TempDir(), startChild(t), startChild(t)
+	redis, err := net.Listen("unix", dir+"/none.sock")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer redis.Close()
+	reported.unit = "reported.scope"
+	a := startAgent(t, dir, children{reported, guarded}, "units: [reported.scope], soft_limit: 1MiB, grace_time: 0, dry_run: true}\n  - {name: rest, check_interval: 50ms, "+
+		"redis_url: 'unix://"+dir+"/none.sock', soft_limit: 0, hard_limit: 64MiB")
+	client := control.Client{RuntimeDir: dir}
+	await := func(holds func(control.Status) bool) {
+		for status := (control.Status{}); !holds(status); time.Sleep(10 * time.Millisecond) {
+			status, _ = client.Status(t.Context(), "")
+		}
+	}
+	await(func(s control.Status) bool { return len(s.Units) == 2 && s.Units[1].State == "queued" })
+
+	a.signals <- syscall.SIGTERM
+	await(func(s control.Status) bool { return len(a.signals) == 0 && len(s.Units) == 2 })
+	fmt.Fprintln(guarded.grow)
+	if l := a.next("waiting"); l["waiting_for"] != string(restart.ForAgent) {
+		t.Errorf("got %v", l)
+	}
+}
+
+func TestTheLargestPolicyIsReloaded(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	a := startAgent(t, dir, startChild(t), "soft_limit: 0")
+	a.next("discovered")
+	text := "log_format: json\nrules:\n"
+	for i := 0; len(text) < 1<<20-100; i += 100 {
+		var rules strings.Builder
+		for j := i; j < i+100 && len(text)+rules.Len() < 1<<20-100; j++ {
+			fmt.Fprintf(&rules, "- {name: r%d, units: [u%[1]d.service], soft_limit: 1G}\n", j)
+		}
+		text += rules.String()
+	}
+	if err := os.WriteFile(dir+"/policy.yaml", []byte(text), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	a.signals <- syscall.SIGHUP
+	a.next("reloaded")
 }

@@ -5,11 +5,9 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"syscall"
 	"time"
 
 	"github.com/memkiller/memkiller/internal/cgroup"
-	"github.com/memkiller/memkiller/internal/discover"
 	"github.com/memkiller/memkiller/internal/policy"
 	"github.com/memkiller/memkiller/internal/process"
 	"github.com/memkiller/memkiller/internal/restart"
@@ -23,8 +21,6 @@ const (
 	drainPoll = 200 * time.Millisecond
 	// Every so many looks also take in the subprocesses and the free memory, which cost more.
 	thoroughEvery = 5
-	// maxSubprocesses bounds a drain's record.
-	maxSubprocesses = 1024
 )
 
 // drain is the agent's side of one restart.
@@ -36,6 +32,10 @@ type drain struct {
 	// operator's stop. It outlives the agent's context: what was decided on is still sent at exit.
 	lasts context.Context
 	end   context.CancelFunc
+	// iterable holds the running jobs that go on from where each restart stops them.
+	iterable []string
+	// dependentsStartedIn is the last invocation after whose start the dependents were started.
+	dependentsStartedIn string
 	// held is what waits for Findings, so that the log event comes before the lines that follow from it.
 	held []func()
 }
@@ -89,34 +89,29 @@ func (a *agent) lookAtDrain(u *unit, r *restart.Restart, thorough bool) {
 	if thorough {
 		a.noteSubprocesses(u, r)
 	}
-	if r.AwaitsIdle() && idle(u.living(r.Old)) {
-		a.step(restart.Idle{Unit: u.id})
+	for _, w := range u.living(r.Busy()) {
+		if w.census.Idle(w.PID) {
+			a.step(restart.Idle{Unit: u.id, Worker: w.id()})
+		}
 	}
 	if thorough || a.probe == nil {
 		a.checkRoom(u)
 	}
 }
 
-// idle says whether drained workers have finished their jobs, or pushed them back.
-func idle(workers []*worker) bool {
-	all := true
+// takeCensus comes right after TSTP, before the free job threads have ended.
+func takeCensus(workers []*worker) {
 	for _, w := range workers {
-		threads, _ := process.Threads(w.PID)
-		title, _ := sidekiq.ParseTitle(titleOf(w.PID))
-		busy := slices.ContainsFunc(threads, func(t process.Info) bool { return sidekiq.IsJobThread(t.Name) })
-		w.hadJobThreads = w.hadJobThreads || busy
-		// Each job thread ends as it becomes free, which counts only if this Sidekiq names them at all. But a
-		// thread that a job has started inherits the name and may never end, which leaves the title. That is
-		// seconds old, so its count holds only beside "stopping", which shows that it is from after TSTP.
-		all = all && (w.hadJobThreads && !busy || title.Stopping && title.Busy == 0)
+		if threads, err := process.Threads(w.PID); err == nil && w.census == nil {
+			w.census = sidekiq.TakeCensus(threads, w.Concurrency)
+		}
 	}
-	return all
 }
 
-// checkRoom ends the quiet period of a unit that is about to meet the OOM killer, or has the probe ring before it can.
+// checkRoom ends the waits of a unit that is about to meet the OOM killer, or has the probe ring before it can.
 func (a *agent) checkRoom(u *unit) {
 	m := a.machine.Unit(u.id)
-	if m == nil || m.State() != restart.Quiet {
+	if m == nil || m.State() != restart.Quiet && m.State() != restart.Stopping {
 		return
 	}
 	room, err := cgroup.LeastRoom(u.site.Cgroup)
@@ -138,44 +133,19 @@ func (a *agent) checkRoom(u *unit) {
 	}
 }
 
-// noteSubprocesses remembers what the jobs have started, while their parent still shows whose they are.
-func (a *agent) noteSubprocesses(u *unit, r *restart.Restart) {
-	killMode := u.site.Properties.KillMode
-	systemdEndsThem := r.Handler == restart.BySystemd && (killMode == "control-group" || killMode == "mixed")
-	old := u.living(r.Old)
-	if systemdEndsThem || !u.inspected || u.site.Kind != policy.KindSidekiq || len(old) == 0 {
-		return
-	}
-	d := u.drainOf(r)
-	before := d.Subprocesses
-	known := discover.Subprocesses(u.site, found(old), len(old) == len(u.workers))
-	for _, id := range before {
-		if info, err := process.Stat(id.PID); err == nil && info.ID == id && !slices.Contains(known, id) {
-			known = append(known, id)
-		}
-	}
-	if d.Subprocesses = known[:min(len(known), maxSubprocesses)]; !slices.Equal(before, d.Subprocesses) {
-		a.save(u)
-	}
-}
-
-// killSubprocesses ends what the jobs left. Their jobs are done or back in Redis, so nobody waits for them.
-func (a *agent) killSubprocesses(u *unit, r *restart.Restart) {
-	for _, id := range u.drainOf(r).Subprocesses {
-		if handle, err := process.Open(id); err == nil {
-			_ = handle.Signal(syscall.SIGKILL) // it fails only if the process has ended
-			handle.Close()
-		}
-	}
-}
-
 // followUnit reports what systemd does with a unit during its restart.
 func (a *agent) followUnit(ctx context.Context, u *unit) {
 	target, again := u.site.Unit, make(chan struct{}, 1)
 	u.followAgain = again
 	a.background.Go(func() {
 		target.Follow(ctx, again, func(s systemd.State) {
-			a.post(ctx, func() { a.step(restart.RunChanged{Unit: u.id, Run: runOf(target, s, u.unanswered > 0)}) })
+			a.post(ctx, func() {
+				run := runOf(target, s, u.unanswered > 0)
+				a.step(restart.RunChanged{Unit: u.id, Run: run})
+				if m := a.machine.Unit(u.id); m != nil && m.Restart != nil && run.State == restart.RunUp {
+					a.startDependents(u, u.drainOf(m.Restart), run.Invocation)
+				}
+			})
 		})
 	})
 }

@@ -28,11 +28,15 @@ const (
 	bootGrowth = 16 << 20
 )
 
+type ruleSources struct{ redisURL, logFile string }
+
 // inspection is what was found out about one worker, off the loop.
 type inspection struct {
-	worker  *discover.Worker
-	site    *discover.Site
-	sources *sidekiq.Sources
+	worker      *discover.Worker
+	site        *discover.Site
+	sources     *sidekiq.Sources
+	ruleSources ruleSources
+	dirRemoved  bool
 	// scope is set if this inspection placed the worker.
 	scope    string
 	problems []error
@@ -105,6 +109,8 @@ func (a *agent) examine(before *discover.Worker, p *policy.Policy) (result inspe
 	}
 	if result.worker.Kind == policy.KindSidekiq {
 		result.sources = new(result.worker.Sources(result.site, &plan.Settings))
+		result.ruleSources = ruleSources{plan.Settings.RedisURL, plan.Settings.LogFile}
+		result.dirRemoved = result.worker.Access().DirRemoved()
 	}
 	return result, nil
 }
@@ -118,6 +124,7 @@ func (a *agent) find(before *discover.Worker) (*discover.Worker, *discover.Site,
 	if w.ID != before.ID {
 		return nil, nil, os.ErrProcessDone
 	}
+	w.AtStart = before.AtStart
 	return a.Finder.Inspect(a.ctx, w)
 }
 
@@ -135,9 +142,21 @@ func (a *agent) adopt(w *worker, result inspection) {
 		u.cancel(followJobs)
 		u.cancel(blameInGrace)
 	}
-	w.Worker, w.sources = result.worker, result.sources
+	// What was found in a release that has been removed since is still right, unless the rule names other sources.
+	if w.Worker = result.worker; w.sources == nil || w.ruleSources != result.ruleSources || !result.dirRemoved {
+		w.sources, w.ruleSources = result.sources, result.ruleSources
+	}
 	u.site = result.site
+	for _, other := range u.workers {
+		if timeout := other.AtStart.Timeout; timeout.Source != "" && timeout != u.site.Timeout {
+			u.site.Timeout = sidekiq.LongerTimeout(u.site.Timeout, timeout)
+		}
+	}
 	before := a.replanQuietly(u)
+	a.meetRedis(w)
+	if m := a.machine.Unit(u.id); m != nil && m.Draining(w.id()) && u.drainOf(m.Restart).Dependents == nil {
+		a.noteDependents(u, u.drainOf(m.Restart), u.site.Dependents) // for a TERM that comes too early for checkStop
+	}
 	if isNew {
 		a.tellDiscovered(u, w)
 	}
@@ -149,8 +168,8 @@ func (a *agent) adopt(w *worker, result inspection) {
 		a.warn(u, problem.Error())
 	}
 
-	a.step(restart.Ready{Unit: u.id, Limits: u.plan.Limits, Worker: restart.Worker{
-		ID: w.id(), Group: w.Group, Invocation: w.Invocation, BootSize: bootSize(u, w), Jitter: rand.Float64(),
+	a.step(restart.Ready{Unit: u.id, Limits: u.plan.Limits, Program: u.site.Program, Worker: restart.Worker{
+		ID: w.id(), Born: w.Born(), Group: w.Group, Invocation: w.Invocation, BootSize: bootSize(u, w), Jitter: rand.Float64(),
 	}})
 	if isNew && w.bootRSS == 0 {
 		// It was up before the agent, and may have been quieted too lately for its title to show it.
@@ -175,7 +194,7 @@ func (a *agent) noticeQuiet(w *worker) bool {
 	if a.workers[w.PID] != w || m.Worker(w.id()).Foreign || m.Draining(w.id()) {
 		return false
 	}
-	if title, _ := sidekiq.ParseTitle(titleOf(w.PID)); !title.Stopping {
+	if !sidekiq.ReadTitle(w.PID).Stopping {
 		return false
 	}
 	if w.recordLost && !m.Limits.DryRun {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/memkiller/memkiller/internal/blame"
@@ -45,7 +46,7 @@ func (a *agent) lookUp(u *unit, d *drain) {
 			unexamined = w.Worker
 		}
 	}
-	p := a.policy
+	p, sightings := a.policy, slices.Clone(a.sightings)
 	a.lookups++
 	a.background.Go(func() {
 		var findings state.Findings
@@ -64,9 +65,15 @@ func (a *agent) lookUp(u *unit, d *drain) {
 			running = sources.Running(a.ctx, process.WallTime(r.Began))
 		}
 		findings.RunningJobs, findings.Source = running.Jobs, running.Source
+		var iterable []string
+		for _, job := range running.Jobs {
+			if sightings.Count(job.JID) >= restart.PoisonAfter-1 && sources.Resumes(a.ctx, job.JID) {
+				iterable = append(iterable, job.JID)
+			}
+		}
 		a.post(a.ctx, func() {
 			a.lookups--
-			d.Findings = &findings
+			d.Findings, d.iterable = &findings, iterable
 			for _, do := range d.held {
 				do()
 			}
@@ -82,7 +89,7 @@ func (a *agent) lookUp(u *unit, d *drain) {
 // notePoison reports a job that keeps being there when a worker has to be restarted.
 func (a *agent) notePoison(u *unit, d *drain) {
 	for _, job := range d.Findings.RunningJobs {
-		if n := a.sightings.Note(job.JID); n >= restart.PoisonAfter {
+		if n := a.sightings.Note(job.JID); n >= restart.PoisonAfter && !slices.Contains(d.iterable, job.JID) {
 			message := fmt.Sprintf("%s: poison job: %s with jid %s has been running at %d restarts", u.name(), job.Class, job.JID, n)
 			a.tellOf(u, d, newEntry(eventlog.Error, eventlog.PoisonJob, message, "jid", job.JID, "worker_class", job.Class, "restarts", n))
 		}
@@ -94,16 +101,15 @@ func (a *agent) notePoison(u *unit, d *drain) {
 func (a *agent) checkJobs(u *unit) {
 	sources, protect := u.sources(), u.plan.Settings.Protect
 	a.background.Go(func() {
-		var protected bool
-		var problems []error
-		for _, s := range sources {
-			// An instant ahead, so that a job that starts while the sources are being read is counted.
-			running := s.Running(a.ctx, time.Now().Add(time.Minute))
-			if running.Jobs == nil {
-				protected, problems = true, running.Problems
-			}
-			protected = protected || slices.ContainsFunc(running.Jobs, func(job sidekiq.Job) bool { return protect.Covers(job.Class) })
+		// Side by side, since each waits for its worker's next heartbeat.
+		runs, unknown := make([]bool, len(sources)), make([]error, len(sources))
+		var asking sync.WaitGroup
+		for i, s := range sources {
+			asking.Go(func() { runs[i], unknown[i] = s.Runs(a.ctx, protect.Covers) })
 		}
+		asking.Wait()
+		problems := slices.DeleteFunc(unknown, func(err error) bool { return err == nil })
+		protected := slices.Contains(runs, true) || len(problems) > 0
 		a.post(a.ctx, func() {
 			if m := a.machine.Unit(u.id); len(problems) > 0 && m != nil && m.Waiting != restart.ForJob {
 				a.warn(u, "its running jobs are unknown, so they count as protected: "+joined(problems))

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -14,6 +15,7 @@ import (
 	"github.com/memkiller/memkiller/internal/policy"
 	"github.com/memkiller/memkiller/internal/process"
 	"github.com/memkiller/memkiller/internal/restart"
+	"github.com/memkiller/memkiller/internal/state"
 	"github.com/memkiller/memkiller/internal/systemd"
 )
 
@@ -22,6 +24,8 @@ const (
 	readyWait = 20 * time.Second
 	// backgroundWait is how long calls to systemd, Redis and the disk may go on at exit.
 	backgroundWait = 5 * time.Second
+	// loggedRules bounds the lines in which the log gives a policy.
+	loggedRules = 100
 )
 
 // ending is how far the agent is in its own life.
@@ -48,12 +52,14 @@ func (a *agent) signalled(signal os.Signal) {
 		if a.ending <= running {
 			a.reload()
 		}
-	case a.ending >= finishing || !a.restarting():
+	case a.ending >= finishing:
 		a.ending = handingOver
+	case !a.restarting():
+		a.finishDrains() // so that none begins while the last lookups end
 	default:
 		a.notify(daemon.SdNotifyStopping)
 		a.background.Go(func() {
-			restarted := a.beingRestarted()
+			restarted := ownJob(a.ctx) == "restart"
 			a.post(a.ctx, func() {
 				if !restarted {
 					a.finishDrains()
@@ -66,15 +72,22 @@ func (a *agent) signalled(signal os.Signal) {
 	}
 }
 
-// beingRestarted asks systemd whether another agent will follow this one.
-func (a *agent) beingRestarted() bool {
+// ownJob asks systemd what it is doing with the agent's own unit: "stop", "restart" or something else.
+func ownJob(ctx context.Context) string {
 	group, err := process.Cgroup(os.Getpid())
 	self, _, inUnit := systemd.UnitAt(group)
 	if err != nil || !inUnit {
-		return false
+		return ""
 	}
-	state, err := self.State(a.ctx)
-	return err == nil && state.Job == "restart"
+	run, _ := self.State(ctx) // without an answer there is no job
+	return run.Job
+}
+
+// leftUnfinished says whether the agent has gone for good in the middle of a restart. systemd is asked
+// first, since loading the state removes damaged records, of which the next agent has to know.
+func leftUnfinished(runtimeDir string) bool {
+	return ownJob(context.Background()) == "stop" &&
+		slices.ContainsFunc(state.Open(runtimeDir).Load().Units, func(u *state.Unit) bool { return u.Machine.NeedsAgent(process.Now()) })
 }
 
 // finishDrains keeps the agent alive for as long as a worker would be left quiet or down without it.
@@ -92,16 +105,7 @@ func (a *agent) extendStop() {
 	a.after(time.Second, a.extendStop) // which also has the loop look at done
 }
 
-// restarting says whether a restart still needs the agent. One whose replacement is slow does not.
-func (a *agent) restarting() bool {
-	return slices.ContainsFunc(a.machine.Units(), func(u *restart.Unit) bool {
-		r := u.Restart
-		if r == nil {
-			return u.Spare != ""
-		}
-		return r.State != restart.Starting || !r.Failed && process.Now() < r.GoneAt+restart.ClosingWait
-	})
-}
+func (a *agent) restarting() bool { return a.machine.NeedsAgent(process.Now()) }
 
 func (a *agent) done() bool {
 	return a.lookups == 0 && (a.ending == handingOver || a.ending == finishing && !a.restarting())
@@ -122,13 +126,17 @@ func (a *agent) awaitBackground() {
 func (a *agent) reload() {
 	a.lanes.run("reload", func() {
 		loaded, err := policy.Load(a.PolicyPath, a.Variables)
+		var rules []string
+		if err == nil {
+			rules = loaded.Describe()
+		}
 		a.post(a.ctx, func() {
 			a.lastReload, a.reloadError = time.Now(), ""
 			if err != nil {
 				a.refuseReload(err)
 				return
 			}
-			a.usePolicy(loaded)
+			a.usePolicy(loaded, rules)
 			for _, u := range a.units {
 				if u.inspected {
 					a.replan(u)
@@ -153,11 +161,14 @@ func (a *agent) refuseReload(err error) {
 	a.tell(nil, newEntry(eventlog.Error, eventlog.ReloadFailed, "the policy was not reloaded; keeping the old one", "error", a.reloadError))
 }
 
-func (a *agent) usePolicy(p *policy.Policy) {
-	a.policy = p
+func (a *agent) usePolicy(p *policy.Policy, rules []string) {
+	a.policy, a.rules = p, rules
 	a.log.UseJSON(p.LogFormat == policy.LogJSON)
-	for _, line := range p.Describe() {
+	for _, line := range rules[:min(len(rules), loggedRules)] {
 		a.tell(nil, newEntry(eventlog.Info, eventlog.Policy, line))
+	}
+	if more := len(rules) - loggedRules; more > 0 {
+		a.tell(nil, newEntry(eventlog.Info, eventlog.Policy, fmt.Sprintf(`and %d more rules, which "memkiller check" lists`, more)))
 	}
 	if err := a.metrics.Listen(p.MetricsListen); err != nil {
 		a.tell(nil, newEntry(eventlog.Error, eventlog.Warning, err.Error()))

@@ -19,6 +19,12 @@ var (
 		restart.BySignal:  "replaced by its own supervisor",
 		restart.ByNobody:  "only reported",
 	}
+	holdWords = map[restart.Hold]string{
+		restart.HoldForRedis:       "its Redis does not answer, and the jobs could not be pushed back",
+		restart.HoldForJob:         "one of them is protected, or may be",
+		restart.HoldForStopTimeout: "TimeoutStopSec would have systemd kill it before it pushes them back",
+		restart.HoldForSiblings:    "the exit of one worker may have their parent kill the others",
+	}
 	limitWords = map[restart.Reason]string{restart.SoftLimit: "soft limit", restart.HardLimit: "hard limit"}
 )
 
@@ -52,6 +58,9 @@ func (a *agent) narrate(u *unit, action restart.Action) {
 		}
 		a.tell(u, newEntry(severity, eventlog.Waiting, u.name()+" waits for "+action.Why, "waiting_for", action.Why))
 	case restart.Began:
+		// These belong to a restart that this one has cut short.
+		u.cancel(followUnit)
+		u.cancel(pollDrain)
 		a.announce(u, u.drainOf(action.Restart))
 		if w := u.worker(action.Restart.Worker); w != nil {
 			a.inspect(w) // the unit may have changed since, and what it holds decides how it is stopped
@@ -60,8 +69,14 @@ func (a *agent) narrate(u *unit, action restart.Action) {
 		a.announce(u, u.newDrain(action.Restart))
 	case restart.SendTSTP, restart.SendTERM, restart.SendKILL, restart.RestartUnit, restart.StopUnit:
 		a.tellSignal(u, action)
+	case restart.TermPutOff:
+		message := fmt.Sprintf("%s still runs jobs at the end of shutdown_wait; TERM waits up to %s more, since %s", u.name(), span(action.Wait), holdWords[action.Hold])
+		a.tell(u, newEntry(eventlog.Warn, eventlog.TermPutOff, message, "cause", string(action.Hold), "memwd_wait_time", action.Wait.Seconds()))
 	case restart.KillPutOff:
-		message := fmt.Sprintf("%s still runs jobs at the end of kill_after; KILL waits up to %s more for Sidekiq to push them back", u.name(), span(action.Wait))
+		message := fmt.Sprintf("%s may still hold jobs at the end of kill_after; KILL would lose them, so it waits up to %s more, unless memory runs out", u.name(), span(action.Wait))
+		if u.site.Kind == policy.KindPuma {
+			message = fmt.Sprintf("%s has not exited at the end of kill_after; KILL is left to Puma's worker_shutdown_timeout for up to %s more, unless memory runs out", u.name(), span(action.Wait))
+		}
 		a.tell(u, newEntry(eventlog.Warn, eventlog.KillPutOff, message, "memwd_wait_time", action.Wait.Seconds()))
 	case restart.StartUnit:
 		info(eventlog.UnitStart, " is down; having systemd start it")
@@ -71,7 +86,7 @@ func (a *agent) narrate(u *unit, action restart.Action) {
 	case restart.Overdue:
 		a.overdue(u, u.drainOf(action.Restart))
 	case restart.Ended:
-		a.ended(u, u.drainOf(action.Restart), action.Outcome)
+		a.ended(u, u.drainOf(action.Restart), action)
 	case restart.BacksOff:
 		message := fmt.Sprintf("%s: limit too low: it is at %s as soon as it has booted, and its limit is %s; backing off for %s",
 			u.name(), size(action.Size), size(action.Limit), span(action.Wait))

@@ -19,8 +19,15 @@ func (a *agent) save(u *unit) {
 	if m.Restart != nil {
 		d := u.drainOf(m.Restart)
 		record.CorrelationID, record.Drain = d.correlationID, &d.Drain
+		for _, r := range m.Restart.Earlier {
+			earlier := u.drainOf(r)
+			record.Earlier = append(record.Earlier, state.EarlierDrain{CorrelationID: earlier.correlationID, Drain: earlier.Drain})
+		}
 	} else if m.State() != restart.Watching {
 		record.CorrelationID = u.correlation()
+	}
+	for _, w := range u.workers {
+		record.Workers = append(record.Workers, state.Worker{ID: w.ID, Timeout: w.AtStart.Timeout, AnsweringRedis: w.answeringRedis})
 	}
 	a.noteSave(a.store.SaveUnit(&record))
 }
@@ -55,13 +62,17 @@ func (a *agent) restore() {
 		u.plan = u.site.Plan(a.policy, u.site.Context())
 		a.units[u.id] = u
 		for _, known := range m.Workers {
-			if w := a.hold(&discover.Worker{ID: process.ID(known.ID), Kind: m.Limits.Kind, Unit: record.Address.Unit}); w != nil {
-				w.unit, u.workers = u, append(u.workers, w)
+			learnt := record.Worker(process.ID(known.ID))
+			held := &discover.Worker{ID: process.ID(known.ID), Kind: m.Limits.Kind, Unit: record.Address.Unit, AtStart: discover.AtStart{Timeout: learnt.Timeout}}
+			if w := a.hold(held); w != nil {
+				w.unit, w.answeringRedis, u.workers = u, learnt.AnsweringRedis, append(u.workers, w)
 			} else {
 				gone = append(gone, restart.Exited{Unit: u.id, Worker: known.ID})
 			}
 		}
 		if r := m.Restart; r != nil {
+			a.restoreEarlier(u, r.Earlier, record.Earlier)
+			u.correlationID = record.CorrelationID
 			d := u.drainOf(r)
 			if record.Drain != nil {
 				d.Drain = *record.Drain
@@ -79,5 +90,18 @@ func (a *agent) restore() {
 	}
 	for _, w := range a.workers {
 		a.inspect(w)
+	}
+}
+
+func (a *agent) restoreEarlier(u *unit, restarts []*restart.Restart, records []state.EarlierDrain) {
+	for i, r := range restarts {
+		u.correlationID = ""
+		d := u.drainOf(r)
+		if i < len(records) {
+			d.correlationID, d.Drain = records[i].CorrelationID, records[i].Drain
+		}
+		if d.Findings == nil {
+			a.announce(u, d)
+		}
 	}
 }

@@ -123,7 +123,7 @@ func (a *agent) track(recognised *discover.Worker) {
 	}
 	if c != nil {
 		w.bootRSS = c.rss
-	} else if young := process.Now()-w.Up < 2*scanEvery; a.probe == nil && young {
+	} else if young := w.Up.PID != 0 && w.Up.Age() < 2*scanEvery; a.probe == nil && young {
 		memory, _ := process.ReadMemory(pid)
 		w.bootRSS = memory.RSS
 	}

@@ -36,7 +36,7 @@ func (a *agent) Status(ctx context.Context, name string) (control.Status, error)
 			c.status.DroppedEvents = a.probe.Dropped()
 		}
 		c.status.LogPending = a.lookups > 0 || a.log.Pending() > 0
-		c.status.Policy, c.status.Rules = a.policy.Path, a.policy.Describe()
+		c.status.Policy, c.status.Rules = a.policy.Path, a.rules
 		c.status.LastReload, c.status.ReloadError = a.lastReload, a.reloadError
 		c.status.PausedUntil = ahead(a.machine.PausedUntil())
 		units, err := a.named(name)
@@ -71,7 +71,7 @@ func copyUnit(u *unit, m *restart.Unit) unitCopy {
 	for _, w := range u.workers {
 		known := m.Worker(w.id())
 		c.BootSize = max(c.BootSize, known.BootSize)
-		c.Workers = append(c.Workers, control.Worker{PID: w.PID, Started: process.WallTime(w.Started), Quiet: known.Foreign || m.Draining(w.id())})
+		c.Workers = append(c.Workers, control.Worker{PID: w.PID, Started: w.StartTime(), Quiet: known.Foreign || m.Draining(w.id())})
 		if known.Foreign && m.Restart == nil {
 			c.Warnings = append(c.Warnings, "someone else has quieted a worker, which takes no jobs")
 		}

@@ -108,8 +108,9 @@ func (a *agent) overdue(u *unit, d *drain) {
 	u.finish(fmt.Errorf("restart %s: no replacement has come up", u.name()))
 }
 
-func (a *agent) ended(u *unit, d *drain, outcome restart.Outcome) {
-	r := d.restart
+func (a *agent) ended(u *unit, d *drain, action restart.Action) {
+	r, outcome := d.restart, action.Outcome
+	successor := cmp.Or(a.units[action.Successor], u)
 	took := process.Now() - r.Began
 	var after sizes
 	var failure error
@@ -125,21 +126,31 @@ func (a *agent) ended(u *unit, d *drain, outcome restart.Outcome) {
 	case outcome == restart.Superseded:
 		e.Message = u.name() + " was restarted by someone else meanwhile, and is ready"
 	default:
-		after, _ = readSizes(u.site, u.plan.Limits.Measure, found(u.workers))
-		e.Event, e.Message = eventlog.Restarted, fmt.Sprintf("%s is ready again at %s, %s after its drain began", u.name(), size(after.unit), span(took))
+		e.Event, e.Message = eventlog.Restarted, u.name()+" is ready again"
+		if successor != u {
+			e.Message += " as " + successor.name()
+		}
+		if after, _ = readSizes(successor.site, successor.plan.Limits.Measure, found(successor.workers)); after.unit != 0 {
+			e.Message += " at " + size(after.unit)
+		}
+		e.Message += ", " + span(took) + " after its drain began"
 		e.Fields = append(e.Fields, "memwd_rss_bytes", after.unit)
 	}
-	if len(u.workers) > 0 {
-		e.PID = u.workers[len(u.workers)-1].PID
+	if n := len(successor.workers); n > 0 {
+		e.PID = successor.workers[n-1].PID
+		a.startDependents(u, d, successor.workers[n-1].Invocation)
 	}
 	a.tellOf(u, d, e)
 	// One that was overdue is in the history already.
 	if !r.Failed && r.Reason != restart.StandbyDone {
 		a.record(u, d, outcome, after.unit)
 	}
-	u.finish(failure)
 	d.end()
 	u.drains = slices.DeleteFunc(u.drains, func(other *drain) bool { return other == d })
+	if len(u.drains) > 0 {
+		return // the restart that cut this one short goes on
+	}
+	u.finish(failure)
 	u.cancel(followUnit)
 	u.cancel(pollDrain)
 	a.after(settleTime, a.releaseMemory)
@@ -153,7 +164,7 @@ func (a *agent) record(u *unit, d *drain, outcome restart.Outcome, sizeAfter uin
 		Unit: u.site.Name, User: u.site.Owner, Rule: u.plan.Settings.Rule, Measure: string(u.plan.Settings.Measure),
 		Reason: string(r.Reason), Outcome: string(outcome), Killed: r.Killed,
 		PID: r.Worker.PID, Size: r.Size, Limit: r.Limit, SizeAfter: sizeAfter,
-		WorkerAge: r.Began - r.Worker.Started, DrainTime: r.GoneAt - r.Began, TotalTime: process.Now() - r.Began,
+		WorkerAge: process.ID(r.Worker).Age() - (process.Now() - r.Began), DrainTime: r.GoneAt - r.Began, TotalTime: process.Now() - r.Began,
 	}
 	d.then(func() {
 		record.RunningJobs, record.Suspects = d.Findings.RunningJobs, d.Findings.Suspects

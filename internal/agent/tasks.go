@@ -106,6 +106,15 @@ func leaseOwner(id string) string {
 	return strings.Join([]string{host, strings.TrimSpace(string(boot)), id}, " ")
 }
 
+// checkSpare asks whether a standby is down. In its lane, so that the answer follows any stop of the agent's own.
+func (a *agent) checkSpare(u *unit, id string) {
+	spare := u.sibling(id)
+	a.lanes.run(spare.String(), func() {
+		run, err := spare.State(a.ctx)
+		a.post(a.ctx, func() { a.step(restart.SpareChecked{Unit: u.id, Spare: id, Down: err == nil && run.Down()}) })
+	})
+}
+
 // raiseSpare starts a unit's standby, and reports if it does not come up. Its readiness is found like any worker's.
 func (a *agent) raiseSpare(ctx context.Context, u *unit, m *restart.Unit) {
 	spare := u.sibling(m.Spare)

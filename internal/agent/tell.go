@@ -33,7 +33,7 @@ func (a *agent) tell(u *unit, e *eventlog.Entry) {
 	case u == nil:
 		a.publish(e)
 	case len(u.drains) > 0:
-		a.tellOf(u, u.drains[0], e)
+		a.tellOf(u, u.drains[len(u.drains)-1], e)
 	default:
 		if m := a.machine.Unit(u.id); u.correlationID != "" || m != nil && m.State() != restart.Watching {
 			e.Fields = append(e.Fields, "correlation_id", u.correlation())

@@ -27,7 +27,7 @@ type unit struct {
 	workers   []*worker
 
 	correlationID string
-	// drains holds the restart under way and, within one step, the one that it follows.
+	// drains holds the restarts that it has cut short, and last the one under way.
 	drains []*drain
 	tasks  [taskCount]context.CancelCauseFunc
 	// followAgain has the task that follows it in systemd report anew.
@@ -51,8 +51,9 @@ type worker struct {
 	*discover.Worker
 	handle *process.Handle
 	// unit is nil until it has been inspected, and for good if no rule wants it.
-	unit    *unit
-	sources *sidekiq.Sources
+	unit        *unit
+	sources     *sidekiq.Sources
+	ruleSources ruleSources
 	// bootRSS is its size before its first job, or 0 if the agent came later.
 	bootRSS uint64
 	// recordLost says, for its first seconds, that its unit's stored state was damaged.
@@ -62,9 +63,12 @@ type worker struct {
 	// unwatched says that the probe has no room for it.
 	unwatched bool
 	// lastBell is the probe's own reading at its last crossing.
-	lastBell      uint64
-	hadJobThreads bool
-	oomKilled     bool
+	lastBell uint64
+	// census is taken when it is quieted.
+	census sidekiq.Census
+	// answeringRedis names the Redis that has answered for it.
+	answeringRedis string
+	oomKilled      bool
 }
 
 func (w *worker) id() restart.WorkerID { return restart.WorkerID(w.ID) }

@@ -21,7 +21,10 @@ const (
 	maxValue = 32 << 10
 )
 
-const omnibusFolder = "/opt/gitlab/etc/gitlab-rails/env"
+const (
+	omnibusFolder      = "/opt/gitlab/etc/gitlab-rails/env"
+	processEnvironment = "the process's environment"
+)
 
 // Sources says where one worker's variables are.
 type Sources struct {
@@ -35,12 +38,20 @@ type Sources struct {
 	ProcessEnviron []string
 }
 
+// Environment is a worker's variables.
+type Environment struct {
+	// Inherited are those that the process was started with. Sidekiq reads its options by them.
+	Inherited policy.Variables
+	// All adds those that the app loads later, with dotenv.
+	All policy.Variables
+}
+
 // Read returns the worker's variables, and an error for each file that exists and could not be used.
 // No error quotes a value.
 //
 // The order is the one in which they reach the app. Weakest first: .env, .env.production, Environment=,
 // EnvironmentFile=, Omnibus's folder, and the process's environment, which has what a wrapper exported.
-func Read(sources Sources) (policy.Variables, []error) {
+func Read(sources Sources) (Environment, []error) {
 	r := reader{variables: policy.Variables{}}
 	for _, name := range []string{".env", ".env.production"} {
 		// A Python virtualenv is often a directory called .env.
@@ -48,6 +59,8 @@ func Read(sources Sources) (policy.Variables, []error) {
 			r.readFile(sources.Worker, name, parseDotenv)
 		}
 	}
+	all := r.variables
+	r.variables = policy.Variables{}
 	r.setAll(sources.Environment, "Environment=")
 	for _, pattern := range sources.EnvironmentFiles[:min(len(sources.EnvironmentFiles), maxFiles)] {
 		for _, file := range r.expand(sources.Manager, strings.TrimPrefix(pattern, "-")) {
@@ -57,8 +70,14 @@ func Read(sources Sources) (policy.Variables, []error) {
 	if IsOmnibus(sources.Worker) {
 		r.readFolder(sources.Worker, omnibusFolder)
 	}
-	r.setAll(sources.ProcessEnviron, "the process's environment")
-	return r.variables, r.problems
+	r.setAll(sources.ProcessEnviron, processEnvironment)
+	for name, variable := range r.variables {
+		// Where a wrapper has exported dotenv's value, the file is still the place to change it.
+		if loaded, ok := all[name]; !ok || loaded.Value != variable.Value || variable.Source != processEnvironment {
+			all[name] = variable
+		}
+	}
+	return Environment{Inherited: r.variables, All: all}, r.problems
 }
 
 // ReadEnvironmentFile reads one file as systemd's EnvironmentFile= does. With an error it still returns what

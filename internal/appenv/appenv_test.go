@@ -44,6 +44,9 @@ func TestStrongestSourceWins(t *testing.T) {
 	sources.EnvironmentFiles = []string{"-" + dir + "/absent", dir + "/d/*.conf"}
 	sources.ProcessEnviron = []string{"of 5 busy]", "", "D=4", "E=5"}
 	got, problems := Read(sources)
+	if len(got.Inherited) != 3 || got.Inherited["C"].Value != "3" {
+		t.Errorf("the process was started with %v", got.Inherited)
+	}
 	want := policy.Variables{
 		"A": {Value: "1", Source: dir + "/.env"},
 		"B": {Value: "2", Source: dir + "/.env.production"},
@@ -51,7 +54,7 @@ func TestStrongestSourceWins(t *testing.T) {
 		"D": {Value: "4", Source: dir + "/d/20.conf"},
 		"E": {Value: "5", Source: "the process's environment"},
 	}
-	if diff := cmp.Diff(want, got); diff != "" || problems != nil {
+	if diff := cmp.Diff(want, got.All); diff != "" || problems != nil {
 		t.Errorf("problems %v, diff:\n%s", problems, diff)
 	}
 }
@@ -67,8 +70,8 @@ func TestBadFilesAreReportedAndTheRestIsRead(t *testing.T) {
 		t.Fatal(err)
 	}
 	sources.EnvironmentFiles = []string{dir + "/huge", dir + "/long", dir + "/utf16"}
-	got, problems := Read(sources)
-	if len(got) != 3 || got["A"].Value != "1" || got["C"].Value != "3" || got["F"].Value != "6" {
+	environment, problems := Read(sources)
+	if got := environment.All; len(got) != 3 || got["A"].Value != "1" || got["C"].Value != "3" || got["F"].Value != "6" {
 		t.Errorf("read %v", got)
 	}
 	report := fmt.Sprint(problems)

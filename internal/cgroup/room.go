@@ -55,10 +55,14 @@ func LeastRoom(group string) (Room, error) {
 		if err != nil || memory.Max == 0 {
 			continue
 		}
-		room := Room{Free: memory.Max - min(memory.Owned, memory.Max), Total: memory.Max, Group: group}
-		if room.Spare() < least.Spare() {
+		if room := memory.room(group); room.Spare() < least.Spare() {
 			least = room
 		}
 	}
 	return least, nil
+}
+
+// room leaves out swap, which has a limit of its own.
+func (m Memory) room(group string) Room {
+	return Room{Free: m.Max - min(m.Owned-m.Swap, m.Max), Total: m.Max, Group: group}
 }

@@ -25,3 +25,9 @@ func TestACgroupThatIsGoneHasNoSize(t *testing.T) {
 		t.Errorf("got %+v", memory)
 	}
 }
+
+func TestSwapDoesNotCountAgainstMemoryMax(t *testing.T) {
+	if room := (Memory{Owned: 950, Swap: 600, Max: 1000}).room("/a.service"); room.Free != 650 {
+		t.Errorf("got %+v", room)
+	}
+}

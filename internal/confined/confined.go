@@ -130,6 +130,10 @@ func (a Access) open(path string, kind uint32) (file *os.File, err error) {
 
 // resolve calls use, as the user, with an O_PATH descriptor of what path names.
 func (a Access) resolve(path string, use func(fd int) error) error {
+	return a.resolveWith(path, 0, use)
+}
+
+func (a Access) resolveWith(path string, flags uint64, use func(fd int) error) error {
 	absolute, err := a.absolute(path)
 	if err != nil {
 		return fmt.Errorf("open %s: %w", path, err)
@@ -141,7 +145,7 @@ func (a Access) resolve(path string, use func(fd int) error) error {
 	defer unix.Close(root)
 
 	err = a.asUser(func() error {
-		fd, err := openInRoot(root, absolute)
+		fd, err := openInRoot(root, absolute, flags)
 		if err != nil {
 			return err
 		}
@@ -154,9 +158,9 @@ func (a Access) resolve(path string, use func(fd int) error) error {
 	return nil
 }
 
-func openInRoot(root int, path string) (fd int, err error) {
+func openInRoot(root int, path string, flags uint64) (fd int, err error) {
 	how := unix.OpenHow{
-		Flags:   unix.O_PATH | unix.O_CLOEXEC,
+		Flags:   unix.O_PATH | unix.O_CLOEXEC | flags,
 		Resolve: unix.RESOLVE_IN_ROOT | unix.RESOLVE_NO_MAGICLINKS,
 	}
 	// A rename or mount anywhere on the host makes the kernel give up a walk through "..".

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/memkiller/memkiller/internal/process"
 	"github.com/memkiller/memkiller/internal/systemd"
 )
 
@@ -38,22 +37,4 @@ func Place(ctx context.Context, w *Worker, site *Site) (string, error) {
 	}
 	scope := fmt.Sprintf("%s%s-%d.scope", scopePrefix, w.Kind, root.PID)
 	return scope, site.Adopt(ctx, scope, pids, site.Properties)
-}
-
-// Subprocesses lists what the jobs of these workers, all of one site, have started.
-// Alone says that the site has no other worker, so that what has strayed is theirs too.
-func Subprocesses(site *Site, workers []*Worker, alone bool) []process.ID {
-	if len(workers) == 0 {
-		return nil
-	}
-	t, err := readTree(workers[0].Cgroup)
-	if err != nil {
-		return nil // the cgroup is gone, and they with it
-	}
-	pids := make([]int, len(workers))
-	for i, w := range workers {
-		pids[i] = w.PID
-	}
-	// In a container, an operator's "exec" looks just like a stray.
-	return t.subprocesses(pids, alone && (site.Placed || site.Shared == ""))
 }

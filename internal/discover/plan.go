@@ -2,6 +2,7 @@ package discover
 
 import (
 	"fmt"
+	"strings"
 	"syscall"
 	"time"
 
@@ -12,13 +13,9 @@ import (
 const (
 	// killMargin is the time that Sidekiq gets past its timeout, to push its jobs back and exit.
 	killMargin = 2 * time.Second
-	// killLeeway covers a worker that is slow to act on TERM: starved, or held up by a native call or its collector.
-	killLeeway = 10 * time.Second
 	// leastKillAfter is Sidekiq's default timeout and the margin.
 	leastKillAfter = 25*time.Second + killMargin
-	// fetchTime is how long after TSTP a thread may still be inside its last fetch, which blocks for 2 s.
-	fetchTime = 5 * time.Second
-	// pumaTimeout is how long a Puma master gives a worker to finish its requests.
+	// pumaTimeout is the default of worker_shutdown_timeout, after which a Puma master kills its worker.
 	pumaTimeout = 30 * time.Second
 )
 
@@ -26,6 +23,8 @@ const (
 type Warning struct {
 	Problem string
 	Fix     string
+	// Minor says that nothing is known to go wrong.
+	Minor bool
 }
 
 func (w Warning) String() string {
@@ -72,9 +71,10 @@ func (site *Site) Plan(p *policy.Policy, context policy.Context) *Plan {
 		MaxAge: s.MaxAge, MaxConcurrent: s.MaxConcurrent, Legacy: s.Mode == policy.ModeLegacy, DryRun: s.DryRun,
 		Lease: s.Lease != nil, Handler: plan.chooseHandler(site), Service: site.IsService(),
 	}
-	plan.Limits.SafeStop = site.safeStop(plan.Limits.KillAfter)
-	if site.Kind == policy.KindSidekiq && s.KillAfter == 0 {
-		plan.Limits.KillLeeway = killLeeway
+	plan.Limits.SafeStop = site.safeStop()
+	plan.Limits.ExitEndsOthers = plan.Limits.Handler == restart.BySystemd && site.Shared != "" && !site.Supervised
+	if s.KillAfter == 0 {
+		plan.Limits.KillLeeway = restart.Backstop
 	}
 	if s.Protect != nil {
 		plan.Limits.ProtectFor = s.Protect.MaxDelay
@@ -88,8 +88,9 @@ func (site *Site) Plan(p *policy.Policy, context policy.Context) *Plan {
 		plan.warn(fmt.Sprintf("its cgroup holds other programs too, so measure %q is taken as the sum of its workers' RSS", s.Measure), "")
 	}
 	if site.Kind == policy.KindSidekiq {
-		plan.warnOfLostJobs(site)
+		plan.guardJobs(site)
 	}
+	plan.warnOfDependents(site)
 	return plan
 }
 
@@ -113,6 +114,7 @@ func (plan *Plan) makeWayForGitLab(site *Site, p *policy.Policy) {
 		if p.Match(site.Name, policy.KindPuma) == nil && p.Match("gitlab-puma.service", policy.KindPuma) == nil {
 			plan.warn("GitLab's watchdog is off, so nothing guards Puma", `add a rule with "kind: puma"`)
 		}
+	case !policy.WatchdogGuardsSidekiq(site.Variables):
 	case plan.Rule.BuiltIn:
 		plan.Settings.DryRun = true
 		plan.warn("GitLab's own watchdog is on, so the built-in rule only reports", "to take over, write a rule for this unit and "+retire)
@@ -142,7 +144,7 @@ func (plan *Plan) chooseHandler(site *Site) restart.Handler {
 // open: that thread would take one of them, be killed, and lose it.
 func (site *Site) shutdownWait(s *policy.Settings) time.Duration {
 	if site.Kind == policy.KindSidekiq && site.Timeout.Known {
-		return max(s.ShutdownWait, fetchTime-site.Timeout.Value)
+		return max(s.ShutdownWait, restart.FetchTime-site.Timeout.Value)
 	}
 	return s.ShutdownWait
 }
@@ -159,11 +161,11 @@ func (site *Site) killAfter(s *policy.Settings) time.Duration {
 	return max(leastKillAfter, site.Timeout.Value+killMargin, site.Properties.StopTimeout)
 }
 
-// safeStop says whether systemd's stop gives every worker a TERM and then its time.
-func (site *Site) safeStop(killAfter time.Duration) bool {
+// safeStop says whether systemd's restart would let an idle worker shut down in order.
+func (site *Site) safeStop() bool {
 	p := &site.Properties
 	reachesWorkers := p.KillMode == "control-group" || site.MainIsSidekiq && p.KillMode != "none"
-	return reachesWorkers && p.KillSignal == int(syscall.SIGTERM) && !p.HasExecStop && p.StopTimeout > killAfter
+	return p.HasExecStop || reachesWorkers && p.RestartKillSignal == int(syscall.SIGTERM)
 }
 
 // movable says whether the workers would lose no limit and no owner by moving into a scope.
@@ -171,26 +173,43 @@ func (site *Site) movable() bool {
 	return !site.Exclusive && site.IsService() && !site.Manager.User && !site.InContainer && !site.Properties.Limited
 }
 
-// warnOfLostJobs names the settings under which no way of stopping can bring every job back to Redis.
-func (plan *Plan) warnOfLostJobs(site *Site) {
-	p, killAfter, timeout := &site.Properties, plan.Limits.KillAfter, site.Timeout.Value
-	if !site.Timeout.Known {
-		if plan.Settings.KillAfter == 0 {
-			plan.warn(fmt.Sprintf("Sidekiq's timeout cannot be read (%s), and jobs are lost if it is over %s",
-				site.Timeout.Source, policy.FormatDuration(killAfter-killMargin)), `set "kill_after:" in its rule to that timeout plus 2s`)
-		}
-		timeout = killAfter - killMargin
+// guardJobs deals with the settings under which a TERM would not bring every job back to Redis.
+func (plan *Plan) guardJobs(site *Site) {
+	p, explicit, timeout := &site.Properties, plan.Settings.KillAfter, site.Timeout.Value
+	if !site.Timeout.Known && explicit == 0 {
+		plan.Warnings = append(plan.Warnings, Warning{Minor: true, Problem: fmt.Sprintf(
+			"Sidekiq's timeout cannot be read (%s), so kill_after is taken as %s; a worker that still holds jobs then is left for up to %s more",
+			site.Timeout.Source, policy.FormatDuration(plan.Limits.KillAfter), policy.FormatDuration(restart.Backstop))})
 	}
-	needed := timeout + killMargin
-	if killAfter <= timeout {
-		plan.warn(fmt.Sprintf("kill_after ends before Sidekiq's timeout of %s, so long jobs will be lost", policy.FormatDuration(timeout)),
-			fmt.Sprintf(`set "kill_after: %s" in its rule`, policy.FormatDuration(needed)))
+	const useAuto = `set "kill_after: auto" in its rule`
+	switch {
+	case explicit == 0:
+	case explicit <= timeout:
+		plan.warn(fmt.Sprintf("kill_after ends before Sidekiq's timeout of %s, so long jobs will be lost", policy.FormatDuration(timeout)), useAuto)
+	case !site.Timeout.Known:
+		plan.Warnings = append(plan.Warnings, Warning{Minor: true, Fix: useAuto, Problem: fmt.Sprintf(
+			"Sidekiq's timeout cannot be read (%s), and jobs are lost if it is longer than kill_after", site.Timeout.Source)})
+		timeout = explicit - killMargin
 	}
 	// Sidekiq's STOPPING=1, or the exit of a cluster parent, starts systemd's clock whoever sent the TERM.
 	systemdCounts := p.Type == "notify" || p.Type == "notify-reload" || site.Clustered
 	if plan.Limits.Handler == restart.BySystemd && systemdCounts && p.StopTimeout <= timeout {
-		plan.warn(fmt.Sprintf("systemd kills it after %s, before Sidekiq's timeout of %s, so long jobs will be lost",
+		plan.Limits.ShortStopTimeout = explicit == 0
+		plan.warn(fmt.Sprintf("systemd kills it %s after any TERM, before Sidekiq's timeout of %s, so long jobs cannot be pushed back",
 			policy.FormatDuration(p.StopTimeout), policy.FormatDuration(timeout)),
-			fmt.Sprintf("set TimeoutStopSec=%.0f in %s", (needed+3*time.Second).Seconds(), site.Name))
+			fmt.Sprintf("set TimeoutStopSec=%.0f in %s", (timeout+killMargin+3*time.Second).Seconds(), site.Name))
+	}
+}
+
+func (plan *Plan) warnOfDependents(site *Site) {
+	var names []string
+	for _, dependent := range site.Dependents {
+		if !strings.HasSuffix(dependent.Name, ".target") {
+			names = append(names, dependent.Name)
+		}
+	}
+	if len(names) > 0 && plan.Limits.Handler != restart.ByNobody {
+		plan.warn(fmt.Sprintf("systemd may stop or restart %s together with it, with no drain; the agent starts again what was running", strings.Join(names, ", ")),
+			"use Wants= in place of BindsTo=, Requires= or PartOf= in a unit that can run without the worker")
 	}
 }

@@ -27,7 +27,7 @@ func planFor(t *testing.T, keys string, changes ...func(*Site)) *Plan {
 	site := &Site{
 		Address: Address{Unit: systemd.Unit{Name: "jobs.service"}}, Kind: policy.KindSidekiq, Exclusive: true, MainIsSidekiq: true,
 		Timeout:    sidekiq.Timeout{Value: 25 * time.Second, Known: true},
-		Properties: systemd.Properties{Type: "simple", KillMode: "control-group", KillSignal: int(syscall.SIGTERM), StopTimeout: 90 * time.Second},
+		Properties: systemd.Properties{Type: "simple", KillMode: "control-group", RestartKillSignal: int(syscall.SIGTERM), StopTimeout: 90 * time.Second},
 	}
 	for _, change := range changes {
 		change(site)
@@ -91,17 +91,18 @@ func TestNoJobIsLostUnannounced(t *testing.T) {
 		warning   string
 	}{
 		"the defaults":                {"", nil, 27, true, ""},
-		"Mastodon":                    {"", changes{stopAfter(15)}, 27, false, ""},
-		"a long timeout":              {"", changes{timeout(120, true)}, 122, false, ""},
-		"an unknown timeout":          {"", changes{timeout(25, false)}, 90, false, "kill_after:"},
-		"unknown, with a short stop":  {"", changes{timeout(25, false), stopAfter(15)}, 27, false, "kill_after:"},
-		"unknown, but at least 300 s": {"", changes{timeout(300, false)}, 302, false, "kill_after:"},
-		"unknown, and kill_after set": {"kill_after: 62s", changes{timeout(25, false)}, 62, true, ""},
-		"kill_after too short":        {"kill_after: 10s", nil, 10, true, "kill_after: 27s"},
-		"notify with a short stop":    {"", changes{stopAfter(15), func(s *Site) { s.Properties.Type = "notify" }}, 27, false, "TimeoutStopSec=30 in jobs.service"},
+		"Mastodon":                    {"", changes{stopAfter(15)}, 27, true, ""},
+		"a long timeout":              {"", changes{timeout(120, true)}, 122, true, ""},
+		"an unknown timeout":          {"", changes{timeout(25, false)}, 90, true, "up to 30m more"},
+		"unknown, with a short stop":  {"", changes{timeout(25, false), stopAfter(15)}, 27, true, "up to 30m more"},
+		"unknown, but at least 300 s": {"", changes{timeout(300, false)}, 302, true, "up to 30m more"},
+		"unknown, and kill_after set": {"kill_after: 62s", changes{timeout(25, false)}, 62, true, "kill_after: auto"},
+		"kill_after too short":        {"kill_after: 10s", nil, 10, true, "kill_after: auto"},
+		"too short for the default":   {"kill_after: 10s", changes{timeout(25, false)}, 10, true, "long jobs will be lost"},
+		"notify with a short stop":    {"", changes{stopAfter(15), func(s *Site) { s.Properties.Type = "notify" }}, 27, true, "TimeoutStopSec=30 in jobs.service"},
 		"TERM only to a wrapper":      {"", changes{func(s *Site) { s.Properties.KillMode, s.MainIsSidekiq = "mixed", false }}, 27, false, ""},
-		"another KillSignal":          {"", changes{func(s *Site) { s.Properties.KillSignal = int(syscall.SIGKILL) }}, 27, false, ""},
-		"an ExecStop":                 {"", changes{func(s *Site) { s.Properties.HasExecStop = true }}, 27, false, ""},
+		"another RestartKillSignal":   {"", changes{func(s *Site) { s.Properties.RestartKillSignal = int(syscall.SIGKILL) }}, 27, false, ""},
+		"a dependent":                 {"", changes{func(s *Site) { s.Dependents = []systemd.Dependent{{Name: "all.target"}, {Name: "web.service"}} }}, 27, true, "restart web.service together"},
 	} {
 		plan := planFor(t, test.keys, test.site...)
 		if plan.Limits.KillAfter != test.killAfter*time.Second || plan.Limits.SafeStop != test.safeStop {
@@ -112,7 +113,13 @@ func TestNoJobIsLostUnannounced(t *testing.T) {
 }
 
 func TestTwoKillersNeverActUnannounced(t *testing.T) {
-	gitLab := func(s *Site) { s.GitLab = true }
+	fromSource := func(s *Site) { s.GitLab = true }
+	withLimit := func(limit string) func(*Site) {
+		return func(s *Site) {
+			s.GitLab, s.Variables = true, policy.Environ([]string{"SIDEKIQ_MEMORY_KILLER_MAX_RSS=" + limit}, "test")
+		}
+	}
+	gitLab := withLimit("2000000")
 	retired := func(s *Site) { s.Variables = policy.Environ([]string{"GITLAB_MEMORY_WATCHDOG_ENABLED=off"}, "test") }
 	for name, test := range map[string]struct {
 		keys    string
@@ -121,6 +128,8 @@ func TestTwoKillersNeverActUnannounced(t *testing.T) {
 		warning string
 	}{
 		"the built-in rule": {"built-in", changes{gitLab}, true, "only reports"},
+		"with no limit":     {"built-in", changes{fromSource}, false, ""},
+		"with a limit of 0": {"built-in", changes{withLimit("0")}, false, ""},
 		"an explicit rule":  {"", changes{gitLab}, false, "both may restart"},
 		"a dry run":         {"dry_run: true", changes{gitLab}, true, ""},
 		"retired":           {"built-in", changes{gitLab, retired}, false, "nothing guards Puma"},
@@ -144,10 +153,14 @@ func TestJobsAreNotPushedBackIntoAnOpenFetch(t *testing.T) {
 	}
 }
 
-func TestOnlyAnAutomaticKillAfterOfSidekiqHasLeeway(t *testing.T) {
-	auto, set := planFor(t, ""), planFor(t, "kill_after: 27s")
-	puma := planFor(t, "", func(s *Site) { s.Kind = policy.KindPuma })
-	if auto.Limits.KillLeeway != 10*time.Second || set.Limits.KillLeeway != 0 || puma.Limits.KillLeeway != 0 {
-		t.Errorf("auto has %v, a set one %v and Puma %v", auto.Limits.KillLeeway, set.Limits.KillLeeway, puma.Limits.KillLeeway)
+func TestOnlyAnAutomaticKillAfterIsPutOff(t *testing.T) {
+	notify := func(s *Site) { s.Properties.Type, s.Properties.StopTimeout = "notify", time.Second }
+	auto, set := planFor(t, "", notify).Limits, planFor(t, "kill_after: 27s", notify).Limits
+	puma := planFor(t, "", func(s *Site) { s.Kind = policy.KindPuma }).Limits
+	if auto.KillLeeway != restart.Backstop || set.KillLeeway != 0 || puma.KillLeeway != restart.Backstop {
+		t.Errorf("auto has %v, a set one %v and Puma %v", auto.KillLeeway, set.KillLeeway, puma.KillLeeway)
+	}
+	if !auto.ShortStopTimeout || set.ShortStopTimeout {
+		t.Errorf("TERM is put off under auto: %t, and under a set one: %t", auto.ShortStopTimeout, set.ShortStopTimeout)
 	}
 }

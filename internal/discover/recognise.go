@@ -5,8 +5,8 @@ package discover
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"syscall"
-	"time"
 
 	"github.com/memkiller/memkiller/internal/policy"
 	"github.com/memkiller/memkiller/internal/process"
@@ -26,13 +26,17 @@ type Worker struct {
 	Unit systemd.Unit
 	// Cgroup is that of the unit or scope that it is in now, and Origin that of Unit.
 	Cgroup, Origin string
-	// Up is when Sidekiq began to fetch jobs, or 0 if that does not show.
-	Up time.Duration
+	// Up is the oldest of Sidekiq's own threads, which starts as it begins to fetch jobs. It is zero if none shows.
+	Up process.ID
+	// Concurrency is the number of job threads that its title names, or 0.
+	Concurrency int
 
 	// Inspect adds these.
 	Label      string // GitLab's worker_id, where known
 	Group      int    // the pid of its cluster parent, else its own
 	Invocation string
+	// AtStart is kept from one inspection to the next.
+	AtStart AtStart
 }
 
 // Placed says that the worker has been moved out of its unit into a scope of its own.
@@ -60,15 +64,19 @@ func Recognise(pid int) (*Worker, error) {
 	if w.Status, err = process.ReadStatus(pid); err != nil {
 		return nil, err
 	}
-	// A job's fork has its worker's title and handlers, but none of its threads.
-	threads, _ := process.Threads(pid)
+	threads, _ := process.Threads(pid) // a worker that is missed for a thread that has just ended is looked at again
 	if isPuma {
 		w.Kind, w.Label = policy.KindPuma, fmt.Sprintf("puma_%d", index)
-		if !serves(threads) || !isInnerPID(info.Parent, master) {
+		if info.Parent = findMaster(info, w.Status, master); !serves(threads) || info.Parent == 0 {
 			return nil, ErrNotReady
 		}
-	} else if w.Up = upSince(threads); !w.Status.Catches(syscall.SIGTSTP) || w.Up == 0 && forkedByWorker(info) {
-		return nil, ErrNotReady // without a handler, TSTP would suspend it
+	} else {
+		title, whole := sidekiq.ParseTitle(args[0])
+		w.Up, w.Concurrency = upSince(threads), title.Concurrency
+		// Without a handler, TSTP would suspend it.
+		if !w.Status.Catches(syscall.SIGTSTP) || !whole && !beats(threads) || isFork(info, threads) {
+			return nil, ErrNotReady
+		}
 	}
 	if err := w.findUnit(info); err != nil {
 		return nil, err
@@ -108,37 +116,25 @@ func (w *Worker) ownedBy(manager systemd.Manager) bool {
 	return !manager.User || manager.UID == 0 || w.Status.UID == manager.UID
 }
 
-// upSince is the start of the oldest of Sidekiq's own threads, or 0.
-func upSince(threads []process.Info) (up time.Duration) {
-	if len(threads) < 2 {
-		return 0 // a fork's only thread has the name of the job's
-	}
-	for _, thread := range threads[1:] {
-		if sidekiq.IsOwnThread(thread.Name) && (up == 0 || thread.Started < up) {
-			up = thread.Started
+// upSince is the oldest of Sidekiq's own threads.
+func upSince(threads []process.Info) (up process.ID) {
+	for _, thread := range threads[min(1, len(threads)):] {
+		if sidekiq.IsOwnThread(thread.Name) && (up.PID == 0 || thread.Started < up.Started) {
+			up = thread.ID
 		}
 	}
 	return up
 }
 
-// forkedByWorker also knows a fork that has outlived its parent, by the name of the thread that made it.
-func forkedByWorker(info process.Info) bool {
-	return sidekiq.IsOwnThread(info.Name) || hasTitle(argsOf(info.Parent))
+// beats says whether a process has Sidekiq's heartbeat thread.
+func beats(threads []process.Info) bool {
+	return slices.ContainsFunc(threads, func(thread process.Info) bool { return sidekiq.IsHeartbeatThread(thread.Name) })
 }
 
-// serves says whether a Puma worker has loaded its app; it shows its title before that.
-func serves(threads []process.Info) bool {
-	for _, thread := range threads {
-		if thread.Name == "puma srv" || thread.Name == "puma server" {
-			return true
-		}
-	}
-	return false
-}
-
-func isInnerPID(pid, inner int) bool {
-	status, err := process.ReadStatus(pid)
-	return err == nil && status.InnerPID() == inner
+// isFork knows a job's fork, which has its worker's title and signal handlers, and threads that
+// inherit the job thread's name. A swarm's child is a fork too, and with M:N threads shows no heartbeat.
+func isFork(info process.Info, threads []process.Info) bool {
+	return info.Forked && !beats(threads) && !sidekiq.IsSwarm(argsOf(info.Parent))
 }
 
 func argsOf(pid int) []string {
@@ -147,9 +143,5 @@ func argsOf(pid int) []string {
 }
 
 func hasTitle(args []string) bool {
-	if len(args) == 0 {
-		return false
-	}
-	_, ok := sidekiq.ParseTitle(args[0])
-	return ok
+	return len(args) > 0 && sidekiq.BeginsAsTitle(args[0])
 }

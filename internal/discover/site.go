@@ -2,19 +2,16 @@ package discover
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"os"
 	"os/user"
-	"path"
-	"slices"
 	"strconv"
 
-	"github.com/memkiller/memkiller/internal/appenv"
 	"github.com/memkiller/memkiller/internal/cgroup"
 	"github.com/memkiller/memkiller/internal/confined"
 	"github.com/memkiller/memkiller/internal/policy"
-	"github.com/memkiller/memkiller/internal/process"
 	"github.com/memkiller/memkiller/internal/sidekiq"
 	"github.com/memkiller/memkiller/internal/systemd"
 )
@@ -59,6 +56,11 @@ type Site struct {
 	// MainIsSidekiq says that a signal to the main process alone reaches the workers.
 	MainIsSidekiq bool
 
+	// Dependents are the running units that a restart by systemd would reach.
+	Dependents []systemd.Dependent
+	// Program is the same for a scope and for the one that replaces it. A service has none.
+	Program string
+
 	Timeout sidekiq.Timeout
 	GitLab  bool
 	// Variables holds the few of the worker's variables that the agent reads.
@@ -86,29 +88,26 @@ func Inspect(ctx context.Context, worker *Worker) (*Worker, *Site, error) {
 	site := &Site{
 		Address: addressOf(&w, s), Kind: w.Kind, Cgroup: w.Cgroup,
 		Shared:     whyShared(&w, t, s, properties),
-		Supervised: s.supervisor != nil || w.Kind == policy.KindPuma,
-		Placed:     w.Placed(), InContainer: w.Status.InContainer(), Clustered: s.parent != nil,
+		Supervised: s.supervisor != nil || s.swarm || w.Kind == policy.KindPuma,
+		Placed:     w.Placed(), InContainer: w.Status.InContainer(), Clustered: s.parent != nil && !s.swarm,
 		MainIsSidekiq: properties.MainPID == w.PID || s.parent != nil && properties.MainPID == s.parent.PID,
 	}
 	site.Exclusive = site.Placed || site.Shared == "" || t.holdsOnly(s)
-	variables := site.readVariables(&w, properties)
+	if properties.HasDependents && !site.Supervised {
+		if site.Dependents, err = w.Unit.Dependents(ctx); err != nil {
+			site.Problems = append(site.Problems, err.Error())
+		}
+	}
 
 	w.Group, w.Invocation = w.PID, properties.Invocation
-	if w.Kind == policy.KindSidekiq {
-		if s.parent != nil {
-			w.Group = s.parent.PID
-		}
-		if n, err := strconv.Atoi(variables["SIDEKIQ_WORKER_ID"].Value); err == nil {
-			w.Label = fmt.Sprintf("sidekiq_%d", n)
-		}
-		site.Timeout = sidekiq.FindTimeout(commands(s, properties, site.Shared == ""), w.Access(), variables)
-		var title sidekiq.Title
-		if args := t[w.PID].args; len(args) > 0 {
-			title, _ = sidekiq.ParseTitle(args[0])
-		}
-		site.GitLab = sidekiq.IsGitLab(w.Access(), title, variables)
+	if site.Clustered && w.Kind == policy.KindSidekiq {
+		w.Group = s.parent.PID
 	}
-	properties.ExecStart, properties.Environment, properties.EnvironmentFiles = nil, nil, nil
+	site.readSettings(&w, s, properties)
+	if !site.IsService() {
+		site.Program = programOf(&w, s, site.Variables)
+	}
+	properties.ExecStart, properties.Environment, properties.EnvironmentFiles, properties.Files = nil, nil, nil, nil
 	site.Properties = properties
 	return &w, site, nil
 }
@@ -121,7 +120,7 @@ func (w *Worker) Access() confined.Access {
 // Sources finds the log and the Redis of a living worker. It reads a few of the worker's files.
 func (w *Worker) Sources(site *Site, settings *policy.Settings) sidekiq.Sources {
 	return sidekiq.Locate(sidekiq.Worker{
-		Access: w.Access(), InnerPID: w.Status.InnerPID(), Started: process.WallTime(w.Started),
+		Access: w.Access(), InnerPID: w.Status.InnerPID(), Started: w.StartTime(),
 		Unit: w.Unit.Name, UserUnit: w.Unit.Manager.User, OwnerUID: w.Unit.Manager.UID,
 		Variables: site.Variables, RedisURL: settings.RedisURL, LogFile: settings.LogFile,
 	})
@@ -162,9 +161,11 @@ func whyShared(w *Worker, t tree, s shape, properties systemd.Properties) string
 		return "it is Puma's"
 	case !w.Unit.IsService():
 		return "it is a scope"
+	case s.swarm:
+		return "sidekiqswarm runs its workers"
 	case w.Placed():
 		return "it holds more than this worker"
-	case !slices.ContainsFunc(s.way, func(p *proc) bool { return p.PID == properties.MainPID }):
+	case !s.holds(properties.MainPID):
 		if main := t[properties.MainPID]; main != nil {
 			return fmt.Sprintf("its main process is %q (pid %d)", main.Name, main.PID)
 		}
@@ -176,51 +177,18 @@ func whyShared(w *Worker, t tree, s shape, properties systemd.Properties) string
 	return ""
 }
 
-// commands lists what may have given Sidekiq its arguments, which its title has overwritten.
-func commands(s shape, properties systemd.Properties, startedByUnit bool) [][]string {
-	if s.parent != nil {
-		return [][]string{s.parent.args} // it decides, and its arguments have no variable left in them
+// programOf tells a scope's worker from those of other apps, by the command of its wrappers or else by its directory and title.
+func programOf(w *Worker, s shape, variables policy.Variables) string {
+	title := titleIn(s)
+	traits := []any{w.Status.UID, title.Concurrency, variables["REDIS_URL"].Value}
+	for _, p := range s.way[1:] {
+		traits = append(traits, p.args)
 	}
-	var all [][]string
-	if startedByUnit {
-		all = properties.ExecStart
-	} else if s.supervisor != nil {
-		if dir, err := (confined.Access{PID: s.supervisor.PID}).Dir(); err == nil {
-			all = append(all, []string{path.Join(dir, "run")})
-		}
+	if len(s.way) == 1 {
+		dir, _ := w.Access().Dir()
+		traits = append(traits, dir, title.Tag)
 	}
-	for _, p := range slices.Backward(s.way[1:]) {
-		all = append(all, p.args)
-	}
-	return all
-}
-
-// readVariables keeps what the agent needs of the worker's variables, and returns them all.
-func (site *Site) readVariables(w *Worker, properties systemd.Properties) policy.Variables {
-	sources := appenv.Sources{Worker: w.Access()}
-	// A container does not inherit the variables of the unit that runs it.
-	if !site.InContainer || site.Shared == "" {
-		sources.Environment, sources.EnvironmentFiles = properties.Environment, properties.EnvironmentFiles
-	}
-	if w.Unit.Manager.User {
-		sources.Manager = w.Access()
-		sources.Manager.PID = 0
-	}
-	sources.ProcessEnviron, _ = process.Environ(w.PID) // the other sources stand in for it
-	variables, problems := appenv.Read(sources)
-	for _, problem := range problems {
-		site.Problems = append(site.Problems, problem.Error())
-	}
-	site.Variables = policy.Variables{}
-	for name, variable := range sidekiq.KeepVariables(variables) {
-		site.Variables[name] = variable
-	}
-	for name, variable := range variables {
-		if policy.Reads(name) {
-			site.Variables[name] = variable
-		}
-	}
-	return variables
+	return fmt.Sprintf("%.8x", sha256.Sum256(fmt.Appendln(nil, traits...)))
 }
 
 // Context is what a rule needs to know of the site.

@@ -29,8 +29,11 @@ var (
 // proc is one process of a tree.
 type proc struct {
 	process.Info
-	args []string
-	uid  int
+	args     []string
+	uid      int
+	innerPID int
+	// copyOfWorker says that it is a job's fork that still shows the title.
+	copyOfWorker bool
 	// up is when it began to fetch jobs, if it is a Sidekiq.
 	up time.Duration
 	// backgrounded says that a shell started it with "&", which leaves SIGQUIT ignored.
@@ -53,14 +56,17 @@ func readTree(groups ...string) (tree, error) {
 			if err != nil || statusErr != nil || info.Zombie {
 				continue
 			}
-			p := &proc{Info: info, args: argsOf(pid), uid: status.UID, backgrounded: status.Ignores(syscall.SIGQUIT)}
+			p := &proc{Info: info, args: argsOf(pid), uid: status.UID, innerPID: status.InnerPID(), backgrounded: status.Ignores(syscall.SIGQUIT)}
 			if hasTitle(p.args) {
 				threads, _ := process.Threads(pid)
-				p.up = upSince(threads)
+				if p.copyOfWorker = isFork(info, threads); !p.copyOfWorker {
+					p.up = upSince(threads).Started
+				}
 			}
 			t[pid] = p
 		}
 	}
+	t.putPumaWorkersUnderMasters()
 	return t, nil
 }
 
@@ -139,8 +145,10 @@ func (t tree) inherited(pid int) bool {
 type shape struct {
 	// way leads from the worker up through its cluster parent and wrappers.
 	way []*proc
-	// parent is its cluster parent or Puma master, or nil.
+	// parent is its cluster parent, swarm or Puma master, or nil.
 	parent *proc
+	// swarm says that the parent is sidekiqswarm.
+	swarm bool
 	// supervisor starts the top of the way again when it exits, or is nil.
 	supervisor *proc
 }
@@ -152,6 +160,8 @@ func (t tree) shapeOf(worker int, puma bool) shape {
 		case p.PID == worker, p.isWrapper():
 		case s.parent == nil && (puma || sidekiq.IsClusterParent(p.args)):
 			s.parent = p
+		case s.parent == nil && sidekiq.IsSwarm(p.args):
+			s.parent, s.swarm = p, true
 		default:
 			if slices.Contains(supervisors, p.program()) {
 				s.supervisor = p
@@ -164,6 +174,10 @@ func (t tree) shapeOf(worker int, puma bool) shape {
 }
 
 func (s shape) top() *proc { return s.way[len(s.way)-1] }
+
+func (s shape) holds(pid int) bool {
+	return slices.ContainsFunc(s.way, func(p *proc) bool { return p.PID == pid })
+}
 
 // stranger returns a process that a restart of the unit would harm and that is no part of Sidekiq, or nil.
 func (t tree) stranger(s shape, controlPID int) *proc {
@@ -196,39 +210,6 @@ func (t tree) belongsToSidekiq(p *proc) bool {
 func (t tree) holdsOnly(s shape) bool {
 	for _, p := range t {
 		if !t.under(p.PID, s.top().PID) && !p.isWrapper() && !slices.Contains(attendants, p.program()) {
-			return false
-		}
-	}
-	return true
-}
-
-// subprocesses lists what the jobs of these workers have started. With strays, that includes
-// what has left the workers' branch, which is safe only where no other worker could own it.
-func (t tree) subprocesses(workers []int, strays bool) []process.ID {
-	var found []process.ID
-	up := t.up()
-	for _, p := range t.sorted() {
-		if slices.Contains(workers, p.PID) || t.inherited(p.PID) {
-			continue
-		}
-		if slices.ContainsFunc(workers, func(pid int) bool {
-			w := t[pid]
-			// Only what the worker itself could signal.
-			if w == nil || w.uid != 0 && w.uid != p.uid {
-				return false
-			}
-			return t.under(p.PID, pid) || strays && up != 0 && t.strayed(p, up)
-		}) {
-			found = append(found, p.ID)
-		}
-	}
-	return found
-}
-
-// strayed says whether a process belongs to a branch that began after up and has lost its parent.
-func (t tree) strayed(p *proc, up time.Duration) bool {
-	for ancestor := range t.lineage(p.PID) {
-		if ancestor.Started < up || ancestor.up != 0 {
 			return false
 		}
 	}

@@ -16,7 +16,7 @@ import (
 const workerPID = 20
 
 // parseTree reads entries of the form "PID PARENT ARGS", separated by semicolons. The word "worker" stands for
-// a title, a final "&" for a shell's background job, and a final "root" for that owner.
+// a title, "fork" for a job's copy of it, a final "&" for a shell's background job, and a final "root" for that owner.
 func parseTree(text string) tree {
 	t := tree{}
 	for entry := range strings.SplitSeq(text, ";") {
@@ -28,6 +28,10 @@ func parseTree(text string) tree {
 		switch fields[len(fields)-1] {
 		case "worker":
 			p.args, p.up = []string{"sidekiq 7.3.2 app [0 of 5 busy]"}, p.Started+5*time.Second
+		case "fork":
+			p.args, p.Forked, p.copyOfWorker = []string{"sidekiq 7.3.2 app [1 of 5 busy]"}, true, true
+		case "forked":
+			p.Forked = true
 		case "&":
 			p.backgrounded = true
 		case "root":
@@ -55,6 +59,7 @@ func TestWhyShared(t *testing.T) {
 		"beside its wrapper's server":  {"10 1 sh start; 11 10 postgres; 20 10 worker", 10, `it also holds "postgres"`},
 		"above a server it inherited":  {"20 1 worker; 21 20 postgres &", 20, `it also holds "postgres"`},
 		"beside a daemon of the start": {"10 1 sh start; 12 1 postgres; 20 10 worker", 10, `it also holds "postgres"`},
+		"a swarm":                      {"10 1 sidekiqswarm, managing; 20 10 worker; 21 10 worker", 10, "sidekiqswarm"},
 		"left behind":                  {"20 1 worker", 0, "it has no main process"},
 	} {
 		properties := systemd.Properties{MainPID: test.main}
@@ -111,6 +116,18 @@ func TestSubprocesses(t *testing.T) {
 		if !slices.Equal(got, test.want) {
 			t.Errorf("%s: got %v, want %v", name, got, test.want)
 		}
+	}
+}
+
+func TestForks(t *testing.T) {
+	processes := parseTree("20 1 worker; 30 20 fork; 31 20 retitled forked; 32 20 chrome; 33 32 zygote forked; 34 1 fork")
+	for pid, want := range map[int]bool{20: false, 30: true, 31: true, 32: false, 33: false, 34: true} {
+		if processes.isCopy(pid) != want {
+			t.Errorf("process %d: want %t", pid, want)
+		}
+	}
+	if got := processes.orphanedForks(); len(got) != 1 || got[0].PID != 34 {
+		t.Errorf("the orphans are %v", got)
 	}
 }
 

@@ -66,6 +66,7 @@ type Facts struct {
 	Surveyed     bool
 	Units        []Unit
 	SurveyErrors []error
+	Embedded     []discover.Embedded
 }
 
 // Unit is what Gather saw of one unit.
@@ -91,6 +92,7 @@ func Diagnose(facts Facts) Report {
 			all = append(all, finding)
 		}
 	}
+	all = append(all, diagnoseEmbedded(facts)...)
 	report := Report{Findings: all}
 	for _, finding := range all {
 		if finding.Level == LevelWarning || finding.Level == LevelError {

@@ -89,8 +89,13 @@ func TestEachFaultGivesOneFindingWithItsFix(t *testing.T) {
 			u.Size, f.Agent.Units = 900*mib, []control.Unit{{Name: "jobs.service", BootSize: 100 * mib}, {Name: "jobs.service", User: "bob", BootSize: 900 * mib}}
 		}},
 		{"rival gem", "", func(_ *Facts, u *Unit) { u.Gems = []string{"g"} }, "warning rival", "bundles g", "bundle remove g"},
-		{"GitLab's watchdog", "", func(_ *Facts, u *Unit) { u.Site.GitLab = true }, "warning unit", "watchdog", "GITLAB_MEMORY_WATCHDOG_ENABLED=false"},
+		{"GitLab's watchdog", "", func(_ *Facts, u *Unit) {
+			u.Site.GitLab, u.Site.Variables = true, policy.Environ([]string{"SIDEKIQ_MEMORY_KILLER_MAX_RSS=2000000"}, "test")
+		}, "warning unit", "watchdog", "GITLAB_MEMORY_WATCHDOG_ENABLED=false"},
 		{"no log", "", func(_ *Facts, u *Unit) { u.Log = broken }, "warning log", "broken", "log_file:"},
+		{"no starts in the log", "", func(_ *Facts, u *Unit) { u.Log = sidekiq.ErrNoStarts }, "warning log", "shows no start", "log the start"},
+		{"unknown timeout", "", func(_ *Facts, u *Unit) { u.Site.Timeout.Known = false }, "note unit", "cannot be read", ""},
+		{"embedded in a single Puma", "", func(f *Facts, _ *Unit) { f.Embedded = []discover.Embedded{{PID: 7}} }, "warning embedded_sidekiq", "single mode", "workers 1"},
 		{"no Redis", "", func(_ *Facts, u *Unit) { u.Redis = broken }, "warning redis", "broken", "redis_url:"},
 		{"no lease", "rules: [{name: all, lease: {slots: 1}}]", func(_ *Facts, u *Unit) { u.Lease = broken }, "warning lease", "broken", "lease: {redis_url"},
 		{"dry run", "defaults: {dry_run: true}", func(*Facts, *Unit) {}, "note rule", "restarts nothing", ""},

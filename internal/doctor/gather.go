@@ -56,6 +56,7 @@ func Gather(ctx context.Context, p *policy.Policy, problems policy.Problems, age
 	facts.Surveyed = p != nil && facts.Root && facts.Systemd == nil && facts.Cgroup == nil
 	if facts.Surveyed {
 		facts.Units, facts.SurveyErrors = survey(ctx, p)
+		facts.Embedded = discover.FindEmbedded()
 	}
 	return facts
 }
@@ -113,7 +114,7 @@ func examine(ctx context.Context, s *discover.Surveyed) Unit {
 
 	u.Size = measure(s)
 	for _, w := range s.Workers {
-		u.Age = max(u.Age, time.Since(process.WallTime(w.Started)))
+		u.Age = max(u.Age, w.Age())
 	}
 	if room, err := cgroup.LeastRoom(s.Site.Cgroup); err == nil && room.Group != "" && room.Group != s.Site.Cgroup {
 		u.Slice, u.SliceMax = room.Group, room.Total
@@ -168,7 +169,5 @@ func reachLease(ctx context.Context, lease *policy.Lease, sources sidekiq.Source
 	}
 	client := target.Open()
 	defer client.Close()
-	// Any read shows that the server answers and accepts the password.
-	_, err = client.Fields(ctx, "memkiller:doctor")
-	return err
+	return client.Ping(ctx)
 }

@@ -2,6 +2,7 @@ package doctor
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/memkiller/memkiller/internal/discover"
 	"github.com/memkiller/memkiller/internal/policy"
+	"github.com/memkiller/memkiller/internal/sidekiq"
 )
 
 // stopMargin is the time past its timeout that Sidekiq is given to push jobs back and exit.
@@ -42,7 +44,11 @@ func diagnoseUnit(facts Facts, u Unit) findings {
 
 	d.rule()
 	for _, warning := range u.Plan.Warnings {
-		d.add(LevelWarning, "unit", warning.Problem, warning.Fix)
+		level := LevelWarning
+		if warning.Minor {
+			level = LevelNote
+		}
+		d.add(level, "unit", warning.Problem, warning.Fix)
 	}
 	d.bounds()
 	d.bootSize()
@@ -150,8 +156,11 @@ func (d *unitDoctor) stopTimeout() {
 }
 
 func (d *unitDoctor) sources() {
-	d.require(explain(d.Log, "jobs that have just begun cannot be named"), LevelWarning, "log", "its log can be read",
-		d.inRule("log_file: /PATH/TO/sidekiq.log"))
+	logFix := d.inRule("log_file: /PATH/TO/sidekiq.log")
+	if errors.Is(d.Log, sidekiq.ErrNoStarts) {
+		logFix = "have the app log the start of each job; with sidekiq-logstash, set config.job_start_log = true"
+	}
+	d.require(explain(d.Log, "jobs that have just begun are known only from the next heartbeat"), LevelWarning, "log", "its log can be read", logFix)
 	d.require(explain(d.Redis, "jobs that have run for long cannot be named"), LevelWarning, "redis", "its Redis answers",
 		d.inRule("redis_url: redis://HOST:6379/0"))
 }

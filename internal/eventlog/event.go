@@ -24,6 +24,7 @@ const (
 	LimitExceeded    Event = "limit_exceeded"
 	RestartRequested Event = "restart_requested"
 	Signal           Event = "signal"
+	TermPutOff       Event = "term_put_off"
 	KillPutOff       Event = "kill_put_off"
 	Drained          Event = "drained"
 	UnitStart        Event = "unit_start"
@@ -43,6 +44,6 @@ const (
 var Events = []Event{
 	Started, Stopping, Policy, Reloaded, ReloadFailed, Polling, Discovered, Placed,
 	Warning, GraceStarted, GraceCancelled, Hovering, Queued, Waiting, Lease, Standby,
-	LimitExceeded, RestartRequested, Signal, KillPutOff, Drained, UnitStart, Restarted, RestartAbandoned,
+	LimitExceeded, RestartRequested, Signal, TermPutOff, KillPutOff, Drained, UnitStart, Restarted, RestartAbandoned,
 	RestartFailed, ResumedDrain, Backoff, PoisonJob, OOMKill, ForeignQuiet, Paused, Resumed,
 }

@@ -38,6 +38,16 @@ func WatchdogEnabled(variables Variables) bool {
 	return true
 }
 
+// WatchdogGuardsSidekiq says whether GitLab's watchdog would restart a Sidekiq with these variables.
+// It has no limit of its own: Omnibus sets one, and an installation from source does not.
+func WatchdogGuardsSidekiq(variables Variables) bool {
+	return WatchdogEnabled(variables) && slices.ContainsFunc(gitlabVariables, func(v gitlabVariable) bool {
+		// As Ruby's to_i reads it.
+		number := strings.TrimLeft(variables[v.name].Value, " \t+-0_")
+		return v.unit == "KiB" && number != "" && '1' <= number[0] && number[0] <= '9'
+	})
+}
+
 // Reads reports whether Resolve or WatchdogEnabled looks at a variable.
 func Reads(name string) bool {
 	return name == watchdogVariable ||

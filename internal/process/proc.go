@@ -21,7 +21,7 @@ const maxText = 64 << 10
 // ID names one process for good: pids are reused, but not within one tick.
 type ID struct {
 	PID     int           `json:"pid"`
-	Started time.Duration `json:"started"` // since boot
+	Started time.Duration `json:"started"` // on the boot clock, which counts every suspend of the host
 }
 
 // Info is a process's, or a thread's, place in the tree.
@@ -30,6 +30,9 @@ type Info struct {
 	Parent int
 	Name   string
 	Zombie bool
+	// Forked says that it has executed no program since its fork.
+	Forked  bool
+	Threads int
 }
 
 // Stat reads a process's Info.
@@ -49,7 +52,8 @@ func stat(file string) (Info, error) {
 
 // parseStat cuts at the last parenthesis, since the name may hold anything.
 func parseStat(text string) (Info, bool) {
-	const state, parent, started = 0, 1, 19
+	const state, parent, flags, threads, started = 0, 1, 6, 17, 19
+	const forkedWithoutExec = 0x40
 	open, closed := strings.Index(text, " ("), strings.LastIndex(text, ") ")
 	if open < 0 || closed < open {
 		return Info{}, false
@@ -59,17 +63,20 @@ func parseStat(text string) (Info, bool) {
 		return Info{}, false
 	}
 	return Info{
-		ID:     ID{PID: number(text[:open]), Started: time.Duration(number(fields[started])) * tick},
-		Parent: number(fields[parent]),
-		Name:   strings.Clone(text[open+2 : closed]),
-		Zombie: fields[state] == "Z",
+		ID:      ID{PID: number(text[:open]), Started: time.Duration(number(fields[started])) * tick},
+		Parent:  number(fields[parent]),
+		Name:    strings.Clone(text[open+2 : closed]),
+		Zombie:  fields[state] == "Z",
+		Forked:  number(fields[flags])&forkedWithoutExec != 0,
+		Threads: number(fields[threads]),
 	}, true
 }
 
 // All lists the pid of every process.
 func All() ([]int, error) { return numbered("/proc") }
 
-// Threads lists a process's threads, less any that end meanwhile.
+// Threads lists a process's threads, the main one first. It fails if one begins or ends
+// meanwhile, since the kernel's listing may then skip others; the list is still returned.
 func Threads(pid int) ([]Info, error) {
 	tids, err := numbered(path(pid, "task"))
 	var threads []Info
@@ -78,14 +85,17 @@ func Threads(pid int) ([]Info, error) {
 			threads = append(threads, thread)
 		}
 	}
+	if err == nil && (len(threads) == 0 || len(threads) != len(tids) || len(threads) != threads[len(threads)-1].Threads) {
+		err = fmt.Errorf("list the threads of process %d: some could not be read", pid)
+	}
 	return threads, err
 }
 
 // Args reads a process's arguments. A title that has replaced them is the first and only one.
-func Args(pid int) ([]string, error) { return list(path(pid, "cmdline"), 4096) }
+func Args(pid int) ([]string, error) { return list(path(pid, "cmdline")) }
 
 // Environ reads the environment that a process started with, unless a long title has wiped it.
-func Environ(pid int) ([]string, error) { return list(path(pid, "environ"), maxText) }
+func Environ(pid int) ([]string, error) { return list(path(pid, "environ")) }
 
 // Cgroup reads a process's path in the cgroup v2 hierarchy.
 func Cgroup(pid int) (string, error) {
@@ -101,8 +111,12 @@ func Cgroup(pid int) (string, error) {
 	return "", fmt.Errorf("process %d is in no cgroup v2", pid)
 }
 
-func list(file string, limit int) ([]string, error) {
-	text, err := read(file, make([]byte, limit))
+func list(file string) ([]string, error) {
+	const usual = 4 << 10
+	text, err := read(file, make([]byte, usual))
+	if len(text) == usual {
+		text, err = read(file, make([]byte, maxText))
+	}
 	text = bytes.TrimRight(text, "\x00 ")
 	if len(text) == 0 {
 		return nil, err

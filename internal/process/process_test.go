@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"os/exec"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -14,7 +15,7 @@ func TestStatIsCutAtTheLastParenthesis(t *testing.T) {
 	const rest = " S 7 1 1 0 -1 4194560 9 0 0 0 0 0 0 0 20 0 1 0 250 100 10\n"
 	for _, name := range []string{"ruby", "a) Z 1 (b", "two\nlines", ""} {
 		got, ok := parseStat("42 (" + name + ")" + rest)
-		if want := (Info{ID: ID{PID: 42, Started: 250 * tick}, Parent: 7, Name: name}); !ok || got != want {
+		if want := (Info{ID: ID{PID: 42, Started: 250 * tick}, Parent: 7, Name: name, Threads: 1}); !ok || got != want {
 			t.Errorf("name %q: got %+v, %t; want %+v", name, got, ok, want)
 		}
 	}
@@ -103,5 +104,31 @@ func TestMemoryCountsTouchedPages(t *testing.T) {
 	defer func() { _ = syscall.Munmap(pages) }()
 	if memory, err := ReadMemory(os.Getpid()); err != nil || memory.Anon < size || memory.RSS <= memory.Anon {
 		t.Errorf("got %+v, %v with %d bytes mapped", memory, err, size)
+	}
+}
+
+func TestLongArgumentsAreReadWhole(t *testing.T) {
+	title := strings.Repeat("queue,", 5000) + "end"
+	cmd := exec.Command("sleep", "600")
+	cmd.Args[0] = title
+	if err := cmd.Start(); err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _, _ = cmd.Process.Kill(), cmd.Wait() }()
+	var args []string
+	for len(args) == 0 { // the kernel shows none until the exec is complete
+		args, _ = Args(cmd.Process.Pid)
+	}
+	if args[0] != title {
+		t.Errorf("read %d of %d bytes", len(args[0]), len(title))
+	}
+}
+
+func TestThreadsOfAProcessThatIsGoneAreAnError(t *testing.T) {
+	if threads, err := Threads(sleeper(t).PID); err != nil || len(threads) != 1 {
+		t.Errorf("got %v, %v", threads, err)
+	}
+	if _, err := Threads(-1); err == nil {
+		t.Error("no error")
 	}
 }

@@ -6,9 +6,6 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
-	"time"
-
-	"golang.org/x/sys/unix"
 )
 
 // Memory is a process's resident size in bytes.
@@ -98,19 +95,4 @@ func numbers(text string) []int {
 		all = append(all, number(field))
 	}
 	return all
-}
-
-// Now reads the monotonic clock, on which the probe stamps its events and processes start.
-func Now() time.Duration {
-	var now unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &now) // cannot fail with a valid clock
-	return time.Duration(now.Nano())
-}
-
-// WallTime gives an instant of the monotonic clock by today's wall clock. Zero stays zero.
-func WallTime(at time.Duration) time.Time {
-	if at == 0 {
-		return time.Time{}
-	}
-	return time.Now().Round(0).Add(at - Now())
 }

@@ -54,6 +54,13 @@ func (c *Client) Close() {
 // Driver returns the client that a lock library needs. Pass its errors through Explain.
 func (c *Client) Driver() redis.UniversalClient { return c.driver }
 
+// Ping says why the server would not serve a command now.
+func (c *Client) Ping(ctx context.Context) error {
+	// A read, since some releases answer PING while they still load their data.
+	_, err := c.Fields(ctx, "memkiller:ping")
+	return err
+}
+
 // Members returns the members of a set that match a glob, from its first 100,000 or so.
 func (c *Client) Members(ctx context.Context, key, glob string) ([]string, error) {
 	var members []string
@@ -68,6 +75,12 @@ func (c *Client) Members(ctx context.Context, key, glob string) ([]string, error
 		}
 	}
 	return members, nil
+}
+
+// Has says whether a set has a member.
+func (c *Client) Has(ctx context.Context, key, member string) (bool, error) {
+	has, err := c.driver.SIsMember(ctx, key, member).Result()
+	return has, c.Explain(err)
 }
 
 // Fields returns the names in a hash.

@@ -2,13 +2,9 @@ package redisconn
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
-	"io/fs"
 	"net"
 	"strings"
-
-	"go.yaml.in/yaml/v3"
 
 	"github.com/memkiller/memkiller/internal/appenv"
 	"github.com/memkiller/memkiller/internal/confined"
@@ -17,9 +13,6 @@ import (
 
 const (
 	omnibusSocket = "/var/opt/gitlab/redis/redis.socket"
-	omnibusConfig = "/var/opt/gitlab/gitlab-rails/etc/resque.yml"
-	gitLabConfig  = "config/resque.yml"
-	maxConfig     = 64 << 10
 	maxAuthority  = 1 << 20
 )
 
@@ -37,7 +30,7 @@ func Find(access confined.Access, variables policy.Variables) (Target, error) {
 	}
 	target.Namespace = cmp.Or(target.Namespace, variables["REDIS_NAMESPACE"].Value)
 	target.skipVerify = variables["REDIS_OPENSSL_VERIFY_MODE"].Value == "none"
-	if path := variables["SSL_CERT_FILE"].Value; target.tls && path != "" {
+	if path := variables["SSL_CERT_FILE"].Value; target.tls && path != "" && target.authority == nil {
 		if target.authority, err = access.ReadFile(path, maxAuthority); err != nil {
 			return Target{}, fmt.Errorf("find Redis: SSL_CERT_FILE: %w", err)
 		}
@@ -59,11 +52,11 @@ func locate(access confined.Access, variables policy.Variables) (Target, error) 
 			return target, err
 		}
 	}
-	config, fallback, source := gitLabConfig, "redis://localhost", "Sidekiq's default"
+	configDir, fallback, source := "config", "redis://localhost", "Sidekiq's default"
 	if appenv.IsOmnibus(access) {
-		config, fallback, source = omnibusConfig, "unix://"+omnibusSocket, "Omnibus's default"
+		configDir, fallback, source = omnibusConfigDir, "unix://"+omnibusSocket, "Omnibus's default"
 	}
-	if target, found, err := fromGitLabConfig(access, config); found {
+	if target, found, err := fromGitLabConfig(access, configDir); found {
 		return target, err
 	}
 	target, err := parseFrom(source, fallback)
@@ -94,7 +87,8 @@ func fromVariables(variables policy.Variables, prefix string) (target Target, fo
 	default:
 		return Target{}, false, nil
 	}
-	target.login = login{cmp.Or(target.login.username, get("USER")), cmp.Or(target.login.password, get("PASSWORD"))}
+	target.addPassword(get("PASSWORD"))
+	target.login.username = cmp.Or(target.login.username, get("USER"))
 	if len(sentinels) > 0 {
 		target.Source, target.sentinels, target.socket = prefix+"SENTINELS", sentinels, ""
 		target.master = cmp.Or(get("SENTINEL_MASTER"), get("SENTINEL_MASTER_NAME"), "mymaster")
@@ -102,37 +96,6 @@ func fromVariables(variables policy.Variables, prefix string) (target Target, fo
 			cmp.Or(get("SENTINEL_USERNAME"), target.login.username),
 			cmp.Or(get("SENTINEL_PASSWORD"), target.login.password),
 		}
-	}
-	return target, true, err
-}
-
-// fromGitLabConfig reads resque.yml, where GitLab keeps its Redis. With sentinels, the URL's host is the master's name.
-func fromGitLabConfig(access confined.Access, path string) (target Target, found bool, err error) {
-	content, err := access.ReadFile(path, maxConfig)
-	if errors.Is(err, fs.ErrNotExist) {
-		return Target{}, false, nil
-	} else if err != nil {
-		return Target{}, true, err
-	}
-	var config struct {
-		Production struct {
-			URL              string
-			Password         string
-			SentinelPassword string `yaml:"sentinel_password"`
-			Sentinels        []struct{ Host, Port, Password string }
-		}
-	}
-	if yaml.Unmarshal(content, &config) != nil || config.Production.URL == "" {
-		// The parser's message may quote the password.
-		return Target{}, true, fmt.Errorf("%s has no url under production that can be read; set redis_url", path)
-	}
-	production := config.Production
-	target, err = parseFrom(path, production.URL)
-	target.login.password = cmp.Or(target.login.password, production.Password)
-	for _, sentinel := range production.Sentinels[:min(len(production.Sentinels), maxSentinels)] {
-		target.master, _, _ = net.SplitHostPort(target.address)
-		target.sentinels = append(target.sentinels, net.JoinHostPort(sentinel.Host, cmp.Or(sentinel.Port, defaultSentinelPort)))
-		target.sentinelLogin.password = cmp.Or(sentinel.Password, production.SentinelPassword)
 	}
 	return target, true, err
 }

@@ -29,6 +29,8 @@ type Target struct {
 	socket   string
 	database int
 	login    login
+	// loneLogin says that the URL had one word before its @.
+	loneLogin bool
 
 	master        string
 	sentinels     []string
@@ -54,7 +56,7 @@ func (t Target) String() string {
 
 // ParseURL reads a URL from the policy, which the agent dials as itself:
 //
-//	redis://[USER:PASSWORD@]HOST[:PORT][/DB]    rediss:// for TLS
+//	redis://[[USER:]PASSWORD@]HOST[:PORT][/DB]    rediss:// for TLS
 //	unix://[USER:PASSWORD@]/PATH[?db=DB]
 //	redis+sentinel://[USER:PASSWORD@]HOST[:PORT][,HOST[:PORT]]/MASTER[/DB]    rediss+sentinel:// for TLS
 //
@@ -68,8 +70,12 @@ func ParseURL(text string) (Target, error) {
 	}
 	query := parsed.Query()
 	target := Target{Source: "redis_url", Namespace: query.Get("namespace"), access: confined.Self()}
-	target.login.username = parsed.User.Username()
-	target.login.password, _ = parsed.User.Password()
+	if password, hasColon := parsed.User.Password(); hasColon {
+		target.login = login{parsed.User.Username(), password}
+	} else {
+		// Sidekiq's client takes a lone word before the @ for the password.
+		target.login.password, target.loneLogin = parsed.User.Username(), parsed.User != nil
+	}
 	target.tls = strings.HasPrefix(parsed.Scheme, "rediss")
 
 	database := strings.Trim(parsed.Path, "/")
@@ -78,7 +84,7 @@ func ParseURL(text string) (Target, error) {
 		target.address = net.JoinHostPort(cmp.Or(parsed.Hostname(), "localhost"), cmp.Or(parsed.Port(), defaultPort))
 	case "unix":
 		target.socket, database = cmp.Or(parsed.Opaque, parsed.Host+parsed.Path), ""
-		target.login.password = cmp.Or(target.login.password, query.Get("password"))
+		target.addPassword(query.Get("password"))
 		if target.socket == "" {
 			return Target{}, errors.New("the URL names no socket")
 		}
@@ -98,6 +104,14 @@ func ParseURL(text string) (Target, error) {
 	}
 	target.database, err = parseDatabase(cmp.Or(database, query.Get("db")))
 	return target, err
+}
+
+// addPassword completes the login with a password from outside the URL. A lone word in the URL is then a user's name.
+func (t *Target) addPassword(password string) {
+	if t.loneLogin && password != "" && password != t.login.password {
+		t.login, t.loneLogin = login{username: t.login.password}, false
+	}
+	t.login.password = cmp.Or(t.login.password, password)
 }
 
 // cutSentinels takes the list of hosts out of a Sentinel URL, since a URL has room for only one.

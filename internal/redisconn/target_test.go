@@ -1,6 +1,7 @@
 package redisconn
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -27,6 +28,8 @@ func describe(target Target, err error) string {
 var urls = map[string]string{
 	"redis://h":                              "h:6379 db=0 { }",
 	"rediss://u:p%40w@[::1]:7/2?namespace=n": "[::1]:7 db=2 {u p@w} tls n",
+	"redis://s%40cret@h":                     "h:6379 db=0 { s@cret}",
+	"redis://u:@h":                           "h:6379 db=0 {u }",
 	"unix:/run/r.sock":                       "/run/r.sock db=0 { }",
 	"unix://:pw@/run/r.sock?db=3":            "/run/r.sock db=3 { pw}",
 	"redis+sentinel://:pw@a:1,b,[::1]/main/4?sentinel_password=s": "main through a:1,b:26379,[::1]:26379 db=4 { pw} { s}",
@@ -67,6 +70,8 @@ func TestFind(t *testing.T) {
 		"":                        "localhost:6379 db=0 { }",
 		"REDIS_URL=redis://h:1/2": "h:1 db=2 { }",
 		"REDIS_URL=redis://h REDIS_PASSWORD=pw REDIS_NAMESPACE=n":           "h:6379 db=0 { pw} n",
+		"REDIS_URL=redis://pw@h REDIS_PASSWORD=pw":                          "h:6379 db=0 { pw}",
+		"REDIS_URL=redis://u@h REDIS_PASSWORD=pw":                           "h:6379 db=0 {u pw}",
 		"REDIS_URL=redis://:own@h REDIS_PASSWORD=pw":                        "h:6379 db=0 { own}",
 		"REDIS_PROVIDER=JOBS JOBS=redis://jobs/6 REDIS_URL=redis://h":       "jobs:6379 db=6 { }",
 		"REDIS_HOST=h REDIS_PORT=1 REDIS_DB=2 REDIS_USER=u REDIS_PASSWORD=": "h:1 db=2 {u }",
@@ -91,13 +96,36 @@ func TestFindInGitLabsConfig(t *testing.T) {
 	for config, want := range map[string]string{
 		"test:\n  url: redis://t\nproduction:\n  url: unix:/absent/r.sock\n":                      "/absent/r.sock db=0 { }",
 		"production:\n  url: redis://:pw@main/\n  sentinels:\n    - host: a\n      port: 26380\n": "main through a:26380 db=0 { pw} { }",
+		"production:\n  url: redis://h\n  config_command: /bin/secrets\n":                         "error: find Redis: config/resque.yml takes its settings from config_command, which the agent does not run; set redis_url",
 		"production: hunter2": "error: find Redis: config/resque.yml has no url under production that can be read; set redis_url",
 	} {
-		if err := os.WriteFile(gitLabConfig, []byte(config), 0o600); err != nil {
+		if err := os.WriteFile("config/resque.yml", []byte(config), 0o600); err != nil {
 			t.Fatal(err)
 		}
 		if got := describe(Find(confined.Self(), nil)); got != want {
 			t.Errorf("%q: got %s", config, got)
+		}
+	}
+}
+
+func TestGitLabsRedisForQueuesComesFirst(t *testing.T) {
+	t.Chdir(t.TempDir())
+	if err := errors.Join(os.Mkdir("config", 0o755), os.WriteFile("ca.pem", []byte("PEM"), 0o600)); err != nil {
+		t.Fatal(err)
+	}
+	// Each file is added to those before it.
+	for _, step := range []struct{ file, text, want string }{
+		{"resque.yml", "production:\n  url: redis://shared", "shared:6379 db=0 { }"},
+		{"redis.yml", "production:\n  cache:\n    url: redis://cache", "shared:6379 db=0 { }"},
+		{"redis.queues.yml", "production:\n  url: rediss://:pw@queues\n  ssl_params:\n    ca_file: ca.pem", "queues:6379 db=0 { pw} tls"},
+		{"redis.yml", "production:\n  queues:\n    url: redis://override", "override:6379 db=0 { }"},
+	} {
+		if err := os.WriteFile("config/"+step.file, []byte(step.text), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		target, err := Find(confined.Self(), nil)
+		if got := describe(target, err); got != step.want || target.tls && string(target.authority) != "PEM" {
+			t.Errorf("with %s: got %s, trusting %q", step.file, got, target.authority)
 		}
 	}
 }

@@ -11,10 +11,12 @@ const (
 	// that dies at any point leaves no quiet worker unrecorded.
 	Save        Verb = "save"
 	Forget      Verb = "forget"
-	Measure     Verb = "measure"    // answered by Measured
-	CheckJobs   Verb = "check_jobs" // answered by JobsChecked
-	SendTSTP    Verb = "TSTP"       // answered by Signalled
-	SendTERM    Verb = "TERM"       // answered by Signalled
+	Measure     Verb = "measure"     // answered by Measured
+	CheckJobs   Verb = "check_jobs"  // answered by JobsChecked
+	CheckStop   Verb = "check_stop"  // answered by StopChecked; Workers are those that may hold jobs
+	CheckSpare  Verb = "check_spare" // answered by SpareChecked
+	SendTSTP    Verb = "TSTP"        // answered by Signalled
+	SendTERM    Verb = "TERM"        // answered by Signalled
 	SendKILL    Verb = "KILL"
 	RestartUnit Verb = "restart_unit" // unless it is no longer the drained invocation
 	StartUnit   Verb = "start_unit"
@@ -30,6 +32,7 @@ const (
 	Waits          Verb = "waits"
 	Began          Verb = "began"
 	Reported       Verb = "reported" // a restart that is due but only logged
+	TermPutOff     Verb = "term_put_off"
 	KillPutOff     Verb = "kill_put_off"
 	Drained        Verb = "drained"
 	Overdue        Verb = "overdue"
@@ -47,8 +50,11 @@ type Action struct {
 	Workers []WorkerID
 	Why     string
 	Outcome Outcome
-	Size    uint64
-	Limit   uint64
+	// Successor is the unit that has taken the place of this one, under another name.
+	Successor string
+	Hold      Hold
+	Size      uint64
+	Limit     uint64
 	// Wait is the longest time until the next step.
 	Wait time.Duration
 }

@@ -17,6 +17,8 @@ type agent struct {
 	views   map[*unit]*view
 	tickAt  restart.Time
 	closing bool
+	// lookupsEnd is when the lookups of running jobs end, for which an agent stays after it is told to stop.
+	lookupsEnd restart.Time
 	// steady keeps it alive for the length of an operator's command, which is answered only once it is stored.
 	steady bool
 }
@@ -26,10 +28,10 @@ type view struct {
 	procs     []*proc
 	inspected bool
 	// A task is a flag that stays true for as long as the task lasts.
-	follow, poll, lease, raise *bool
-	leased                     bool
-	sawStop                    bool
-	lastHeard                  restart.Time
+	follow, lease, raise *bool
+	leased               bool
+	sawStop              bool
+	lastHeard            restart.Time
 }
 
 func (w *world) startAgent() {
@@ -54,10 +56,14 @@ func (w *world) startAgent() {
 		}
 	}
 	a.step(restart.Paused{Until: w.diskPause})
-	a.steady = false
+	// The agent that ExecStopPost= starts has no successor, so it is spared.
+	a.steady = w.stopRequested
 	a.step(restored)
 	for _, exit := range gone {
 		a.step(exit)
+	}
+	if w.stopRequested {
+		a.stop()
 	}
 	for _, u := range w.units {
 		for _, p := range u.procs {
@@ -68,8 +74,30 @@ func (w *world) startAgent() {
 	}
 }
 
+// stop is "systemctl stop memkiller".
+func (a *agent) stop() {
+	w := a.w
+	w.stopRequested, a.closing, a.lookupsEnd = true, true, w.now+w.upTo(pick(w, time.Millisecond, 20*time.Second))
+	w.after(a.lookupsEnd-w.now, func() {}) // a moment at which it may exit
+	a.step(restart.Closing{})
+}
+
+// upgrade is "systemctl restart memkiller". The agent works on until its lookups end.
+func (a *agent) upgrade() {
+	w := a.w
+	a.after(w.upTo(20*time.Second), func() {
+		w.agent = nil
+		w.after(w.upTo(time.Second), w.startAgent)
+	})
+}
+
+// endAgent is its exit or its death. One that dies while it is being stopped is followed at once by ExecStopPost=.
 func (w *world) endAgent() {
 	w.agent = nil
+	if w.stopRequested {
+		w.after(w.upTo(time.Second), w.startAgent)
+		return
+	}
 	w.after(w.upTo(pick(w, time.Second, time.Minute, 5*time.Minute)), w.startAgent)
 }
 
@@ -147,6 +175,23 @@ func (a *agent) act(u *unit, action restart.Action) {
 	case restart.StopSpare:
 		spare := w.unit(action.Why)
 		a.command(spare, func() { w.queue(spare, "stop") })
+	case restart.CheckStop:
+		checked := restart.StopChecked{Unit: u.name, Spreads: u.hasDependents}
+		r := action.Restart
+		a.after(w.upTo(time.Second), func() {
+			if m := a.machine.Unit(u.name); m == nil || m.Restart != r {
+				return
+			}
+			if len(action.Workers) > 0 && w.now < w.redisAwayUntil {
+				checked.Hold = restart.HoldForRedis
+			}
+			a.step(checked)
+		})
+	case restart.CheckSpare:
+		spare := w.unit(action.Why)
+		a.command(spare, func() {
+			a.step(restart.SpareChecked{Unit: u.name, Spare: spare.name, Down: spare.state == restart.RunDown})
+		})
 	case restart.CheckJobs:
 		a.after(w.upTo(2*time.Second), func() { a.step(restart.JobsChecked{Unit: u.name, Protected: w.chance(50)}) })
 	}
@@ -158,7 +203,7 @@ func snapshot(u *restart.Unit) *restart.Unit {
 	c.Workers = slices.Clone(u.Workers)
 	if u.Restart != nil {
 		r := *u.Restart
-		r.Old, r.Bystanders = slices.Clone(r.Old), slices.Clone(r.Bystanders)
+		r.Old, r.Bystanders, r.Earlier = slices.Clone(r.Old), slices.Clone(r.Bystanders), slices.Clone(r.Earlier)
 		c.Restart = &r
 	}
 	return &c
@@ -268,8 +313,8 @@ func (a *agent) reconcile(u *unit) {
 		v.sawStop = false
 		a.hearSystemd(u)
 	}
-	if keep(&v.poll, m != nil && (m.State() == restart.Quiet || m.State() == restart.Stopping)) {
-		a.pollDrain(u, v.poll, m.Restart)
+	if m != nil && m.Restart != nil {
+		each(u, m.Restart.Old, a.awaitIdle)
 	}
 	if keep(&v.lease, m != nil && m.Slot && u.limits.Lease) {
 		a.during(v.lease, w.upTo(pick(w, time.Second, time.Minute)), func() {
@@ -292,26 +337,17 @@ func (a *agent) reconcile(u *unit) {
 	}
 }
 
-func (a *agent) pollDrain(u *unit, task *bool, r *restart.Restart) {
-	var busyFor time.Duration
-	each(u, r.Old, func(p *proc) { busyFor = max(busyFor, p.jobsEnd-a.w.now) })
-	a.during(task, busyFor+200*time.Millisecond, func() {
-		idle := true
-		each(u, r.Old, func(p *proc) { idle = idle && p.jobsEnd <= a.w.now })
-		if idle {
-			a.step(restart.Idle{Unit: u.name})
-		} else {
-			a.pollDrain(u, task, r)
+// awaitIdle reports a drained worker as idle once its jobs are done or back in Redis.
+func (a *agent) awaitIdle(p *proc) {
+	if p.awaitedBy == a {
+		return
+	}
+	p.awaitedBy = a
+	a.after(max(p.jobsEnd-a.w.now, 0)+200*time.Millisecond, func() {
+		if p.awaitedBy = nil; p.jobsEnd != 0 && p.jobsEnd <= a.w.now {
+			a.step(restart.Idle{Unit: p.unit.name, Worker: p.id})
+		} else if !p.dead {
+			a.awaitIdle(p)
 		}
-	})
-}
-
-// restarting says whether an agent that is being stopped for good must stay.
-func (a *agent) restarting() bool {
-	return slices.ContainsFunc(a.machine.Units(), func(u *restart.Unit) bool {
-		if r := u.Restart; r != nil {
-			return r.State != restart.Starting || !r.Failed && a.w.now < r.GoneAt+restart.ClosingWait
-		}
-		return u.Spare != ""
 	})
 }

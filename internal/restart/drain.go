@@ -1,6 +1,7 @@
 package restart
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -10,8 +11,6 @@ import (
 const (
 	// ClosingWait bounds shutdown_wait once the agent itself is being stopped.
 	ClosingWait = 30 * time.Second
-	// systemdPatience is how long systemd has to act before the agent does without it.
-	systemdPatience = 5 * time.Second
 	// clockTick is the step to which the kernel rounds down the start time of a process.
 	clockTick = 10 * time.Millisecond
 )
@@ -25,6 +24,9 @@ func (m *Machine) newRestart(u *Unit, reason Reason, worker *Worker) *Restart {
 	}
 	if m.closing {
 		r.QuietEnds = min(r.QuietEnds, m.now+ClosingWait)
+	}
+	if u.Limits.ProtectFor != 0 && (reason == SoftLimit || reason == MaxAge) {
+		r.ProtectUntil = cmp.Or(u.PutOffAt, m.now) + u.Limits.ProtectFor
 	}
 	if u.OverSince != 0 {
 		r.OverFor = m.now - u.OverSince
@@ -59,9 +61,6 @@ func (r *Restart) lose(w *Worker) {
 	}
 }
 
-// killAfter is the time from TERM to KILL. A reload may lengthen it, but a drain keeps what it was promised.
-func (u *Unit) killAfter() time.Duration { return max(u.Restart.KillAfter, u.Limits.KillAfter) }
-
 // begin starts a drain. There is no way back from here: quiet cannot be undone.
 func (m *Machine) begin(u *Unit, reason Reason, worker *Worker) {
 	r := m.newRestart(u, reason, worker)
@@ -70,7 +69,7 @@ func (m *Machine) begin(u *Unit, reason Reason, worker *Worker) {
 	m.save(u)
 	m.emit(u, Action{Verb: Began})
 	if u.Limits.Kind == policy.KindPuma {
-		m.stop(u, "Puma finishes its requests on TERM", false)
+		m.term(u, "Puma finishes its requests on TERM")
 		return
 	}
 	m.quiet(u, r.Old, "stop fetching new jobs")
@@ -81,6 +80,8 @@ func (m *Machine) quiet(u *Unit, workers []WorkerID, why string) {
 	m.emit(u, Action{Verb: SendTSTP, Workers: slices.Clone(workers), Why: why, Wait: max(u.Restart.QuietEnds-m.now, 0)})
 }
 
+func (w *Worker) predates(r *Restart) bool { return w.born()+clockTick <= r.Began }
+
 // joinDrain places a worker that becomes ready during a restart. One that was
 // already booting when the drain began must not be taken for the replacement.
 func (m *Machine) joinDrain(u *Unit, w Worker) {
@@ -88,7 +89,10 @@ func (m *Machine) joinDrain(u *Unit, w Worker) {
 	if r == nil {
 		return
 	}
-	sibling := w.ID.Started+clockTick <= r.Began && (r.takes(w) || r.Handler == BySignal)
+	if len(r.Earlier) > 0 && !w.predates(r.Earlier[0]) {
+		m.concludeEarlier(u, Action{Outcome: Restarted})
+	}
+	sibling := w.predates(r) && (r.takes(w) || r.Handler == BySignal)
 	if sibling {
 		r.Expected++
 	}
@@ -101,7 +105,7 @@ func (m *Machine) joinDrain(u *Unit, w Worker) {
 		r.Old = append(r.Old, w.ID)
 		m.quiet(u, []WorkerID{w.ID}, "it is replaced together with the quiet workers")
 	case sibling:
-		r.State, r.Old = Stopping, append(r.Old, w.ID)
+		r.Old = append(r.Old, w.ID)
 		m.term(u, "a worker that was still booting is replaced together with the others")
 	}
 }
@@ -119,53 +123,9 @@ func (e Signalled) apply(m *Machine) {
 }
 
 func (e Idle) apply(m *Machine) {
-	u := m.byID[e.Unit]
-	if u == nil || u.Restart == nil {
-		return
+	if u := m.byID[e.Unit]; u != nil && u.Restart != nil && slices.Contains(u.Restart.Busy(), e.Worker) {
+		u.Restart.idle, u.Restart.idleAt = append(u.Restart.idle, e.Worker), m.now
 	}
-	if u.State() == Quiet {
-		m.stop(u, "its jobs are done", true)
-	}
-	u.Restart.idle = true
-}
-
-func (e Squeezed) apply(m *Machine) {
-	if u := m.byID[e.Unit]; u != nil && u.State() == Quiet {
-		m.stop(u, "TERM comes early because "+e.Why, false)
-	}
-}
-
-// stop ends the quiet period, through systemd where that costs no job.
-func (m *Machine) stop(u *Unit, why string, idle bool) {
-	r := u.Restart
-	r.State = Stopping
-	m.save(u)
-	safe := idle || u.Limits.SafeStop && u.Limits.KillAfter >= r.KillAfter
-	if !u.systemdMayRestart() || !safe {
-		m.term(u, why)
-		return
-	}
-	verb := RestartUnit
-	if r.Reason == StandbyDone {
-		verb = StopUnit
-	}
-	r.AskedAt = m.now
-	m.emit(u, Action{Verb: verb, Workers: slices.Clone(r.Old), Why: why, Wait: u.killAfter()})
-	m.due(r.AskedAt + systemdPatience)
-}
-
-// systemdMayRestart looks at today's limits too, since the unit may have turned out to be shared.
-func (u *Unit) systemdMayRestart() bool {
-	r := u.Restart
-	return r.Handler == BySystemd && u.Limits.Handler == BySystemd && !r.OperatorStopped && !r.Superseded
-}
-
-func (m *Machine) term(u *Unit, why string) {
-	r := u.Restart
-	r.TermAt, r.idle, r.killPutOff, r.killSent = m.now, false, false, false
-	m.save(u)
-	m.emit(u, Action{Verb: SendTERM, Workers: slices.Clone(r.Old), Why: why, Wait: u.killAfter()})
-	m.due(m.now + u.killAfter())
 }
 
 func (m *Machine) advanceRestart(u *Unit) {
@@ -176,30 +136,14 @@ func (m *Machine) advanceRestart(u *Unit) {
 	case len(r.Old) == 0:
 		m.drained(u)
 	case r.State == Quiet:
-		if m.due(r.QuietEnds) {
-			m.stop(u, "jobs still run at the end of shutdown_wait", false)
-		}
+		m.endQuiet(u)
 	case r.TermAt == 0:
 		if m.due(r.AskedAt + systemdPatience) {
 			m.term(u, "systemd has not begun to stop the unit")
 		}
+	case len(r.terminated()) == 0:
+		m.term(u, whyIdle)
 	case !r.killSent && m.due(r.TermAt+u.killAfter()):
-		m.kill(u)
+		m.killWhenSafe(u)
 	}
-}
-
-// kill ends workers that have outlived kill_after. Sidekiq's timeout starts only when Ruby gets round to the
-// TERM, so a worker that still runs jobs may be just about to push them back, and gets the leeway first.
-func (m *Machine) kill(u *Unit) {
-	r := u.Restart
-	if last := r.TermAt + u.killAfter() + u.Limits.KillLeeway; (!r.idle || r.killPutOff) && !m.due(last) {
-		if !r.killPutOff {
-			r.killPutOff = true
-			m.emit(u, Action{Verb: KillPutOff, Wait: last - m.now})
-		}
-		return
-	}
-	r.Killed, r.killSent = true, true
-	m.save(u)
-	m.emit(u, Action{Verb: SendKILL, Workers: slices.Clone(r.Old), Why: "it outlived kill_after"})
 }

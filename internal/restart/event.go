@@ -11,6 +11,8 @@ type Ready struct {
 	Unit   string
 	Limits Limits
 	Worker Worker
+	// Program tells what runs in a unit whose name does not last. See Unit.Program.
+	Program string
 }
 
 // Configured gives a unit new limits. Its timers keep running.
@@ -48,10 +50,22 @@ type Signalled struct {
 	Decided Time
 }
 
-// Idle says that every drained worker of the unit has finished its jobs, or pushed them back.
-type Idle struct{ Unit string }
+// Idle says that a drained worker has finished its jobs, or pushed them back. It takes no new ones.
+type Idle struct {
+	Unit   string
+	Worker WorkerID
+}
 
-// Squeezed says that a quiet unit is about to run out of memory.
+// StopChecked answers CheckStop.
+type StopChecked struct {
+	Unit string
+	// Hold is why a worker that holds jobs must not get TERM now, or is empty.
+	Hold Hold
+	// Spreads says that a restart by systemd would restart other units too, or may.
+	Spreads bool
+}
+
+// Squeezed says that a unit in a drain is about to run out of memory.
 type Squeezed struct{ Unit, Why string }
 
 // RunChanged carries systemd's view of a unit that is being restarted.
@@ -83,6 +97,12 @@ const (
 
 // Leased says that the unit may go on: it holds the lease, or has given up on Redis.
 type Leased struct{ Unit string }
+
+// SpareChecked answers CheckSpare.
+type SpareChecked struct {
+	Unit, Spare string
+	Down        bool
+}
 
 // SpareFailed says that the unit's standby will not come up.
 type SpareFailed struct{ Unit, Why string }

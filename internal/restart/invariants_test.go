@@ -16,6 +16,8 @@ type invariant string
 const (
 	needsCause   invariant = "no restart without a cause"
 	killOnTime   invariant = "no KILL before its time"
+	sparesJobs   invariant = "while a job may run, only its worker is signalled, and not while its Redis is away"
+	endsOwnOnly  invariant = "the agent ends only what it started, and restarts no dependent unit"
 	bounded      invariant = "never more soft restarts than the bound"
 	hardAtOnce   invariant = "a hard limit waits for nothing but a pause or a back-off"
 	endsReplaced invariant = "every quieted worker ends replaced, or stopped by its operator"
@@ -80,16 +82,26 @@ func (w *world) judge(event restart.Event, action restart.Action, step []restart
 		}
 	case restart.SendTSTP, restart.SendTERM:
 		w.judgeDrain(event, u, action.Workers)
+		w.require(!u.operators, endsOwnOnly, u, "is drained though its operator started it")
+		if _, checked := event.(restart.StopChecked); checked && action.Verb == restart.SendTERM {
+			each(u, action.Workers, func(p *proc) {
+				w.require(p.jobsEnd <= w.now || w.now >= w.redisAwayUntil, sparesJobs, u, "gets TERM with jobs that it cannot push back")
+			})
+		}
+	case restart.StopSpare:
+		w.require(!w.unit(action.Why).operators, endsOwnOnly, u, "stops a standby that its operator started")
 	case restart.SendKILL:
 		each(u, action.Workers, func(p *proc) {
 			w.tally.kills++
 			w.require(p.termAt != 0 && w.now >= p.termAt+p.killAfter, killOnTime, u, "is killed early")
-			w.require(p.jobsEnd <= w.now || w.now >= p.termAt+p.killAfter+u.limits.KillLeeway, killOnTime, u, "is killed with jobs, and without its leeway")
+			_, noMemory := event.(restart.Squeezed)
+			w.require(noMemory || p.jobsEnd <= w.now || w.now >= p.termAt+p.killAfter+u.limits.KillLeeway, killOnTime, u, "is killed with jobs, and without its leeway")
 		})
 	case restart.RestartUnit:
 		w.require(!u.supervised, needsCause, u, "is shared, and systemd is asked to restart it")
 		each(u, action.Workers, func(p *proc) {
-			w.require(u.limits.SafeStop || p.jobsEnd <= w.now, killOnTime, u, "is left to a systemd that would kill its jobs")
+			w.require(p.jobsEnd <= w.now, sparesJobs, u, "is left to systemd while it runs jobs")
+			w.require(!u.hasDependents, endsOwnOnly, u, "is restarted together with its dependents")
 		})
 	case restart.StartUnit:
 		// Word of the stop may still be on its way.

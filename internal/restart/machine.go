@@ -1,6 +1,7 @@
 package restart
 
 import (
+	"cmp"
 	"slices"
 	"time"
 )
@@ -64,6 +65,21 @@ func (m *Machine) Units() []*Unit { return m.units }
 
 // PausedUntil is the end of the pause of all units.
 func (m *Machine) PausedUntil() Time { return m.pausedUntil }
+
+// NeedsAgent says whether a worker would be left quiet or down, or a standby running, if the agent
+// exited now and none came after it. A replacement that is slow to boot does not hold it up.
+func (m *Machine) NeedsAgent(now Time) bool {
+	return slices.ContainsFunc(m.units, func(u *Unit) bool { return u.NeedsAgent(now) })
+}
+
+// NeedsAgent is Machine.NeedsAgent for one unit.
+func (u *Unit) NeedsAgent(now Time) bool {
+	r := u.Restart
+	if r == nil {
+		return u.Spare != ""
+	}
+	return r.State != Starting || !r.Failed && now < r.GoneAt+ClosingWait
+}
 
 // due says whether an instant has come, and otherwise asks for a Tick then.
 func (m *Machine) due(at Time) bool {
@@ -132,12 +148,14 @@ func (Tick) apply(*Machine) {}
 func (e Ready) apply(m *Machine) {
 	u := m.byID[e.Unit]
 	if u == nil {
-		m.replaceVanished(e.Limits.Rule)
 		u = &Unit{ID: e.Unit}
+		m.replaceVanished(u, e)
 		m.add(u)
 	}
-	u.Limits = e.Limits
-	if u.Worker(e.Worker.ID) == nil {
+	u.Limits, u.Program = e.Limits, e.Program
+	if known := u.Worker(e.Worker.ID); known != nil {
+		known.Born = cmp.Or(known.Born, e.Worker.Born)
+	} else {
 		u.Workers = append(u.Workers, e.Worker)
 		u.reported = nil
 		m.judgeBoot(u, e.Worker)
@@ -221,7 +239,7 @@ func (Closing) apply(m *Machine) {
 	m.closing = true
 	for _, u := range m.units {
 		if r := u.Restart; r != nil && r.State == Quiet {
-			r.QuietEnds = min(r.QuietEnds, m.now+ClosingWait)
+			r.QuietEnds, r.ProtectUntil = min(r.QuietEnds, m.now+ClosingWait), min(r.ProtectUntil, m.now+ClosingWait)
 			m.save(u)
 		}
 	}

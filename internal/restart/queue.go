@@ -6,7 +6,8 @@ import (
 	"time"
 )
 
-// protectFresh is how long "no protected job runs" may be relied on.
+// protectFresh is how long "no protected job runs" may be relied on. A job can still begin between the
+// answer and TSTP, so CheckStop looks once more.
 const protectFresh = time.Second
 
 // protectCheck is the last word on a queued unit's protected jobs.
@@ -137,7 +138,7 @@ func (m *Machine) wait(u *Unit, what Wait) {
 
 func (m *Machine) releaseSlot(u *Unit) {
 	if u.Slot {
-		u.Slot, u.leased, u.SpareDeadline, u.SpareFailed = false, false, 0, false
+		u.Slot, u.leased, u.SpareDeadline, u.SpareFailed, u.spareCheck = false, false, 0, false, question{}
 		m.yielded = append(m.yielded, u)
 		m.save(u)
 	}

@@ -104,28 +104,62 @@ func (m *Machine) startAgain(u *Unit, action Action) {
 	m.due(r.NextStart)
 }
 
-// replaceVanished takes a new unit as the replacement of one whose scope has
-// ended: a container may come back under another name.
-func (m *Machine) replaceVanished(rule string) {
+// replaceVanished takes a new unit as the replacement of a scope that ran the same program:
+// a container or a login session may come back under another name.
+func (m *Machine) replaceVanished(successor *Unit, e Ready) {
 	i := slices.IndexFunc(m.units, func(u *Unit) bool {
-		return u.Limits.Rule == rule && !u.Limits.Service && u.State() == Starting && u.Restart.run.State == RunDown
+		return !u.Limits.Service && u.State() == Starting && u.Limits.Rule == e.Limits.Rule &&
+			u.Program != "" && u.Program == e.Program && !e.Worker.predates(u.Restart)
 	})
-	if i >= 0 {
-		m.end(m.units[i], Restarted)
+	if i < 0 {
+		return
 	}
+	old := m.units[i]
+	m.conclude(old, Action{Outcome: Restarted, Successor: successor.ID})
+	m.releaseSlot(old)
+	successor.Restarts, successor.Backoff, successor.BackoffUntil = old.Restarts, old.Backoff, old.BackoffUntil
+}
+
+// cutShort begins a restart while the replacement of another is awaited. The new one takes over the slot
+// and the wait for the missing workers, and the old one ends only once a replacement is ready.
+func (m *Machine) cutShort(u *Unit, reason Reason, worker *Worker) {
+	old, expected := u.Restart, u.Restart.expects()
+	var waiting []*Restart
+	if slices.ContainsFunc(u.Workers, old.succeededBy) {
+		m.conclude(u, Action{Outcome: Restarted})
+	} else {
+		waiting, old.Earlier = append(old.Earlier, old), nil
+	}
+	m.begin(u, reason, worker)
+	u.Restart.Inherited, u.Restart.Earlier = expected, waiting
+}
+
+// concludeEarlier ends the oldest of the restarts that were cut short.
+func (m *Machine) concludeEarlier(u *Unit, ending Action) {
+	r := u.Restart
+	ending.Restart, r.Earlier = r.Earlier[0], r.Earlier[1:]
+	m.emitEnd(u, ending)
 }
 
 func (m *Machine) end(u *Unit, outcome Outcome) {
-	m.conclude(u, outcome)
+	m.conclude(u, Action{Outcome: outcome})
 	m.releaseSlot(u)
 	m.askSize(u)
 }
 
-func (m *Machine) conclude(u *Unit, outcome Outcome) {
-	m.emit(u, Action{Verb: Ended, Outcome: outcome})
-	if outcome == Restarted {
+func (m *Machine) conclude(u *Unit, ending Action) {
+	for len(u.Restart.Earlier) > 0 {
+		m.concludeEarlier(u, ending)
+	}
+	m.emitEnd(u, ending)
+	u.Restart = nil
+}
+
+func (m *Machine) emitEnd(u *Unit, ending Action) {
+	ending.Verb = Ended
+	m.emit(u, ending)
+	if ending.Outcome == Restarted {
 		u.Restarts++
 	}
-	u.Restart = nil
 	m.save(u)
 }

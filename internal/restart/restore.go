@@ -49,6 +49,8 @@ func (u *Unit) checkRestart() error {
 		return errors.New("it is starting before its drain has ended")
 	case !plausible(r.KillAfter) || u.killAfter() == 0:
 		return errors.New("it has no kill_after")
+	case slices.Contains(r.Earlier, nil):
+		return errors.New("an earlier restart is empty")
 	case r.Expected < 1 || r.Starts < 0 || r.Starts > math.MaxInt32:
 		return errors.New("a count is out of range")
 	}
@@ -84,7 +86,7 @@ func (m *Machine) resumeRestart(u *Unit) {
 		// The replacement may be up, and only not found yet.
 		r.ReadyBy = m.now + StartTimeout
 	case r.State == Quiet:
-		r.QuietEnds = min(r.QuietEnds, m.now+u.Limits.ShutdownWait)
+		r.QuietEnds, r.ProtectUntil = min(r.QuietEnds, m.now+u.Limits.ShutdownWait), min(r.ProtectUntil, m.now+u.Limits.ProtectFor)
 		m.quiet(u, r.Old, why)
 	default:
 		m.term(u, why)

@@ -35,17 +35,21 @@ type tally struct{ drains, soft, kills, crashes int }
 func TestSimulation(t *testing.T) {
 	defer debug.SetGCPercent(debug.SetGCPercent(1000)) // the heap is so small that collecting would take a third of the time
 	var sum tally
+	runs := *runs
+	if testing.Short() {
+		runs = min(runs, 500)
+	}
 	var trace func(string, ...any)
-	if *runs == 1 {
+	if runs == 1 {
 		trace = t.Logf
 	}
-	for seed := *firstSeed; seed < *firstSeed+*runs; seed++ {
+	for seed := *firstSeed; seed < *firstSeed+runs; seed++ {
 		if broken := simulate(seed, &sum, trace); broken != nil && (*only == "" || *only == string(broken.invariant)) {
 			t.Fatalf("seed %d breaks %q: %s", seed, broken.invariant, broken.detail)
 		}
 	}
-	t.Logf("%d runs: %d drains, %d of them soft, %d KILLs, %d agent crashes", *runs, sum.drains, sum.soft, sum.kills, sum.crashes)
-	if *runs >= 100 && min(sum.soft, sum.drains-sum.soft, sum.kills, sum.crashes) < int(*runs)/10 {
+	t.Logf("%d runs: %d drains, %d of them soft, %d KILLs, %d agent crashes", runs, sum.drains, sum.soft, sum.kills, sum.crashes)
+	if runs >= 100 && min(sum.soft, sum.drains-sum.soft, sum.kills, sum.crashes) < int(runs)/10 {
 		t.Error("too little happens on these hosts to prove anything")
 	}
 }
@@ -63,8 +67,9 @@ func simulate(seed uint64, sum *tally, trace func(string, ...any)) *violation {
 	for moments := 0; w.broken == nil && w.advance(end); moments++ {
 		w.judgeHardLimits()
 		w.require(moments < maxMoments, settles, w.units[0], "or another unit never comes to rest")
-		if a := w.agent; a != nil && a.closing && !a.restarting() {
+		if a := w.agent; a != nil && a.closing && w.now >= a.lookupsEnd && !a.machine.NeedsAgent(w.now) {
 			w.judgeFarewell()
+			w.stopRequested = false
 			w.endAgent()
 		}
 	}
@@ -102,7 +107,7 @@ func (w *world) populate() {
 			u.limits.Kind = pick(w, policy.KindSidekiq, policy.KindPuma)
 			u.limits.Handler = pick(w, restart.BySignal, restart.BySignal, restart.BySignal, restart.ByNobody)
 		}
-		u.limits.KillLeeway = pick(w, 0, 10*time.Second)
+		u.limits.KillLeeway, u.hasDependents = pick(w, 0, restart.Backstop), w.chance(20)
 		w.units = append(w.units, u)
 		w.start(u)
 	}
@@ -178,7 +183,7 @@ func (w *world) incident() {
 }
 
 func (w *world) fault(u *unit, p *proc) {
-	a, kind := w.agent, w.rng.IntN(14)
+	a, kind := w.agent, w.rng.IntN(17)
 	if w.calm {
 		return
 	}
@@ -202,16 +207,27 @@ func (w *world) fault(u *unit, p *proc) {
 		w.stopForAWhile(u)
 	case kind == 5:
 		w.reload(func() { w.rewriteRule(u.limits.Rule) })
-	case a == nil:
+	case kind == 14:
+		w.redisAwayUntil = w.now + w.upTo(2*time.Minute)
+	case kind == 15:
+		w.runSpareForAWhile()
+	case a == nil || a.steady:
+	case kind == 16 && !a.closing:
+		a.upgrade()
 	case kind == 6:
 		w.noteCrash(nil)
 		w.endAgent()
 	case kind == 7:
 		a.step(restart.Squeezed{Unit: u.name})
-	case kind == 8 && w.chance(50):
-		a.closing = true
-		a.step(restart.Closing{})
-	case kind > 8 && !a.closing && a.views[u].inspected && a.machine.Unit(u.name) != nil:
+	case kind == 8 && !a.closing:
+		a.stop()
+		if w.chance(30) {
+			a.after(w.upTo(time.Minute), func() {
+				w.noteCrash(nil)
+				w.endAgent()
+			})
+		}
+	case kind > 8 && kind < 14 && !a.closing && a.views[u].inspected && a.machine.Unit(u.name) != nil:
 		a.steady = true
 		w.command(u, kind)
 		a.steady = false
@@ -225,6 +241,21 @@ func (w *world) stopForAWhile(u *unit) {
 		if u.stoppedAt != 0 && u.state == restart.RunDown && w.chance(70) {
 			w.start(u)
 		}
+	})
+}
+
+// runSpareForAWhile is an operator who starts the standby, when the agent has no use for it, and stops it later.
+func (w *world) runSpareForAWhile() {
+	spare := w.unit("spare")
+	owned := func(u *unit) bool { return w.disk[u.name] != nil && w.disk[u.name].Spare != "" }
+	if spare.state != restart.RunDown || w.now <= spare.lastCommand || w.disk[spare.name] != nil || slices.ContainsFunc(w.units, owned) {
+		return
+	}
+	w.start(spare)
+	spare.operators = true
+	w.after(w.upTo(10*time.Minute), func() {
+		spare.operators = false
+		w.queue(spare, "stop")
 	})
 }
 

@@ -22,8 +22,8 @@ import (
 // command (see play), and the indented lines below it are all the actions that
 // must follow. "---" starts over with a new machine.
 //
-// The player does what the agent does by itself: it answers Measure, ticks only
-// when the machine has asked for that, and stores a unit only on Save.
+// The player does what the agent does by itself: it answers Measure, CheckStop and
+// CheckSpare, ticks only when the machine has asked for that, and stores a unit only on Save.
 func TestTranscripts(t *testing.T) {
 	files, _ := filepath.Glob("testdata/*.txt")
 	if len(files) == 0 {
@@ -69,8 +69,13 @@ type player struct {
 	disk    map[string]string
 	// blind says that Measure goes unanswered, as it does until a new agent has found the workers.
 	blind bool
-	stamp string
-	heard []string
+	// These answer CheckStop and CheckSpare.
+	hold               restart.Hold
+	spreads, spareRuns bool
+
+	suspended time.Duration
+	stamp     string
+	heard     []string
 }
 
 func newPlayer(t *testing.T) *player {
@@ -99,7 +104,7 @@ func (p *player) play(words []string) {
 	pid, _ := strconv.Atoi(args[1])
 	has := func(flag string) bool { return slices.Contains(args, flag) }
 	plain := map[string]restart.Event{
-		"idle": restart.Idle{Unit: unit}, "squeezed": restart.Squeezed{Unit: unit}, "request": restart.Requested{Unit: unit},
+		"squeezed": restart.Squeezed{Unit: unit}, "request": restart.Requested{Unit: unit},
 		"leased": restart.Leased{Unit: unit}, "spare_failed": restart.SpareFailed{Unit: unit}, "closing": restart.Closing{},
 		"jobs": restart.JobsChecked{Unit: unit, Protected: has("protected")}, "resume": restart.Resumed{Unit: unit},
 		"exit": restart.Exited{Unit: unit, Worker: p.workers[pid]}, "quieted": restart.Quieted{Unit: unit, Worker: p.workers[pid]},
@@ -110,7 +115,17 @@ func (p *player) play(words []string) {
 	case "reload":
 		p.step(restart.Configured{Unit: unit, Limits: p.limits})
 	case "spawn": // a worker that begins to boot; any other starts at the instant at which it is ready
-		p.workers[pid] = restart.WorkerID{PID: pid, Started: p.now}
+		p.workers[pid] = restart.WorkerID{PID: pid, Started: p.now + p.suspended}
+	case "idle": // one worker, or all that are being drained
+		for _, known := range slices.Sorted(maps.Keys(p.workers)) {
+			if pid == 0 || known == pid {
+				p.step(restart.Idle{Unit: unit, Worker: p.workers[known]})
+			}
+		}
+	case "host": // how the questions that follow are answered
+		p.hold, p.spreads, p.spareRuns = restart.Hold(option(args, "hold", "")), has("dependents"), has("standby_runs")
+	case "suspend": // the kernel's start times run ahead of the machine's clock from now on
+		p.suspended += must(time.ParseDuration(args[0]))
 	case "ready":
 		p.ready(unit, pid, args)
 	case "size":
@@ -169,10 +184,10 @@ func (p *player) setLimits(words []string) {
 
 func (p *player) ready(unit string, pid int, args []string) {
 	if p.workers[pid].PID == 0 {
-		p.workers[pid] = restart.WorkerID{PID: pid, Started: p.now}
+		p.workers[pid] = restart.WorkerID{PID: pid, Started: p.now + p.suspended}
 	}
 	w := restart.Worker{
-		ID: p.workers[pid], Invocation: option(args, "run", "1"),
+		ID: p.workers[pid], Born: p.workers[pid].Started - p.suspended, Invocation: option(args, "run", "1"),
 		Group:    must(strconv.Atoi(option(args, "group", args[1]))),
 		BootSize: must(strconv.ParseUint(option(args, "boot", "50"), 10, 64)),
 		Jitter:   must(strconv.ParseFloat(option(args, "jitter", "0"), 64)),
@@ -180,7 +195,7 @@ func (p *player) ready(unit string, pid int, args []string) {
 	if p.blind = slices.Contains(args, "unmeasured"); p.sizes[w.ID] == 0 {
 		p.sizes[w.ID] = w.BootSize
 	}
-	p.step(restart.Ready{Unit: unit, Limits: p.limits, Worker: w})
+	p.step(restart.Ready{Unit: unit, Limits: p.limits, Worker: w, Program: option(args, "program", "")})
 }
 
 func (p *player) measure(event restart.Measured) {
@@ -246,7 +261,7 @@ func (p *player) step(event restart.Event) {
 		switch u := p.machine.Unit(a.Unit); a.Verb {
 		case restart.Save:
 			p.disk[a.Unit] = string(must(json.Marshal(u)))
-		case restart.Measure:
+		case restart.Measure, restart.CheckStop, restart.CheckSpare:
 		case restart.Forget:
 			delete(p.disk, a.Unit)
 			p.hear(a)
@@ -260,8 +275,13 @@ func (p *player) step(event restart.Event) {
 		}
 	}
 	for _, a := range actions {
-		if a.Verb == restart.Measure {
+		switch a.Verb {
+		case restart.Measure:
 			p.measure(restart.Measured{Unit: a.Unit})
+		case restart.CheckStop:
+			p.step(restart.StopChecked{Unit: a.Unit, Hold: p.hold, Spreads: p.spreads})
+		case restart.CheckSpare:
+			p.step(restart.SpareChecked{Unit: a.Unit, Spare: a.Why, Down: !p.spareRuns})
 		}
 	}
 }
@@ -284,7 +304,9 @@ func (p *player) hear(a restart.Action) {
 	case restart.Waits:
 		words = append(words, "for", a.Why)
 	case restart.Ended:
-		words = append(words, a.Outcome)
+		words = append(words, a.Outcome, a.Successor)
+	case restart.TermPutOff:
+		words = append(words, a.Hold)
 	case restart.BacksOff:
 		words = append(words, policy.FormatDuration(a.Wait), "at", a.Size, ">", a.Limit)
 	}

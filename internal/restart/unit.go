@@ -5,6 +5,7 @@
 package restart
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -77,6 +78,17 @@ const (
 	ForOperator    Wait = "an operator, since it is only reported"
 )
 
+// Hold names what keeps TERM from a worker that still runs jobs at the end of shutdown_wait.
+type Hold string
+
+// The holds.
+const (
+	HoldForRedis       Hold = "redis"         // the jobs could not be pushed back
+	HoldForJob         Hold = "protected_job" // it began just before TSTP
+	HoldForStopTimeout Hold = "stop_timeout"  // see Limits.ShortStopTimeout
+	HoldForSiblings    Hold = "siblings"      // see Limits.ExitEndsOthers
+)
+
 // Limits is what the machine needs of a unit's rule and of its systemd settings.
 type Limits struct {
 	Rule          string         `json:"rule"`
@@ -88,7 +100,7 @@ type Limits struct {
 	CheckInterval time.Duration  `json:"check_interval"`
 	ShutdownWait  time.Duration  `json:"shutdown_wait"`
 	KillAfter     time.Duration  `json:"kill_after"`
-	KillLeeway    time.Duration  `json:"kill_leeway"` // added to KillAfter if jobs still run at its end
+	KillLeeway    time.Duration  `json:"kill_leeway"` // added to KillAfter while a worker may hold jobs
 	MaxAge        time.Duration  `json:"max_age"`
 	ProtectFor    time.Duration  `json:"protect_for"`
 	MaxConcurrent int            `json:"max_concurrent"`
@@ -97,21 +109,28 @@ type Limits struct {
 	Lease         bool           `json:"lease"`
 	Standby       string         `json:"standby"` // the spare unit's ID
 	Handler       Handler        `json:"handler"`
-	// SafeStop says that systemd's own stop leaves running jobs their time.
+	// SafeStop says that systemd's own restart lets an idle worker shut down in order.
 	SafeStop bool `json:"safe_stop"`
+	// ShortStopTimeout says that after anyone's TERM systemd kills a worker before that pushes its jobs back.
+	ShortStopTimeout bool `json:"short_stop_timeout,omitempty"`
+	// ExitEndsOthers says that the workers' parent may kill all of them when the first one exits.
+	ExitEndsOthers bool `json:"exit_ends_others,omitempty"`
 	// Service says that systemd can start the unit again if it goes down.
 	Service bool `json:"service"`
 }
 
 // WorkerID names one process for good: pids are reused, but not within one clock tick.
 type WorkerID struct {
-	PID     int  `json:"pid"`
-	Started Time `json:"started"`
+	PID int `json:"pid"`
+	// Started is on the kernel's boot clock, which runs ahead of Time by every suspend of the host.
+	Started time.Duration `json:"started"`
 }
 
 // Worker is a ready worker.
 type Worker struct {
 	ID WorkerID `json:"id"`
+	// Born is when it started. A record that lacks it has only ID.Started.
+	Born Time `json:"born,omitempty"`
 	// Group is shared by workers that can only be replaced together.
 	Group      int    `json:"group"`
 	Invocation string `json:"invocation"`
@@ -123,6 +142,8 @@ type Worker struct {
 	Foreign bool `json:"foreign"`
 }
 
+func (w *Worker) born() Time { return cmp.Or(w.Born, w.ID.Started) }
+
 // Unit is all that the machine knows of one unit. Only the machine changes it.
 // Its JSON form is stored, so a field may be added but never renamed.
 type Unit struct {
@@ -132,6 +153,8 @@ type Unit struct {
 	Size     uint64   `json:"size"`
 	Largest  WorkerID `json:"largest"`
 	Restarts int      `json:"restarts"`
+	// Program is the same for a scope and for the one that replaces it under a new name.
+	Program string `json:"program,omitempty"`
 
 	OverSince Time `json:"over_since"`
 	// Condemned is the worker whose grace cannot be cancelled, in legacy mode.
@@ -158,6 +181,7 @@ type Unit struct {
 	leased       bool
 	measureAsked Time
 	protect      protectCheck
+	spareCheck   question
 	reported     map[Reason]Time
 }
 
@@ -186,6 +210,8 @@ type Restart struct {
 
 	Began     Time `json:"began"`
 	QuietEnds Time `json:"quiet_ends"`
+	// ProtectUntil is how long a protected job may put TERM off, or 0.
+	ProtectUntil Time `json:"protect_until,omitempty"`
 	// AskedAt is when systemd was asked to stop it, and TermAt when TERM is known to have gone out.
 	AskedAt Time `json:"asked_at"`
 	TermAt  Time `json:"term_at"`
@@ -204,9 +230,25 @@ type Restart struct {
 	// Failed says that the replacement is overdue, which halts the rule's soft restarts.
 	Failed bool `json:"failed"`
 
+	// Earlier holds the restarts that this one cut short and that still lack their replacement, oldest first.
+	Earlier []*Restart `json:"earlier,omitempty"`
+
 	run Run
-	// These three hold since the last TERM.
-	idle, killPutOff, killSent bool
+	// idle holds the old workers that are known to hold no job, and idleAt is when the last of them became so.
+	idle   []WorkerID
+	idleAt Time
+	// stopCheck and hold are about the first TERM.
+	stopCheck question
+	hold      Hold
+	// The rest holds since the last TERM, which the workers of lastToStop did not get.
+	lastToStop           []WorkerID
+	killPutOff, killSent bool
+}
+
+// question is something that the machine asks the agent, perhaps again and again.
+type question struct {
+	open  bool
+	again Time
 }
 
 // State says where the unit stands.
@@ -232,10 +274,12 @@ func (u *Unit) Deadline() Time {
 		return u.BackoffUntil
 	case state == Queued && u.Waiting == ForJob:
 		return u.PutOffAt + u.Limits.ProtectFor
+	case state == Quiet && r.hold != "":
+		return r.lastTerm()
 	case state == Quiet:
 		return r.QuietEnds
 	case state == Stopping && r.killPutOff:
-		return r.TermAt + u.killAfter() + u.Limits.KillLeeway
+		return u.lastKill()
 	case state == Stopping && r.TermAt != 0:
 		return r.TermAt + u.killAfter()
 	case state == Starting && !r.Failed:
@@ -257,8 +301,12 @@ func (u *Unit) Draining(id WorkerID) bool {
 	return u.Restart != nil && slices.Contains(u.Restart.Old, id)
 }
 
-// AwaitsIdle says whether Idle would be news.
-func (r *Restart) AwaitsIdle() bool { return r.State != Starting && !r.idle }
+// Busy lists the old workers that may still hold jobs.
+func (r *Restart) Busy() []WorkerID { return without(r.Old, r.idle) }
+
+func without(ids, drop []WorkerID) []WorkerID {
+	return slices.DeleteFunc(slices.Clone(ids), func(id WorkerID) bool { return slices.Contains(drop, id) })
+}
 
 // over says whether a size passes a limit, where 0 turns the limit off.
 func over(size, limit uint64) bool { return limit != 0 && size > limit }

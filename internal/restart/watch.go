@@ -73,7 +73,7 @@ func (m *Machine) cause(u *Unit) (Reason, *Worker) {
 	if maxAge := u.Limits.MaxAge; maxAge != 0 {
 		for i := range u.Workers {
 			w := &u.Workers[i]
-			if !w.Foreign && m.due(w.ID.Started+maxAge+time.Duration(float64(maxAge)*maxAgeJitter*w.Jitter)) {
+			if !w.Foreign && m.due(w.born()+maxAge+time.Duration(float64(maxAge)*maxAgeJitter*w.Jitter)) {
 				return MaxAge, w
 			}
 		}
@@ -87,11 +87,7 @@ func (m *Machine) watch(u *Unit) bool {
 	if u.Restart != nil {
 		// While a replacement boots, only a hard limit among the other workers counts.
 		if reason == HardLimit && m.held(u, reason, worker) == "" && !u.Limits.reportsOnly() && m.measured(u) {
-			// The new restart takes over the slot, and the wait for the missing workers.
-			expected := u.Restart.expects()
-			m.conclude(u, Restarted)
-			m.begin(u, reason, worker)
-			u.Restart.Inherited = expected
+			m.cutShort(u, reason, worker)
 		}
 		return false
 	}

@@ -28,8 +28,12 @@ type world struct {
 	calm        bool
 	pausedUntil restart.Time
 
+	redisAwayUntil restart.Time
+
 	agent *agent // nil while there is none
-	disk  map[string]*restart.Unit
+	// stopRequested says that systemd is stopping the agent for good.
+	stopRequested bool
+	disk          map[string]*restart.Unit
 	// diskPause is the stored pause of all units.
 	diskPause restart.Time
 
@@ -49,7 +53,7 @@ type unit struct {
 	limits restart.Limits // by today's policy
 	size   int            // how many workers it runs
 	// supervised is a shared unit, in which runit or a Puma master replaces each worker.
-	supervised, restartAlways, isSpare bool
+	supervised, restartAlways, isSpare, hasDependents bool
 
 	state      restart.RunState
 	job        string // "stop", "restart" or ""
@@ -60,6 +64,8 @@ type unit struct {
 	fat            uint64 // what a worker boots at
 	lastCommand    restart.Time
 
+	// operators says that it is a standby that an operator has started.
+	operators   bool
 	pausedUntil restart.Time
 	// stoppedAt is when its operator stopped it, or 0 if it has been started since.
 	stoppedAt restart.Time
@@ -77,7 +83,8 @@ type proc struct {
 	jobsEnd    restart.Time // set once it has stopped fetching
 	dead       bool
 	// foreign says that someone other than the agent has quieted it.
-	foreign bool
+	foreign   bool
+	awaitedBy *agent
 	sentence
 }
 

@@ -21,6 +21,9 @@ const (
 	// longestBoot bounds the time from a worker's start to its first heartbeat.
 	longestBoot = 10 * time.Minute
 	maxHostname = 256
+	// beatWait is half as long again as the time between two heartbeats.
+	beatWait  = 15 * time.Second
+	beatCheck = 250 * time.Millisecond
 )
 
 // identity is what tells a worker from the others in Redis, where it is HOST:PID:NONCE.
@@ -48,7 +51,11 @@ func newIdentity(worker Worker) identity {
 
 // heartbeat is what a worker last told Redis of its jobs.
 type heartbeat struct {
-	work []work
+	// prefix is the namespace of Sidekiq's keys, and name the worker's.
+	prefix, name string
+	// stamp changes with each heartbeat.
+	stamp string
+	work  []work
 	// skipped says how many entries could not be read, if any.
 	skipped error
 }
@@ -65,10 +72,36 @@ func readHeartbeat(ctx context.Context, target redisconn.Target, id identity) (h
 			return heartbeat{}, err
 		}
 		if name != "" {
-			return readWork(ctx, client, prefix+name)
+			return readWork(ctx, client, prefix, name)
 		}
 	}
 	return heartbeat{}, fmt.Errorf("no heartbeat of pid %d is in Redis at %q (%s); set redis_url if it uses another", id.pid, target, target.Source)
+}
+
+var errNoNewBeat = errors.New("the worker has sent Redis no new heartbeat")
+
+// nextHeartbeat waits for the heartbeat after the given one.
+func nextHeartbeat(ctx context.Context, target redisconn.Target, last heartbeat) (heartbeat, error) {
+	client := target.Open()
+	defer client.Close()
+	for end := time.Now().Add(beatWait); time.Now().Before(end); {
+		select {
+		case <-time.After(beatCheck):
+		case <-ctx.Done():
+			return heartbeat{}, errNoNewBeat
+		}
+		switch stamp, err := client.Field(ctx, last.prefix+last.name, "beat"); {
+		case err != nil:
+			return heartbeat{}, err
+		case string(stamp) != last.stamp && stamp != nil:
+			return readWork(ctx, client, last.prefix, last.name)
+		}
+		// A worker that exits takes its name off the list, and may leave its hash to expire.
+		if listed, err := client.Has(ctx, last.prefix+"processes", last.name); err != nil || !listed {
+			return heartbeat{}, cmp.Or(err, errNoNewBeat)
+		}
+	}
+	return heartbeat{}, errNoNewBeat
 }
 
 // find returns the worker's name in Redis, or "" if it is not there or cannot be told from another.
@@ -109,8 +142,14 @@ func (id identity) find(ctx context.Context, client *redisconn.Client, prefix st
 	return first, nil
 }
 
-func readWork(ctx context.Context, client *redisconn.Client, process string) (heartbeat, error) {
-	var beat heartbeat
+func readWork(ctx context.Context, client *redisconn.Client, prefix, name string) (heartbeat, error) {
+	process := prefix + name
+	// Sidekiq writes its jobs and then the stamp, so jobs that are read after it are at least as new.
+	stamp, err := client.Field(ctx, process, "beat")
+	if err != nil {
+		return heartbeat{}, err
+	}
+	beat := heartbeat{prefix: prefix, name: name, stamp: string(stamp)}
 	skipped := 0
 	// The key is "workers" up to Sidekiq 6.4.1.
 	for _, key := range []string{process + ":work", process + ":workers"} {

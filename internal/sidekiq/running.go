@@ -2,6 +2,7 @@ package sidekiq
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -34,27 +35,69 @@ type Running struct {
 	Problems []error
 }
 
-// Running returns the jobs that ran at a moment of the recent past or, given a moment ahead, that run as far
-// as is known now. It blocks for sourceTimeout at most.
+// Running returns the jobs that ran at a moment of the recent past. It blocks for sourceTimeout at most.
 func (s Sources) Running(ctx context.Context, at time.Time) Running {
+	ctx, cancel := context.WithTimeout(ctx, sourceTimeout)
+	defer cancel()
 	found := s.gather(ctx, at)
+	// Without starts in the log, a job that began since the last heartbeat shows only in the next.
+	complete := found.logErr == nil && !found.lacksStarts()
+	if found.redisErr == nil && !found.showsStarts() {
+		if next, err := nextHeartbeat(ctx, s.redis, found.heartbeat); err == nil {
+			found.heartbeat.work, complete = append(found.heartbeat.work, next.work...), true
+		}
+		if lines, err := s.readLog(ctx, at); err == nil {
+			found.lines, found.logErr = lines, nil
+		}
+	}
+
 	var running Running
 	var names []string
-	if found.logErr == nil {
+	if found.logProblem() == nil {
 		names = append(names, "log")
 	}
 	if found.redisErr == nil {
 		names = append(names, "redis")
 	}
-	for _, err := range []error{found.logErr, found.redisErr, found.heartbeat.skipped} {
+	for _, err := range []error{found.logProblem(), found.redisErr, found.heartbeat.skipped} {
 		if err != nil {
 			running.Problems = append(running.Problems, err)
 		}
 	}
-	if len(names) > 0 {
-		running.Jobs, running.Source = merge(found.lines, found.heartbeat.work, at), strings.Join(names, "+")
+	if jobs := found.jobsAt(at); len(names) > 0 && (complete || len(jobs) > 0) {
+		running.Jobs, running.Source = jobs, strings.Join(names, "+")
 	}
 	return running
+}
+
+// Runs says whether a job of a wanted class runs now. An error says why that cannot be known.
+// It answers no only from a heartbeat that comes after the call, or from a log of the worker's whole life.
+func (s Sources) Runs(ctx context.Context, wanted func(class string) bool) (bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, sourceTimeout+beatWait)
+	defer cancel()
+	// An instant ahead, so that a job that starts while the sources are being read is counted.
+	at := time.Now().Add(2 * (sourceTimeout + beatWait))
+	found := s.gather(ctx, at)
+	runs := func() bool {
+		return slices.ContainsFunc(found.jobsAt(at), func(job Job) bool { return wanted(job.Class) })
+	}
+	if runs() {
+		return true, nil
+	}
+	if found.redisErr == nil {
+		found.heartbeat, found.redisErr = nextHeartbeat(ctx, s.redis, found.heartbeat)
+	}
+	// Once more, since the wait for Redis has made the lines old.
+	found.lines, found.logErr = s.readLog(ctx, at)
+	switch {
+	case runs():
+		return true, nil
+	case found.redisErr == nil:
+		return false, found.heartbeat.skipped
+	case found.showsStarts() && slices.ContainsFunc(found.lines, func(line JobLine) bool { return line.Boot }):
+		return false, nil
+	}
+	return false, errors.Join(found.logProblem(), found.redisErr)
 }
 
 type gathered struct {
@@ -64,8 +107,6 @@ type gathered struct {
 }
 
 func (s Sources) gather(ctx context.Context, at time.Time) gathered {
-	ctx, cancel := context.WithTimeout(ctx, sourceTimeout)
-	defer cancel()
 	found := gathered{redisErr: s.redisErr}
 	var redis sync.WaitGroup
 	if s.redisErr == nil {
@@ -74,6 +115,26 @@ func (s Sources) gather(ctx context.Context, at time.Time) gathered {
 	found.lines, found.logErr = s.readLog(ctx, at)
 	redis.Wait()
 	return found
+}
+
+func (g *gathered) jobLines() []JobLine {
+	return slices.DeleteFunc(slices.Clone(g.lines), func(line JobLine) bool { return line.Stage == joblog.Other })
+}
+
+func (g *gathered) jobsAt(at time.Time) []Job { return merge(g.jobLines(), g.heartbeat.work, at) }
+
+func (g *gathered) showsStarts() bool {
+	return slices.ContainsFunc(g.lines, func(line JobLine) bool { return line.Stage == Started })
+}
+
+// lacksStarts is false for a log with no job in it, which may be that of an idle worker.
+func (g *gathered) lacksStarts() bool { return !g.showsStarts() && len(g.jobLines()) > 0 }
+
+func (g *gathered) logProblem() error {
+	if g.logErr == nil && g.lacksStarts() {
+		return ErrNoStarts
+	}
+	return g.logErr
 }
 
 // readLog returns the worker's last lines, once the log has caught up with a moment. Any later line proves
@@ -107,5 +168,5 @@ func (s Sources) readLog(ctx context.Context, at time.Time) ([]JobLine, error) {
 	if len(lines) == 0 {
 		return nil, fmt.Errorf("%s ends with no INFO line of pid %d in a known format", s.log, s.identity.pid)
 	}
-	return slices.DeleteFunc(lines, func(line JobLine) bool { return line.Stage == joblog.Other }), nil
+	return lines, nil
 }

@@ -40,6 +40,9 @@ const (
 // ErrNoLog reports a worker whose log the agent cannot find.
 var ErrNoLog = errors.New("the worker's log is neither in the journal nor in a known file; set log_file")
 
+// ErrNoStarts reports a log that has lines for the ends of jobs alone, as sidekiq-logstash writes by default.
+var ErrNoStarts = errors.New("the worker's log shows no start of a job")
+
 // Worker is what Locate needs to know of one Sidekiq process.
 type Worker struct {
 	// Access.PID is the worker's pid on the host.
@@ -67,9 +70,12 @@ type Sources struct {
 }
 
 // FindTimeout reads Sidekiq's timeout from the commands that lead to a worker, and from its config file.
-func FindTimeout(commands [][]string, access confined.Access, variables policy.Variables) Timeout {
-	return shutdown.Find(commands, access, variables)
+func FindTimeout(commands [][]string, access confined.Access, variables policy.Variables, started time.Time) Timeout {
+	return shutdown.Find(commands, access, variables, started)
 }
+
+// LongerTimeout is the longer of two timeouts. It is known only if both are.
+func LongerTimeout(a, b Timeout) Timeout { return shutdown.Longer(a, b) }
 
 // KeepVariables returns the few variables that Locate and the log event need, so that secrets are not kept.
 func KeepVariables(variables policy.Variables) policy.Variables {
@@ -146,7 +152,30 @@ func (s Sources) Follow(ctx context.Context, since time.Time, each func(JobLine)
 
 // Check says for each source why it cannot list the worker's jobs, or nil if it can.
 func (s Sources) Check(ctx context.Context) (logErr, redisErr error) {
+	ctx, cancel := context.WithTimeout(ctx, sourceTimeout)
+	defer cancel()
 	// A moment that is long past for the log, so that there is nothing to wait for.
 	found := s.gather(ctx, time.Now().Add(-logLag))
-	return found.logErr, found.redisErr
+	return found.logProblem(), found.redisErr
+}
+
+// Ping says why the worker's Redis does not answer now.
+func (s Sources) Ping(ctx context.Context) error {
+	if s.redisErr != nil {
+		return s.redisErr
+	}
+	client := s.redis.Open()
+	defer client.Close()
+	return client.Ping(ctx)
+}
+
+// Resumes says whether Redis holds the progress of an iterable job, which goes on under the same jid after each restart.
+func (s Sources) Resumes(ctx context.Context, jid string) bool {
+	if s.redisErr != nil {
+		return false
+	}
+	client := s.redis.Open()
+	defer client.Close()
+	fields, _ := client.Fields(ctx, "it-"+jid) // without an answer it counts as any other job
+	return len(fields) > 0
 }

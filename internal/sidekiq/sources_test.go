@@ -90,6 +90,33 @@ func TestRunningTellsNoneFromUnknown(t *testing.T) {
 	}
 }
 
+func TestALogWithNoStartsLeavesTheJobsUnknown(t *testing.T) {
+	log := &growingLog{lines: []JobLine{logged(-time.Second, "", "a", Done)}}
+	if got := (Sources{log: log, redisErr: errNoRedis}).Running(t.Context(), crossing); got.Jobs != nil || !errors.Is(errors.Join(got.Problems...), ErrNoStarts) {
+		t.Errorf("got %+v", got)
+	}
+}
+
+// Each look at the log shows one more line, so a job in the last line begins while Redis is being asked.
+func TestWithoutRedisOnlyAFreshAndWholeLogRulesOutAJob(t *testing.T) {
+	boot, started, done := JobLine{At: crossing, Boot: true}, logged(0, "1", "a", Started), logged(0, "1", "a", Done)
+	for name, test := range map[string]struct {
+		lines      []JobLine
+		runs, sure bool
+	}{
+		"the whole life":         {[]JobLine{boot, started, done}, false, true},
+		"a job begins meanwhile": {[]JobLine{boot, started, done, logged(0, "1", "b", Started)}, true, true},
+		"only the tail":          {[]JobLine{started, done}, false, false},
+		"no starts":              {[]JobLine{boot, done}, false, false},
+		"no job yet":             {[]JobLine{boot}, false, false},
+	} {
+		sources := Sources{log: &growingLog{lines: test.lines, looks: 2}, redisErr: errNoRedis}
+		if runs, err := sources.Runs(t.Context(), func(string) bool { return true }); runs != test.runs || (err == nil) != test.sure {
+			t.Errorf("%s: got %t, %v", name, runs, err)
+		}
+	}
+}
+
 // startWorker runs a process that stands in for a worker, and whose Redis is a socket that does not exist.
 func startWorker(t *testing.T, stdout *os.File) (worker Worker, stop func()) {
 	process := exec.Command("sleep", "600")

@@ -64,42 +64,29 @@ func ParsePumaTitle(title string) (index, masterPID int, ok bool) {
 	return index, masterPID, true
 }
 
-// IsClusterParent reports whether a command line is that of GitLab's sidekiq-cluster, run directly or by Ruby.
-func IsClusterParent(args []string) bool {
+// BeginsAsTitle also accepts a title whose end is missing. Ruby cuts a title to the room that its
+// arguments and variables took, and the kernel shows one page of a title that is longer than the arguments.
+func BeginsAsTitle(title string) bool {
+	rest, ok := strings.CutPrefix(title, "sidekiq ")
+	return ok && rest != "" && isDigit(rest[0])
+}
+
+// IsClusterParent reports whether a command line is that of GitLab's sidekiq-cluster, which exits when a worker does.
+func IsClusterParent(args []string) bool { return scriptOf(args) == "sidekiq-cluster" }
+
+// IsSwarm reports whether it is that of Sidekiq Enterprise's sidekiqswarm, which replaces a worker that exits.
+// Its title is "sidekiqswarm, managing 4 processes".
+func IsSwarm(args []string) bool { return strings.TrimSuffix(scriptOf(args), ",") == "sidekiqswarm" }
+
+// scriptOf names the script that a command line runs, directly or by Ruby.
+func scriptOf(args []string) string {
 	// Bundler rewrites the title, which leaves all the arguments in the first.
 	for word := range strings.FieldsSeq(strings.Join(args, " ")) {
-		switch name := path.Base(word); {
-		case name == "sidekiq-cluster":
-			return true
-		case strings.HasPrefix(name, "ruby"), name == "bundle", word == "exec", strings.HasPrefix(word, "-"):
-		default:
-			return false
+		if name := path.Base(word); !strings.HasPrefix(name, "ruby") && name != "bundle" && word != "exec" && !strings.HasPrefix(word, "-") {
+			return name
 		}
 	}
-	return false
-}
-
-// IsJobThread reports whether Sidekiq gives this name, as the kernel cuts it to 15 bytes, to a thread that runs jobs.
-// A native thread that a job starts inherits the name, so one that is left does not prove that a job runs.
-func IsJobThread(name string) bool {
-	// 6 has "processor", 7.0 "CAPSULE/processor" and later versions "sidekiq.CAPSULE/processor".
-	const processor = "processor"
-	_, role, _ := strings.Cut(name, "/")
-	if name == processor || role == processor {
-		return true
-	}
-	const kernelNameLength = 15
-	return len(name) == kernelNameLength && !isServiceThread(name) &&
-		(strings.HasPrefix(name, "sidekiq.") || role != "" && strings.HasPrefix(processor, role))
-}
-
-// IsOwnThread reports whether the name is that of a job, heartbeat or scheduler thread.
-func IsOwnThread(name string) bool {
-	return isServiceThread(name) || IsJobThread(name)
-}
-
-func isServiceThread(name string) bool {
-	return name == "heartbeat" || name == "scheduler" || name == "sidekiq.heartbe" || name == "sidekiq.schedul"
+	return ""
 }
 
 func trimTitle(title string) string {

@@ -89,6 +89,16 @@ func TestIsClusterParent(t *testing.T) {
 	}
 }
 
+func TestIsSwarm(t *testing.T) {
+	for command, want := range map[string]bool{
+		"sidekiqswarm, managing 4 processes": true, "ruby|/usr/local/bin/sidekiqswarm|-t|60": true, "sh|-c|sidekiqswarm": false,
+	} {
+		if got := IsSwarm(strings.Split(command, "|")); got != want {
+			t.Errorf("%s: got %v", command, got)
+		}
+	}
+}
+
 func TestThreadNames(t *testing.T) {
 	for name, want := range map[string][2]bool{
 		"processor": {true, true}, "default/process": {true, true}, "db/processor": {true, true},

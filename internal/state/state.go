@@ -13,6 +13,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/memkiller/memkiller/internal/blame"
@@ -39,12 +40,39 @@ type Unit struct {
 	// CorrelationID ties together the log lines from the start of grace to the end of the restart.
 	CorrelationID string `json:"correlation_id"`
 	Drain         *Drain `json:"drain,omitempty"`
+	// Earlier has an entry for each of the machine's earlier restarts.
+	Earlier []EarlierDrain `json:"earlier,omitempty"`
+	Workers []Worker       `json:"workers,omitempty"`
+}
+
+// Worker is what an agent has learnt of a worker that the next one might not be able to.
+type Worker struct {
+	ID      process.ID      `json:"id"`
+	Timeout sidekiq.Timeout `json:"timeout"`
+	// AnsweringRedis names the Redis that has answered for it, without credentials.
+	AnsweringRedis string `json:"answering_redis,omitempty"`
+}
+
+// Worker returns what the record holds of a worker, which may be nothing.
+func (u *Unit) Worker(id process.ID) Worker {
+	if i := slices.IndexFunc(u.Workers, func(w Worker) bool { return w.ID == id }); i >= 0 {
+		return u.Workers[i]
+	}
+	return Worker{}
+}
+
+// EarlierDrain belongs to a restart that a later one has cut short.
+type EarlierDrain struct {
+	CorrelationID string `json:"correlation_id"`
+	Drain         Drain  `json:"drain"`
 }
 
 // Drain is what the agent, beyond the state machine, knows of a restart under way.
 type Drain struct {
 	WorkerID     string       `json:"worker_id"`
 	Subprocesses []process.ID `json:"subprocesses,omitempty"`
+	// Dependents are the units that ran before the workers were stopped, and that systemd may stop with them.
+	Dependents []string `json:"dependents,omitempty"`
 	// Findings holds the running jobs and suspects, once the log event has been written.
 	Findings *Findings `json:"findings,omitempty"`
 }

@@ -16,7 +16,7 @@ import (
 )
 
 // fixtureID is the unit in testdata/v1. A running agent hands such files to its
-// upgrade, so a field may be added to them, but nothing in them may be changed.
+// upgrade, so nothing in them may be changed.
 const fixtureID = "user-1000/jobs.service/sidekiq"
 
 func check(t *testing.T, err error) {
@@ -56,6 +56,9 @@ func zeroFields(path string, v reflect.Value) (zero []string) {
 	}
 	switch v = reflect.Indirect(v); v.Kind() {
 	case reflect.Slice:
+		if v.Len() == 0 {
+			return []string{path}
+		}
 		return zeroFields(path, v.Index(0))
 	case reflect.Struct:
 		for field, value := range v.Fields() {
@@ -69,11 +72,24 @@ func zeroFields(path string, v reflect.Value) (zero []string) {
 
 func TestVersion1OpensWhole(t *testing.T) {
 	s, _ := fixture(t)
+	expectRoundTrip(t, s)
+}
+
+func TestEveryFieldIsStored(t *testing.T) {
+	s := Open(t.TempDir())
+	check(t, os.CopyFS(s.dir, os.DirFS("testdata/v1-every-field")))
+	expectRoundTrip(t, s)
 	c := loadWhole(t, s, 1)
-	if zero := append(zeroFields("Unit", reflect.ValueOf(c.Units[0])), zeroFields("Host", reflect.ValueOf(c.Host))...); len(zero) > 0 {
+	zero := append(zeroFields("Unit", reflect.ValueOf(c.Units[0])), zeroFields("Host", reflect.ValueOf(c.Host))...)
+	// An earlier restart is of the same type as the one under way.
+	if zero = slices.DeleteFunc(zero, func(path string) bool { return strings.Contains(path, "Restart.Earlier.") }); len(zero) > 0 {
 		t.Errorf("the fixture does not fill %v", zero)
 	}
+}
 
+func expectRoundTrip(t *testing.T, s Store) {
+	t.Helper()
+	c := loadWhole(t, s, 1)
 	again := Open(t.TempDir())
 	check(t, again.SaveUnit(c.Units[0]))
 	check(t, again.SaveHost(&c.Host))

@@ -1,6 +1,7 @@
 package systemd
 
 import (
+	"cmp"
 	"context"
 	"encoding/hex"
 	"fmt"
@@ -57,16 +58,24 @@ type Properties struct {
 	Cgroup     string
 	Slice      string
 
-	Type        string
-	Restart     string
-	KillMode    string
-	KillSignal  int
-	StopTimeout time.Duration
-	HasExecStop bool
-	ExecStart   [][]string
+	Type       string
+	Restart    string
+	KillMode   string
+	KillSignal int
+	// RestartKillSignal is what a restart sends in place of KillSignal.
+	RestartKillSignal       int
+	SendSIGHUP, SendSIGKILL bool
+	OOMPolicy               string
+	StopTimeout             time.Duration
+	HasExecStop             bool
+	ExecStart               [][]string
 
 	Environment      []string
 	EnvironmentFiles []string
+	// Files are the unit's own, less the drop-ins of "systemctl set-property", which cannot change its command.
+	Files []string
+	// HasDependents says that Unit.Dependents may find any.
+	HasDependents bool
 
 	MemoryAccounting bool
 	// MemoryMax, MemoryHigh and TasksMax are 0 where there is no limit.
@@ -96,24 +105,34 @@ func decodeProperties(all map[string]any) Properties {
 		return 0
 	}
 	p := Properties{
-		Invocation:       hex.EncodeToString(as[[]byte](all["InvocationID"])),
-		MainPID:          int(as[uint32](all["MainPID"])),
-		ControlPID:       int(as[uint32](all["ControlPID"])),
-		Cgroup:           as[string](all["ControlGroup"]),
-		Slice:            as[string](all["Slice"]),
-		Type:             as[string](all["Type"]),
-		Restart:          as[string](all["Restart"]),
-		KillMode:         as[string](all["KillMode"]),
-		KillSignal:       int(as[int32](all["KillSignal"])),
-		StopTimeout:      time.Duration(min(as[uint64](all["TimeoutStopUSec"]), uint64(Forever.Microseconds()))) * time.Microsecond,
-		HasExecStop:      len(as[[][]any](all["ExecStop"])) > 0,
-		ExecStart:        column[[]string](all["ExecStart"], 1),
-		Environment:      as[[]string](all["Environment"]),
-		EnvironmentFiles: column[string](all["EnvironmentFiles"], 0),
-		MemoryAccounting: as[bool](all["MemoryAccounting"]),
-		MemoryMax:        limit("MemoryMax"),
-		MemoryHigh:       limit("MemoryHigh"),
-		TasksMax:         limit("TasksMax"),
+		Invocation:        hex.EncodeToString(as[[]byte](all["InvocationID"])),
+		MainPID:           int(as[uint32](all["MainPID"])),
+		ControlPID:        int(as[uint32](all["ControlPID"])),
+		Cgroup:            as[string](all["ControlGroup"]),
+		Slice:             as[string](all["Slice"]),
+		Type:              as[string](all["Type"]),
+		Restart:           as[string](all["Restart"]),
+		KillMode:          as[string](all["KillMode"]),
+		KillSignal:        int(as[int32](all["KillSignal"])),
+		RestartKillSignal: int(cmp.Or(as[int32](all["RestartKillSignal"]), as[int32](all["KillSignal"]))),
+		SendSIGHUP:        as[bool](all["SendSIGHUP"]),
+		SendSIGKILL:       as[bool](all["SendSIGKILL"]),
+		OOMPolicy:         as[string](all["OOMPolicy"]),
+		HasDependents:     len(dependentsIn(all)) > 0,
+		StopTimeout:       time.Duration(min(as[uint64](all["TimeoutStopUSec"]), uint64(Forever.Microseconds()))) * time.Microsecond,
+		HasExecStop:       len(as[[][]any](all["ExecStop"])) > 0,
+		ExecStart:         column[[]string](all["ExecStart"], 1),
+		Environment:       as[[]string](all["Environment"]),
+		EnvironmentFiles:  column[string](all["EnvironmentFiles"], 0),
+		MemoryAccounting:  as[bool](all["MemoryAccounting"]),
+		MemoryMax:         limit("MemoryMax"),
+		MemoryHigh:        limit("MemoryHigh"),
+		TasksMax:          limit("TasksMax"),
+	}
+	for _, file := range append(as[[]string](all["DropInPaths"]), as[string](all["FragmentPath"])) {
+		if file != "" && !strings.Contains(file, ".control/") {
+			p.Files = append(p.Files, file)
+		}
 	}
 	p.Limited = p.MemoryMax != 0 || p.MemoryHigh != 0 || limit("MemoryLimit") != 0 || limit("CPUQuotaPerSecUSec") != 0 ||
 		all["MemorySwapMax"] != any(uint64(math.MaxUint64)) || len(as[[]byte](all["AllowedCPUs"])) > 0
@@ -141,45 +160,6 @@ func column[T any](value any, field int) []T {
 func (u Unit) EnableMemoryAccounting(ctx context.Context) error {
 	return u.do(ctx, "turn on memory accounting for", func(ctx context.Context, conn session) error {
 		return conn.SetUnitPropertiesContext(ctx, u.Name, true, property("MemoryAccounting", true))
-	})
-}
-
-// Adopt moves processes out of the unit into a new scope in the same slice, which
-// ends when the unit does. It returns once they have been moved.
-func (u Unit) Adopt(ctx context.Context, scope string, pids []int, origin Properties) error {
-	members := make([]uint32, len(pids))
-	for i, pid := range pids {
-		members[i] = uint32(pid)
-	}
-	tasksMax := origin.TasksMax
-	if tasksMax == 0 {
-		tasksMax = math.MaxUint64
-	}
-	properties := []sd.Property{
-		sd.PropDescription("Workers of " + u.Name),
-		sd.PropPids(members...),
-		sd.PropSlice(origin.Slice),
-		// With no ordering, so that the origin's own stop is what ends the workers' supervisor first.
-		sd.PropBindsTo(u.Name),
-		property("MemoryAccounting", true),
-		property("TasksMax", tasksMax),
-		property("TimeoutStopUSec", uint64(max(origin.StopTimeout, 90*time.Second).Microseconds())),
-		property("CollectMode", "inactive-or-failed"),
-	}
-	return u.do(ctx, "place the workers of", func(ctx context.Context, conn session) error {
-		result := make(chan string, 1) // an unbuffered one, once abandoned, would wedge the connection
-		if _, err := conn.StartTransientUnitContext(ctx, scope, "fail", properties, result); err != nil {
-			return err
-		}
-		select {
-		case outcome := <-result:
-			if outcome != "done" {
-				return fmt.Errorf("start %s: %s", scope, outcome)
-			}
-			return nil
-		case <-ctx.Done():
-			return ctx.Err()
-		}
 	})
 }
 

@@ -3,6 +3,7 @@ package joblog
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"strconv"
 	"strings"
@@ -17,6 +18,8 @@ const (
 	maxJID   = 64
 	maxClass = 256
 )
+
+const bootMessage = "Running in ruby "
 
 // Job names a job. It never holds the job's arguments.
 type Job struct {
@@ -59,9 +62,11 @@ type Line struct {
 	// Thread is Sidekiq's name for the thread, not the kernel's. GitLab may log none.
 	Thread string
 	Stage  Stage
+	// Boot marks the line that Sidekiq writes before it takes its first job.
+	Boot bool
 }
 
-// Parse reads a line in the format of Sidekiq 6, 7 or 8, in Sidekiq's JSON or in GitLab's.
+// Parse reads a line in the format of Sidekiq 6, 7 or 8, in Sidekiq's JSON, in GitLab's or in sidekiq-logstash's.
 func Parse(text []byte) (Line, bool) {
 	if len(text) > MaxLine {
 		return Line{}, false
@@ -76,7 +81,7 @@ func Parse(text []byte) (Line, bool) {
 		return Line{}, false
 	}
 	if line.Stage == Other || !line.Valid() {
-		return Line{At: line.At, PID: line.PID}, true
+		return Line{At: line.At, PID: line.PID, Boot: line.Boot && line.JID == ""}, true
 	}
 	if !isName(line.Thread, maxJID) {
 		line.Thread = ""
@@ -111,7 +116,7 @@ func parseText(text []byte) (line Line, ok bool) {
 			line.Class = string(value)
 		}
 	}
-	line.Stage = stageOf(string(message))
+	line.Stage, line.Boot = stageOf(string(message)), bytes.HasPrefix(message, []byte(bootMessage))
 	return line, ok
 }
 
@@ -134,6 +139,8 @@ func parseJSON(text []byte) (Line, bool) {
 		Time       string `json:"time"`
 		SidekiqTID string `json:"sidekiq_tid"`
 		Status     string `json:"job_status"`
+		// sidekiq-logstash's is GitLab's with this for the time.
+		Timestamp string `json:"@timestamp"`
 	}
 	if json.Unmarshal(text, &entry) != nil {
 		return Line{}, false
@@ -143,11 +150,12 @@ func parseJSON(text []byte) (Line, bool) {
 		if entry.Wrapped != "" {
 			job.Class = entry.Wrapped
 		}
-		return Line{At: parseTime(entry.Time), Job: job, PID: entry.PID, Thread: entry.SidekiqTID, Stage: stageOf(entry.Status)}, true
+		return Line{At: parseTime(cmp.Or(entry.Time, entry.Timestamp)), Job: job, PID: entry.PID, Thread: entry.SidekiqTID, Stage: stageOf(entry.Status)}, true
 	}
 	message, _ := entry.Message.(string)
 	job := Job{JID: entry.Context.JID, Class: entry.Context.Class}
-	return Line{At: parseTime(entry.TS), Job: job, PID: entry.PID, Thread: entry.TID, Stage: stageOf(message)}, entry.Level == "INFO"
+	line := Line{At: parseTime(entry.TS), Job: job, PID: entry.PID, Thread: entry.TID, Stage: stageOf(message), Boot: strings.HasPrefix(message, bootMessage)}
+	return line, entry.Level == "INFO"
 }
 
 func parseTime(text string) time.Time {
@@ -160,7 +168,7 @@ func parseTime(text string) time.Time {
 
 func stageOf(message string) Stage {
 	switch message {
-	case "start":
+	case "start", "started":
 		return Started
 	case "done":
 		return Done

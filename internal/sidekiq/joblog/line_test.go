@@ -27,6 +27,8 @@ var samples = []struct {
 	{"INFO  " + stamp + " pid=7 tid=x jid=ab12 class=Mail::Job elapsed=0.1: fail", lineOf("x", Failed)},
 	{`{"ts":"` + stamp + `","pid":7,"tid":"x","lvl":"INFO","msg":"done","ctx":{"class":"Mail::Job","jid":"ab12","elapsed":0.1}}`, lineOf("x", Done)},
 	{`{"severity":"INFO","time":"` + stamp + `","class":"Mail::Job","args":["secret"],"jid":"ab12","pid":7,"job_status":"start"}`, lineOf("", Started)},
+	{`{"@timestamp":"` + stamp + `","class":"Mail::Job","jid":"ab12","pid":7,"job_status":"started"}`, lineOf("", Started)},
+	{stamp + " pid=7 tid=x INFO: Running in ruby 3.3.8", Line{At: at, PID: 7, Boot: true}},
 	{`{"time":"` + stamp + `","class":"Wrapper","wrapped":"Mail::Job","jid":"ab12","pid":7,"sidekiq_tid":"x","job_status":"deferred"}`, lineOf("x", Skipped)},
 
 	{stamp + " pid=7 tid=x INFO: Received TSTP, no longer accepting new work", Line{At: at, PID: 7}},

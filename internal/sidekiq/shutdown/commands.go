@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/memkiller/memkiller/internal/confined"
 	"github.com/memkiller/memkiller/internal/policy"
 )
 
@@ -26,7 +25,7 @@ const unreadable = "\x00"
 
 // search follows commands through wrappers to those that start Sidekiq.
 type search struct {
-	access    confined.Access
+	access    *files
 	variables policy.Variables
 	// assigned holds what the commands themselves have set so far.
 	assigned map[string]string
@@ -118,7 +117,11 @@ func (s *search) scriptFile(word string, before, after []string, depth int) bool
 	}
 	found := len(s.starts)
 	s.script(string(content), after, depth+1)
-	return len(s.starts) > found
+	if len(s.starts) == found {
+		return false
+	}
+	s.access.rely(word)
+	return true
 }
 
 func isSidekiq(word string) bool {

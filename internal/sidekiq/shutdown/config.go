@@ -9,8 +9,6 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
-
-	"github.com/memkiller/memkiller/internal/confined"
 )
 
 const (
@@ -22,7 +20,10 @@ const (
 var sidekiqDefault = Timeout{Value: defaultTimeout, Known: true, Source: "Sidekiq's default"}
 
 // configured reads the file that -C names, or the one that Sidekiq finds by itself.
-func (s start) configured(access confined.Access) Timeout {
+func (s start) configured(access *files) Timeout {
+	if access.DirRemoved() {
+		return unknown("its working directory has been removed")
+	}
 	if strings.Contains(s.config, unreadable) || s.config == "" && strings.Contains(s.require, unreadable) {
 		return unknown("the path of Sidekiq's config file cannot be read")
 	}
@@ -33,11 +34,12 @@ func (s start) configured(access confined.Access) Timeout {
 	if initializer := path.Join(app, "config/initializers/sidekiq.rb"); setsTimeout(access, initializer) {
 		return unknown(initializer + " sets the timeout in Ruby")
 	}
-	files := []string{s.config}
+	candidates := []string{s.config}
 	if s.config == "" {
-		files = []string{path.Join(app, "config/sidekiq.yml"), path.Join(app, "config/sidekiq.yml.erb")}
+		candidates = []string{path.Join(app, "config/sidekiq.yml"), path.Join(app, "config/sidekiq.yml.erb")}
 	}
-	for _, file := range files {
+	for _, file := range candidates {
+		access.rely(file)
 		content, err := access.ReadFile(file, maxConfig)
 		if err == nil {
 			return parseConfig(string(content), file, s.environment)
@@ -49,7 +51,7 @@ func (s start) configured(access confined.Access) Timeout {
 	return sidekiqDefault
 }
 
-func setsTimeout(access confined.Access, file string) bool {
+func setsTimeout(access *files, file string) bool {
 	content, err := access.ReadFile(file, maxConfig)
 	// Compiled here, like the others, so that an idle agent does not carry it.
 	return err == nil && regexp.MustCompile(`(?m)^[^#\n]*\[:timeout\]\s*=[^=]`).Match(content)
@@ -80,7 +82,7 @@ func parseConfig(text, file, environment string) Timeout {
 	longest := general
 	for _, value := range config {
 		section, _ := value.(map[string]any)
-		longest = longer(longest, timeoutIn(section, file, general))
+		longest = Longer(longest, timeoutIn(section, file, general))
 	}
 	return longest
 }

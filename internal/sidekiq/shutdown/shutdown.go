@@ -21,36 +21,42 @@ const defaultTimeout = 25 * time.Second
 // Timeout is how long Sidekiq waits for its jobs after TERM before it pushes them back to Redis.
 type Timeout struct {
 	// Value is only a lower bound unless Known.
-	Value time.Duration
+	Value time.Duration `json:"value"`
 	// Known is false where a timeout may be set but cannot be read.
-	Known bool
+	Known bool `json:"known"`
 	// Source says where the value is set, or why it cannot be read.
-	Source string
+	Source string `json:"source"`
 }
+
+// Doubted is the timeout as a mere lower bound, for this reason.
+func (t Timeout) Doubted(why string) Timeout { return Longer(t, unknown(why)) }
 
 // Find reads the timeout from commands, such as a unit's ExecStart and the arguments of each wrapper. It looks
 // into shell -c strings and shell scripts. If they start Sidekiq in several ways, the longest timeout counts.
-func Find(commands [][]string, access confined.Access, variables policy.Variables) Timeout {
+// It is not known if a file that it comes from has changed since the worker started.
+func Find(commands [][]string, workers confined.Access, variables policy.Variables, started time.Time) Timeout {
+	access := &files{Access: workers, started: started}
 	search := search{access: access, variables: variables, assigned: map[string]string{}}
 	for _, command := range commands {
 		search.command(search.expandArguments(command), 0)
 	}
 	if len(search.starts) == 0 {
 		configured := start{environment: search.environment()}.configured(access)
-		return longer(unknown("the command that starts Sidekiq cannot be read"), configured)
+		return Longer(unknown("the command that starts Sidekiq cannot be read"), configured)
 	}
 	longest := search.starts[0].timeout(access)
 	for _, start := range search.starts[1:] {
-		longest = longer(longest, start.timeout(access))
+		longest = Longer(longest, start.timeout(access))
 	}
-	return longest
+	return access.doubt(longest)
 }
 
 func unknown(why string) Timeout {
 	return Timeout{Value: defaultTimeout, Source: why}
 }
 
-func longer(a, b Timeout) Timeout {
+// Longer is the longer of two timeouts. It is known only if both are.
+func Longer(a, b Timeout) Timeout {
 	if a.Known && !b.Known || a.Known == b.Known && b.Value > a.Value {
 		a, b = b, a
 	}
@@ -109,11 +115,11 @@ func parseStart(program string, args []string, environment string) start {
 	return s
 }
 
-func (s start) timeout(access confined.Access) Timeout {
+func (s start) timeout(access *files) Timeout {
 	switch {
 	case s.hidden:
 		s.hidden = false
-		return longer(unknown("Sidekiq's command line holds a variable or command whose value cannot be read"), s.timeout(access))
+		return Longer(unknown("Sidekiq's command line holds a variable or command whose value cannot be read"), s.timeout(access))
 	case s.seconds != "":
 		return fromSeconds(s.seconds, "-t on the command line")
 	case s.cluster:

@@ -3,6 +3,7 @@ package shutdown
 import (
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -95,7 +96,7 @@ func TestFindInCommands(t *testing.T) {
 		for command := range strings.SplitSeq(text, "\n") {
 			argvs = append(argvs, strings.Split(command, "|"))
 		}
-		if got := Find(argvs, confined.Self(), variables); seconds(got) != want || got.Source == "" {
+		if got := Find(argvs, confined.Self(), variables, time.Time{}); seconds(got) != want || got.Source == "" {
 			t.Errorf("%s: got %+v, want %d", text, got, want)
 		}
 	}
@@ -104,9 +105,42 @@ func TestFindInCommands(t *testing.T) {
 func TestAnUnknownTimeoutIsAtLeastTheConfiguredOne(t *testing.T) {
 	inDirWith(t, map[string]string{"config/sidekiq.yml": ":timeout: 300"})
 	for _, commands := range [][][]string{nil, {{"sh", "-c", "sidekiq $EXTRA"}}} {
-		if got := Find(commands, confined.Self(), nil); got.Known || got.Value != 300*time.Second {
+		if got := Find(commands, confined.Self(), nil, time.Time{}); got.Known || got.Value != 300*time.Second {
 			t.Errorf("%q: got %+v", commands, got)
 		}
+	}
+}
+
+func TestATimeoutIsKnownOnlyFromWhatTheWorkerRead(t *testing.T) {
+	for name, test := range map[string]struct {
+		command, change string
+		want            int
+	}{
+		"nothing changes":            {"current/run", "touch 2/unrelated", 45},
+		"the config is edited":       {"sidekiq", "echo ':timeout: 8' >config/sidekiq.yml", notKnown},
+		"the config is removed":      {"sidekiq", "rm config/sidekiq.yml", notKnown},
+		"the script is edited":       {"current/run", "echo >>1/run", notKnown},
+		"a deploy is rolled back":    {"sidekiq -C current/sidekiq.yml", "ln -sfn 2 current", notKnown},
+		"the release is removed":     {"sidekiq", `rm -r "$PWD"`, notKnown},
+		"-t does not need the files": {"sidekiq -t 60", `rm -r "$PWD"`, 60},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inDirWith(t, map[string]string{
+				"config/sidekiq.yml": ":timeout: 45", "1/sidekiq.yml": ":timeout: 45", "2/sidekiq.yml": ":timeout: 8", "1/run": "#!/bin/sh\nsidekiq\n",
+			})
+			if err := os.Symlink("1", "current"); err != nil {
+				t.Fatal(err)
+			}
+			started := time.Now()
+			// File times come from a clock that may trail by a tick.
+			script := "sleep 0.05; " + test.change
+			if out, err := exec.Command("sh", "-c", script).CombinedOutput(); err != nil {
+				t.Fatalf("%v: %s", err, out)
+			}
+			if got := Find([][]string{strings.Fields(test.command)}, confined.Self(), nil, started); seconds(got) != test.want {
+				t.Errorf("got %+v, want %d", got, test.want)
+			}
+		})
 	}
 }
 
@@ -157,7 +191,7 @@ func TestWrappersDoNotHideTheTimeout(t *testing.T) {
 			}
 			command = append(wrapper, command...)
 		}
-		if got := Find([][]string{command}, confined.Self(), nil); seconds(got) != want && len(command[len(command)-1]) < maxWord {
+		if got := Find([][]string{command}, confined.Self(), nil, time.Time{}); seconds(got) != want && len(command[len(command)-1]) < maxWord {
 			t.Fatalf("%q: got %+v", command, got)
 		}
 	})
@@ -173,7 +207,7 @@ func FuzzTimeout(f *testing.F) {
 		// No such process exists, so no path that the fuzzer makes up is opened.
 		nowhere := confined.Access{PID: -1}
 		for _, got := range []Timeout{
-			Find([][]string{strings.Split(text, "|"), {"sh", "-c", text}}, nowhere, nil),
+			Find([][]string{strings.Split(text, "|"), {"sh", "-c", text}}, nowhere, nil, time.Time{}),
 			parseConfig(text, "sidekiq.yml", unreadable),
 		} {
 			if got.Value < 0 || got.Source == "" {

@@ -76,7 +76,7 @@ func (s *Scenario) NewAgent(o AgentOptions) *Agent {
 	}
 	text := s.ReadFile(Uploaded("package/usr/lib/systemd/system/" + serviceName))
 	for packaged, own := range map[string]string{
-		"=/usr/bin/memkiller run":    "=" + agent.Binary + " run --policy " + agent.PolicyFile,
+		"/usr/bin/memkiller run":     agent.Binary + " run --policy " + agent.PolicyFile,
 		"=/usr/bin/memkiller check":  "=" + agent.Binary + " check --policy " + agent.PolicyFile,
 		"=-/etc/default/memkiller":   "=" + s.WriteFile(short+".default", strings.Join(o.Environment, "\n")+"\n"),
 		"RuntimeDirectory=memkiller": "RuntimeDirectory=" + folder,

@@ -99,9 +99,10 @@ const (
 	decoyCount  = 160
 )
 
-// decoys pass for workers, so the probe reports the signals that they get, but cost little to start.
+// decoys pass for the children of a swarm, so the probe reports the signals that they get, but cost little to start.
 const decoys = `
 $SIG{TSTP} = sub {};
+$0 = "sidekiqswarm";
 for (1 .. shift) {
 	next if fork;
 	$0 = "sidekiq 7.3.2 decoy [0 of 1 busy]";

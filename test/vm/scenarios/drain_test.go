@@ -78,8 +78,7 @@ func TestCoreJobLongerThanTheDrainGoesBackToRedis(t *testing.T) {
 // A suspended worker stands for one that is starved, or deep in a native call, when its TERM comes.
 func TestWorkerThatIsLateToActOnTERMLosesNoJob(t *testing.T) {
 	s := rig.New(t)
-	// With so short a stop timeout the agent sends the TERM; systemd would send CONT with it.
-	worker := s.StartWorker(rig.Options{Args: "-t 1 -c 1", Unit: []string{"TimeoutStopSec=1"}})
+	worker := s.StartWorker(rig.Options{Args: "-t 1 -c 1"})
 	agent := s.StartAgent("soft_limit: 0")
 	old := worker.WaitReady()
 	worker.Enqueue("LeakJob", rig.Grow(64)).WaitDoneOnce()
@@ -121,7 +120,7 @@ func TestCoreWorkerThatHangsAtExitIsKilled(t *testing.T) {
 }
 
 // Each unit is restarted twice: idle, by a restart job of systemd, and then busy, by the agent's
-// own TERM, because its stop timeout is shorter than kill_after.
+// own TERM.
 func TestRestartWorksWithEveryKindOfUnit(t *testing.T) {
 	t.Parallel()
 	for _, serviceType := range []string{"simple", "notify"} {

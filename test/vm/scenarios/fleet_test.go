@@ -17,8 +17,7 @@ import (
 // staysDown lets a scenario decide when the next agent starts after a crash.
 var staysDown = []string{"Restart=no"}
 
-// patientWorker never cuts a job off. Its unit's stop timeout is the shorter one, so the agent
-// sends TERM itself to a busy worker, and then has to start the unit again.
+// patientWorker never cuts a job off.
 var patientWorker = rig.Options{Args: "-t 600", Unit: []string{"TimeoutStopSec=300"}}
 
 // startFleet starts a plain worker for each name, all at once.

@@ -42,9 +42,10 @@ func cgroupOfProcess(s *rig.Scenario, pid int) string {
 func TestGitLabFromSourceDrainsTheWholeCluster(t *testing.T) {
 	s := rig.New(t)
 	app := s.NewApp(rig.Options{Name: "gitlab-sidekiq", BootMiB: 20, Initializer: fmt.Sprintf("ENV['REDIS_URL'] = %q", s.Redis().URL)})
-	s.WriteFile(app.Dir+"/config/resque.yml", "production:\n  url: unix:"+s.Redis().Socket+"\n")
+	s.WriteFile(app.Dir+"/config/resque.yml", "production:\n  url: unix:/absent.sock\n")
+	s.WriteFile(app.Dir+"/config/redis.queues.yml", "production:\n  url: unix:"+s.Redis().Socket+"\n")
 	unit := s.NewUnit("gitlab-sidekiq", "Type=simple", "User=app", "WorkingDirectory="+app.Dir, "Restart=on-failure", "RestartSec=1",
-		"StandardOutput=append:"+s.Dir+"/sidekiq.log", fmt.Sprintf("ExecStart=%s %s spare", installCluster(s, app), app.Queue))
+		"Environment=SIDEKIQ_MEMORY_KILLER_MAX_RSS=2000000", "StandardOutput=append:"+s.Dir+"/sidekiq.log", fmt.Sprintf("ExecStart=%s %s spare", installCluster(s, app), app.Queue))
 	unit.Systemctl("start")
 	first := app.WaitReady()
 	second := app.WaitReady(first)
@@ -71,6 +72,19 @@ func TestGitLabFromSourceDrainsTheWholeCluster(t *testing.T) {
 		t.Errorf("%d events and %d restarts, want one of each", len(events), len(restarts))
 	}
 	agent.Never(eventlog.Signal, "memwd_signal=KILL")
+}
+
+// GitLab's watchdog has no limit of its own, so the built-in rule does not make way for it.
+func TestLongGitLabFromSourceWithNoLimitIsGuarded(t *testing.T) {
+	s := rig.Exclusive(t)
+	worker := s.StartWorker(rig.Options{Unit: []string{"Environment=ENABLE_SIDEKIQ_CLUSTER=1"}})
+	agent := s.StartAgentWith(rig.AgentOptions{Policy: "defaults: {hard_limit: 80MiB}"})
+
+	bloat(worker)
+	if event := agent.Wait("limit_exceeded"); !event.Has("dry_run=false") {
+		t.Fatal(event.Message)
+	}
+	agent.Wait("restarted")
 }
 
 // Omnibus's limits, log and Redis are found at their real paths, so the rule names none of them.
@@ -126,9 +140,9 @@ func TestSharedUnitWithALimitIsSignalledInPlace(t *testing.T) {
 	silent, err := net.Listen("tcp", "127.0.0.1:0")
 	s.Must(err)
 	defer silent.Close()
-	gaveUp := make(chan time.Time, 1)
+	gaveUp := make(chan time.Time, 64)
 	go func() {
-		if conn, err := silent.Accept(); err == nil {
+		for conn, err := silent.Accept(); err == nil; conn, err = silent.Accept() {
 			_, _ = io.Copy(io.Discard, conn)
 			gaveUp <- time.Now()
 			conn.Close()
@@ -143,6 +157,8 @@ func TestSharedUnitWithALimitIsSignalledInPlace(t *testing.T) {
 	old, database := app.WaitReady(), runitPID(s, "database")
 	agent := s.StartAgent("hard_limit: 80MiB", "shutdown_wait: 10m", "redis_url: redis://"+silent.Addr().String())
 
+	s.WaitFor("the agent's first try of Redis to end", func() bool { return len(gaveUp) > 0 })
+	<-gaveUp
 	child := app.Enqueue("SpawnJob", rig.Spawn("setsid", "sleep", "infinity")).Wait("spawned").Child
 	leaking := app.Enqueue("LeakJob", rig.Grow(64), rig.Block)
 	quieted := agent.Wait("signal", "memwd_signal=TSTP")

@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -179,4 +180,21 @@ func TestDamagedStateLeavesNoWorkerQuiet(t *testing.T) {
 	agent.Wait("restarted")
 	expectFinishedIn(t, job, old)
 	agent.Never(eventlog.ForeignQuiet)
+}
+
+func TestLongAgentKilledWhileItStopsLeavesNoWorkerQuiet(t *testing.T) {
+	s := rig.New(t)
+	worker := s.StartWorker(patientWorker)
+	agent := s.StartAgent("hard_limit: 80MiB", "shutdown_wait: 1h")
+	job, old := beginDrain(worker)
+
+	pid := agent.MainPID()
+	agent.Systemctl("stop", "--no-block")
+	agent.Wait("stopping", "message~finishing")
+	s.Must(syscall.Kill(pid, syscall.SIGKILL))
+	job.Release()
+
+	expectFinishedIn(t, job, old)
+	worker.WaitReady(old)
+	s.WaitFor("the agent's unit to stop", func() bool { return agent.Property("ActiveState") != "deactivating" })
 }

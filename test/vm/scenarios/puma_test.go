@@ -3,26 +3,35 @@
 package scenarios
 
 import (
+	"encoding/json"
 	"fmt"
 	"io"
 	"net/http"
+	"os"
+	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
+	"time"
 
+	"github.com/memkiller/memkiller/internal/doctor"
+	"github.com/memkiller/memkiller/internal/eventlog"
 	"github.com/memkiller/memkiller/test/vm/rig"
 )
 
-func TestPumaWorkersAreReplacedUnderLoad(t *testing.T) {
-	s := rig.New(t)
+// startPuma runs config.ru with these lines of configuration. A request returns the pid that answered it.
+func startPuma(s *rig.Scenario, config ...string) (unit *rig.Unit, ask func(path string) (pid int, err error)) {
 	address := fmt.Sprint("127.0.0.1:", rig.FreePort())
-	unit := s.NewUnit("puma", "User=app", "WorkingDirectory="+s.Dir, "Environment=MALLOC_MMAP_THRESHOLD_=131072",
-		"ExecStart=/usr/bin/puma --workers 2 --threads 2:2 --preload --environment production --bind tcp://"+address+" "+s.WriteFile("config.ru", deploymentFile(s, "config.ru")))
+	unit = s.NewUnit("puma", "User=app", "WorkingDirectory="+s.Dir, "Environment=MALLOC_MMAP_THRESHOLD_=131072",
+		fmt.Sprintf("ExecStart=/usr/bin/puma --threads 2:2 --environment production --bind tcp://%s --config %s %s",
+			address, s.WriteFile("puma.rb", strings.Join(config, "\n")), s.WriteFile("config.ru", deploymentFile(s, "config.ru"))))
 	unit.Systemctl("start")
 	// Without keep-alive, Go's client retries nothing, so every failure shows.
 	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: s.Deadline}
-	ask := func(path string) (pid int, err error) {
+	ask = func(path string) (pid int, err error) {
 		response, err := client.Get("http://" + address + path)
 		if err != nil {
 			return 0, err
@@ -32,6 +41,12 @@ func TestPumaWorkersAreReplacedUnderLoad(t *testing.T) {
 		return strconv.Atoi(string(body))
 	}
 	s.WaitFor("Puma to answer", func() bool { _, err := ask("/"); return err == nil })
+	return unit, ask
+}
+
+func TestPumaWorkersAreReplacedUnderLoad(t *testing.T) {
+	s := rig.New(t)
+	unit, ask := startPuma(s, "workers 2", "preload_app!")
 	agent := s.StartAgent("kind: puma", "hard_limit: 80MiB")
 	agent.Wait("discovered")
 	master := unit.MainPID()
@@ -71,5 +86,72 @@ func TestPumaWorkersAreReplacedUnderLoad(t *testing.T) {
 	expectReplaced("/grow/45", "current")
 	if restarts := agent.Events("restarted"); unit.MainPID() != master || len(restarts) != 2 {
 		t.Errorf("%d restarts, and the master went from %d to %d", len(restarts), master, unit.MainPID())
+	}
+}
+
+func TestLongPumaRequestGetsItsWorkerShutdownTimeout(t *testing.T) {
+	s := rig.New(t)
+	_, ask := startPuma(s, "workers 1", "worker_shutdown_timeout 90")
+	agent := s.StartAgent("kind: puma", "hard_limit: 80MiB")
+	agent.Wait("discovered")
+
+	if _, err := ask("/grow/64/sleep/45"); err != nil {
+		t.Errorf("the request was cut: %v", err)
+	}
+	agent.Wait("restarted")
+}
+
+// Worker 0 is the parent of the others, which it leaves behind when it is replaced.
+func TestLongPumaWithForkWorkerIsSeenWhole(t *testing.T) {
+	s := rig.New(t)
+	unit, _ := startPuma(s, "workers 3", "fork_worker 0")
+	agent := s.StartAgent("kind: puma", "hard_limit: 1GiB")
+	s.Deadline = 90 * time.Second
+	workerZero := func() (pid int) {
+		s.WaitFor("three workers", func() bool {
+			units := agentStatus(t, agent, "").Units
+			if len(units) != 1 || len(units[0].Workers) != 3 {
+				return false
+			}
+			for _, worker := range units[0].Workers {
+				if strings.Contains(worker.Title, "worker 0:") && rig.Alive(worker.PID) {
+					pid = worker.PID
+				}
+			}
+			return pid != 0
+		})
+		return pid
+	}
+
+	old := workerZero()
+	s.Must(syscall.Kill(old, syscall.SIGTERM))
+	s.WaitFor("worker 0 to exit", func() bool { return !rig.Alive(old) })
+	agent.Systemctl("stop")
+	s.Must(os.RemoveAll(agent.RuntimeDir + "/state"))
+	agent.Systemctl("start")
+	workerZero()
+	agent.Run("restart", unit.Name)
+	workerZero()
+	agent.Never(eventlog.Placed)
+}
+
+func TestLongDoctorNamesASidekiqEmbeddedInPuma(t *testing.T) {
+	s := rig.New(t)
+	unit, _ := startPuma(s, "workers 1", fmt.Sprintf(`on_worker_boot do
+		require "sidekiq"
+		Sidekiq.configure_embed { |config| config.redis = {url: %q} }.run
+	end`, s.Redis().URL))
+	waitRegistered(s, 1)
+
+	for policy, want := range map[string]string{s.Policy(): "no rule covers", s.Policy("kind: puma"): `the rule "scenario" covers`} {
+		agent := s.NewAgent(rig.AgentOptions{Policy: policy})
+		out, _ := s.Try(agent.Command("doctor", "--json")...)
+		var report doctor.Report
+		s.Must(json.Unmarshal([]byte(out), &report))
+		if !slices.ContainsFunc(report.Findings, func(f doctor.Finding) bool {
+			return f.Unit == unit.Name && f.Check == "embedded_sidekiq" && strings.Contains(f.Message, want)
+		}) {
+			t.Errorf("no finding says %q:\n%s", want, out)
+		}
 	}
 }

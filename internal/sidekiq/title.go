@@ -64,8 +64,7 @@ func ParsePumaTitle(title string) (index, masterPID int, ok bool) {
 	return index, masterPID, true
 }
 
-// BeginsAsTitle also accepts a title whose end is missing. Ruby cuts a title to the room that its
-// arguments and variables took, and the kernel shows one page of a title that is longer than the arguments.
+// BeginsAsTitle also accepts a title whose end is missing. Ruby cuts a title to 1,023 bytes.
 func BeginsAsTitle(title string) bool {
 	rest, ok := strings.CutPrefix(title, "sidekiq ")
 	return ok && rest != "" && isDigit(rest[0])

@@ -77,6 +77,9 @@ func TestLongJobWaitsForItsRedis(t *testing.T) {
 	old, redis := worker.WaitReady(), s.Redis().MainPID()
 	job := worker.Enqueue("LeakJob", rig.Ruby(`sleep 0.2 until File.exist?("#{App::DIR}/leak")`), rig.Grow(64), rig.Block)
 	waitHeartbeat(s, job)
+	// Without Redis, the scheduler dies in its first cleanup, and then any signal crashes Sidekiq. This job comes after that.
+	s.Redis().Do("ZADD", "schedule", 0, `{"class":"LaterJob","args":[],"queue":"nowhere"}`)
+	s.WaitFor("Sidekiq's scheduler to poll", func() bool { return s.Redis().Do("ZCARD", "schedule") == int64(0) })
 
 	s.Must(syscall.Kill(redis, syscall.SIGSTOP))
 	s.WriteFile("leak", "")

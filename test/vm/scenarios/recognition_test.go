@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/memkiller/memkiller/internal/eventlog"
 	"github.com/memkiller/memkiller/test/vm/rig"
@@ -57,28 +56,16 @@ func TestLongSwarmChildIsRestartedAlone(t *testing.T) {
 	agent.Never(eventlog.Warning)
 }
 
-func TestLongTitleIsReadWhole(t *testing.T) {
-	t.Parallel()
-	tag := "queues:" + strings.Repeat("cronjob:expire_artifacts,", 400)
-	for name, options := range map[string]rig.Options{
-		"whole": {Args: "-g " + tag},
-		// A title has only the room of the arguments and variables that it replaces.
-		"cut": {Config: ":tag: " + tag + "\n"},
-	} {
-		t.Run(name, func(t *testing.T) {
-			s := rig.New(t)
-			worker := s.StartWorker(options)
-			agent := s.StartAgent("hard_limit: 80MiB", "shutdown_wait: 20s")
-			s.Deadline = 90 * time.Second
-			agent.Wait("discovered", fmt.Sprint("pid=", worker.WaitReady()))
+// Ruby cuts a title to 1,023 bytes, so this one lacks its counts and never shows that the worker is idle.
+func TestLongTitleDoesNotHideAWorker(t *testing.T) {
+	s := rig.New(t)
+	worker := s.StartWorker(rig.Options{Args: "-g queues:" + strings.Repeat("cronjob:expire_artifacts,", 400)})
+	agent := s.StartAgent("hard_limit: 80MiB", "shutdown_wait: 6s")
+	agent.Wait("discovered", fmt.Sprint("pid=", worker.WaitReady()))
 
-			worker.Enqueue("LeakJob", rig.Grow(64)).WaitDoneOnce()
-			if term := agent.Wait("signal", "memwd_signal=TERM"); name == "whole" && !term.Has("message~jobs are done") {
-				t.Error(term.Message)
-			}
-			agent.Wait("restarted")
-		})
-	}
+	worker.Enqueue("LeakJob", rig.Grow(64)).WaitDoneOnce()
+	agent.Wait("signal", "memwd_signal=TERM", "message~end of shutdown_wait")
+	agent.Wait("restarted")
 }
 
 // With M:N threads, Ruby gives the kernel no names for its threads.
@@ -86,8 +73,6 @@ func TestLongWorkerWithMNThreadsFinishesItsJob(t *testing.T) {
 	s := rig.New(t)
 	agent := s.StartAgent("hard_limit: 80MiB", "shutdown_wait: 10m")
 	worker := s.StartWorker(rig.Options{Unit: []string{"Environment=RUBY_MN_THREADS=1"}})
-	t.Log(s.Run("sh", "-c", fmt.Sprintf("cat /proc/%d/task/*/comm", worker.WaitReady())))
-	s.Deadline = 90 * time.Second
 
 	leakAndDrain(t, agent, worker.App)
 }

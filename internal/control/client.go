@@ -1,12 +1,16 @@
 package control
 
 import (
+	"bufio"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"net"
+	"net/http"
+	"net/url"
 	"syscall"
 	"time"
 
@@ -22,8 +26,14 @@ var (
 	// ErrGone means that the agent hung up before its last reply.
 	ErrGone = errors.New("the agent stopped before it had answered")
 
+	errTooMany  = errors.New("the agent has too many clients; try again in a moment")
 	errNoAnswer = fmt.Errorf("the agent did not answer within %s; see \"systemctl status memkiller\"", answerWait)
 )
+
+type request struct {
+	Command, Unit string
+	For           time.Duration
+}
 
 // Client is the Agent at the other end of the socket in RuntimeDir. Each call
 // makes a connection of its own. A cancelled call returns its context's error.
@@ -55,7 +65,7 @@ func (c Client) Restart(ctx context.Context, unit string, progress func(string))
 
 // Pause implements Agent.
 func (c Client) Pause(ctx context.Context, unit string, d time.Duration) error {
-	return c.callBriefly(ctx, request{Command: commandPause, Unit: unit, Seconds: d.Seconds()}, func(reply) {})
+	return c.callBriefly(ctx, request{Command: commandPause, Unit: unit, For: d}, func(reply) {})
 }
 
 // Resume implements Agent.
@@ -65,7 +75,7 @@ func (c Client) Resume(ctx context.Context, unit string) error {
 
 // Blame implements Agent.
 func (c Client) Blame(ctx context.Context, unit string, d time.Duration, progress func(blame.Report)) error {
-	return c.call(ctx, request{Command: commandBlame, Unit: unit, Seconds: d.Seconds()}, func(r reply) {
+	return c.call(ctx, request{Command: commandBlame, Unit: unit, For: d}, func(r reply) {
 		if r.Report != nil {
 			progress(*r.Report)
 		}
@@ -93,17 +103,29 @@ func (c Client) call(ctx context.Context, req request, each func(reply)) error {
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 
-	// An agent that turns a client away hangs up at once. The write may then
-	// fail, but its reason is still there to be read.
-	_ = json.NewEncoder(conn).Encode(req)
-	replies := json.NewDecoder(conn)
-	for {
+	method, query := http.MethodPost, url.Values{"unit": {req.Unit}, "for": {req.For.String()}}
+	if req.Command == commandStatus {
+		method = http.MethodGet
+	}
+	ask, err := http.NewRequestWithContext(ctx, method, "http://memkiller"+apiPrefix+req.Command+"?"+query.Encode(), nil)
+	if err != nil {
+		return err
+	}
+	// An agent that turns a client away hangs up at once. The write may then fail, but its
+	// reason is still there to be read, which an http.Client would not wait for.
+	_ = ask.Write(conn)
+	response, err := http.ReadResponse(bufio.NewReader(&httpOnlyConn{Conn: conn, onOld: func() error { return errOldAgent }}), ask)
+	if errors.Is(err, errOldAgent) {
+		return errOldAgent
+	} else if err != nil {
+		return cmp.Or(ctx.Err(), ErrGone)
+	}
+	for replies := json.NewDecoder(response.Body); ; {
 		var r reply
-		if err := replies.Decode(&r); err != nil {
-			if ctx.Err() != nil {
-				return ctx.Err()
-			}
-			return ErrGone
+		if err := replies.Decode(&r); err != nil && response.StatusCode != http.StatusOK {
+			return errors.New("the agent refused the request: " + response.Status)
+		} else if err != nil {
+			return cmp.Or(ctx.Err(), ErrGone)
 		}
 		each(r)
 		if r.Error != "" {

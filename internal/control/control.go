@@ -1,7 +1,7 @@
 // Package control is the Unix socket through which commands reach the agent.
 //
-// A connection carries one request, a line of JSON. The agent answers with any
-// number of progress lines and then one line that is marked as the last.
+// It speaks HTTP: "GET /v1/status" and "POST /v1/COMMAND", with "unit" and "for" in the query. Each
+// answer is lines of JSON: any number of progress lines, and then one that is marked as the last.
 package control
 
 import (
@@ -38,11 +38,7 @@ const (
 	commandBlame   = "blame"
 )
 
-type request struct {
-	Command string  `json:"command"`
-	Unit    string  `json:"unit,omitempty"`
-	Seconds float64 `json:"for_s,omitempty"`
-}
+const apiPrefix = "/v1/"
 
 type reply struct {
 	Progress string        `json:"progress,omitempty"`

@@ -87,6 +87,10 @@ func (f *fixture) dial(t *testing.T, request string) net.Conn {
 	return conn
 }
 
+func post(command string) string {
+	return "POST " + apiPrefix + command + " HTTP/1.1\r\nHost: memkiller\r\n\r\n"
+}
+
 func wantError(t *testing.T, err error, text string) {
 	t.Helper()
 	if err == nil || !strings.Contains(err.Error(), text) {
@@ -108,7 +112,7 @@ func sampleStatus() Status {
 	}
 	return Status{
 		Version: "1.0.0", Started: at, PollingReason: "no BTF", DroppedEvents: 9, Policy: "/p.yaml", LastReload: at, ReloadError: "bad",
-		PausedUntil: at, Rules: []string{"all: ..."}, Units: []Unit{unit("alice", 1000), unit("bob", 1001), unit("", 0)},
+		LogPending: true, PausedUntil: at, Rules: []string{"all: ..."}, Units: []Unit{unit("alice", 1000), unit("bob", 1001), unit("", 0)},
 	}
 }
 
@@ -195,16 +199,17 @@ func TestAUserSeesNothingPrivateOfAnother(t *testing.T) {
 func TestBadRequestsAreRefusedWithAReason(t *testing.T) {
 	f := serveFake(t, time.Minute)
 	for request, reason := range map[string]string{
-		"hello\n":                           "one JSON object",
-		`{"command":"reboot"}`:              "does not know the command",
-		`{"command":"restart"}`:             "needs a unit",
-		`{"command":"pause"}`:               "more than 0",
-		`{"command":"pause","for_s":1e300}`: "at most 365d",
-		`{"command":"restart","unit":"` + strings.Repeat("x", maxRequestBytes) + `"}`: "at most 4096 bytes",
+		"hello\n":                     "400 Bad Request",
+		post("reboot"):                "does not know the command",
+		post("restart"):               "needs a unit",
+		post("pause"):                 "more than 0",
+		post("pause?for=9000h"):       "at most 365d",
+		`{"command":"resume"}` + "\n": `{"error":"this memkiller command is older than the running agent`,
+		post("restart?unit=" + strings.Repeat("x", 4*maxRequestBytes)): "431",
 	} {
-		var r reply
-		if err := json.NewDecoder(f.dial(t, request)).Decode(&r); err != nil || !strings.Contains(r.Error, reason) {
-			t.Errorf("%.40s: got %q, %v; want %q", request, r.Error, err, reason)
+		// The server may hang up with part of the request unread, which ends the read with an error.
+		if answer, _ := io.ReadAll(f.dial(t, request)); !strings.Contains(string(answer), reason) {
+			t.Errorf("%.40s: got %q, want %q", request, answer, reason)
 		}
 	}
 	if len(f.calls) > 0 {
@@ -223,7 +228,7 @@ func TestAClientThatDoesNotReadHoldsNothingUp(t *testing.T) {
 		close(told)
 		return nil
 	}
-	f.dial(t, `{"command":"restart","unit":"a"}`)
+	f.dial(t, post("restart?unit=a"))
 	<-told
 	if _, err := f.client.Status(t.Context(), ""); err != nil {
 		t.Error(err)
@@ -244,7 +249,7 @@ func TestStuckClientsAreDropped(t *testing.T) {
 		close(dropped)
 		return nil
 	}
-	f.dial(t, `{"command":"restart","unit":"a"}`)
+	f.dial(t, post("restart?unit=a"))
 	<-dropped
 }
 
@@ -316,5 +321,33 @@ func TestOnlyADeadAgentsSocketIsReplaced(t *testing.T) {
 	wantError(t, err, "another agent is already listening")
 	if status, err := client.Status(t.Context(), ""); err != nil || status.Units == nil || status.Rules == nil {
 		t.Errorf("got %+v, %v; want empty lists, not null", status, err)
+	}
+}
+
+func TestAnOlderAgentIsNamedAsSuch(t *testing.T) {
+	client := Client{RuntimeDir: t.TempDir()}
+	old, err := net.Listen("unix", socketPath(client.RuntimeDir))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer old.Close()
+	go func() {
+		if conn, err := old.Accept(); err == nil {
+			fmt.Fprintln(conn, `{"error":"a request is one JSON object of at most 4096 bytes","last":true}`)
+			conn.Close()
+		}
+	}()
+	_, err = client.Status(t.Context(), "")
+	wantError(t, err, "the running agent is older")
+}
+
+func TestARestartMayOutlastThePatienceForItsRequest(t *testing.T) {
+	f := serveFake(t, 500*time.Millisecond)
+	f.restart = func(ctx context.Context, _ func(string)) error {
+		time.Sleep(2 * f.server.patience)
+		return ctx.Err()
+	}
+	if err := f.client.Restart(t.Context(), "a", nil); err != nil {
+		t.Error(err)
 	}
 }

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"os"
 	"os/exec"
+	"path/filepath"
+	"runtime"
 	"strings"
 	"syscall"
 	"testing"
@@ -11,18 +13,23 @@ import (
 	"github.com/google/go-cmp/cmp"
 )
 
-func TestStatIsCutAtTheLastParenthesis(t *testing.T) {
-	const rest = " S 7 1 1 0 -1 4194560 9 0 0 0 0 0 0 0 20 0 1 0 250 100 10\n"
-	for _, name := range []string{"ruby", "a) Z 1 (b", "two\nlines", ""} {
-		got, ok := parseStat("42 (" + name + ")" + rest)
-		if want := (Info{ID: ID{PID: 42, Started: 250 * tick}, Parent: 7, Name: name, Threads: 1}); !ok || got != want {
-			t.Errorf("name %q: got %+v, %t; want %+v", name, got, ok, want)
-		}
+func TestANameCannotForgeTheRestOfStat(t *testing.T) {
+	const name = "a) Z 1 (b"
+	program, _ := exec.LookPath("sleep")
+	link := filepath.Join(t.TempDir(), name)
+	if err := os.Symlink(program, link); err != nil {
+		t.Fatal(err)
 	}
-	for _, text := range []string{"", "42 (ruby) S 7", "42 ruby" + rest} {
-		if got, ok := parseStat(text); ok {
-			t.Errorf("%q was read as %+v", text, got)
-		}
+	cmd := &exec.Cmd{Path: link, Args: []string{"sleep", "600"}}
+	if err := cmd.Start(); err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _, _ = cmd.Process.Kill(), cmd.Wait() }()
+	for Title(cmd.Process.Pid) != "sleep" { // until the exec is complete
+		runtime.Gosched()
+	}
+	if got, err := Stat(cmd.Process.Pid); err != nil || got.Name != name || got.Zombie || got.Forked || got.Parent != os.Getpid() {
+		t.Errorf("got %+v, %v", got, err)
 	}
 }
 

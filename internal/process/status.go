@@ -1,11 +1,15 @@
 package process
 
+// This file is read between a crossing and its signal, and procfs lacks the signal masks. So it parses by hand.
+
 import (
 	"fmt"
 	"os"
 	"strconv"
 	"strings"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 )
 
 // Memory is a process's resident size in bytes.
@@ -95,4 +99,26 @@ func numbers(text string) []int {
 		all = append(all, number(field))
 	}
 	return all
+}
+
+// read fills buf from the start of a file in three system calls, where os.ReadFile takes seven.
+func read(file string, buf []byte) ([]byte, error) {
+	fd, err := unix.Open(file, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, &os.PathError{Op: "open", Path: file, Err: err}
+	}
+	defer unix.Close(fd)
+	n, err := unix.Read(fd, buf)
+	if err != nil {
+		return nil, &os.PathError{Op: "read", Path: file, Err: err}
+	}
+	return buf[:n], nil
+}
+
+func path(pid int, name string) string { return "/proc/" + strconv.Itoa(pid) + "/" + name }
+
+// number reads a decimal that the kernel wrote; anything else is 0.
+func number(text string) int {
+	n, _ := strconv.Atoi(text)
+	return n
 }

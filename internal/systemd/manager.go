@@ -17,7 +17,8 @@ import (
 	sd "github.com/coreos/go-systemd/v22/dbus"
 	"github.com/coreos/go-systemd/v22/util"
 	"github.com/godbus/dbus/v5"
-	"golang.org/x/sys/unix"
+
+	"github.com/memkiller/memkiller/internal/process"
 )
 
 const (
@@ -104,20 +105,11 @@ func (m Manager) dial(ctx context.Context) (*dbus.Conn, error) {
 
 // checkPeer makes sure that a user has not pointed their socket's path at someone else's.
 func (m Manager) checkPeer(socket *net.UnixConn) error {
-	raw, err := socket.SyscallConn()
-	if err != nil {
-		return err
+	uid, err := process.PeerUID(socket)
+	if err == nil && uid != m.UID {
+		return fmt.Errorf("the socket is served by uid %d, not %d", uid, m.UID)
 	}
-	var peer *unix.Ucred
-	if failed := raw.Control(func(fd uintptr) {
-		peer, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED)
-	}); failed != nil || err != nil {
-		return errors.Join(failed, err)
-	}
-	if int(peer.Uid) != m.UID {
-		return fmt.Errorf("the socket is served by uid %d, not %d", peer.Uid, m.UID)
-	}
-	return nil
+	return err
 }
 
 // awaitListening pings until systemd answers. A first call that arrives in one

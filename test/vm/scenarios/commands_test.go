@@ -93,7 +93,7 @@ func TestCoreARestartShowsInStatusHistoryMetricsAndHook(t *testing.T) {
 	}
 
 	// An agent that waited for any of these clients, or for its hook, would never get to the signals.
-	keepStuck(t, "unix", agent.RuntimeDir+"/control.sock", `{"command":`)
+	keepStuck(t, "unix", agent.RuntimeDir+"/control.sock", "POST /v1/rest")
 	keepStuck(t, "tcp", metricsAddr, "GET /metr")
 	job := worker.Enqueue("ExportJob", rig.Grow(80), rig.Block)
 	exceeded := agent.Wait("limit_exceeded", "reason=rss_memory_hard_limit")

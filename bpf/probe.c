@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 //
-// The agent's doorbell. These programs decide nothing: they stay silent until something happens that the
+// These programs decide nothing: they stay silent until something happens that the
 // agent should look at, and then put one record in a ring. internal/probe is the other end.
 
 #include "kernel.h"
@@ -33,7 +33,7 @@ struct band {
 	u32 low, high, serial;
 	// The band is spent when this equals serial. A flag would not do: the kernel reuses a replaced entry at
 	// once, so a late write could silence a new band, even another process's.
-	u32 rung;
+	u32 reported;
 	u32 killed_pages; // the size when SIGKILL was sent
 	u32 quieted_second;
 };
@@ -115,7 +115,7 @@ int on_rss_stat(u64 *args)
 		return 0;
 
 	u32 serial = READ_ONCE(band->serial);
-	if (band->rung == serial)
+	if (band->reported == serial)
 		return 0;
 	u64 pages = resident_pages(mm);
 	if (pages >= band->low && pages <= band->high)
@@ -127,13 +127,13 @@ int on_rss_stat(u64 *args)
 
 	// The level is tested, not the edge, so the next fault makes up for a dropped record.
 	if (report(KIND_CROSSED, pid, pages))
-		band->rung = serial;
+		band->reported = serial;
 	return 0;
 }
 
-// Anyone may name a thread, so ringing is rationed: once a second for a process, and RENAME_BUDGET times in
+// Anyone may name a thread, so these reports are rationed: once a second for a process, and RENAME_BUDGET times in
 // mute_ns for the host. Past that, one KIND_MUTED tells the agent to look for itself afterwards.
-// CPUs may race on these variables, which costs at worst a ring too many.
+// CPUs may race on these variables, which costs at worst a report too many.
 #define RENAME_BUDGET 64
 #define RECENT_SLOTS 128
 
@@ -146,33 +146,29 @@ static struct {
 static u64 budget_until, muted_until;
 static u32 budget_used;
 
-INLINE bool same_bytes(const char *a, const char *b, int length)
+// The agent fills this in from its kinds. A name matches an entry if it has the entry's bytes under the mask.
+#define THREAD_NAMES 32
+
+const volatile struct {
+	u64 bytes[2], mask[2];
+} thread_names[THREAD_NAMES];
+const volatile u32 thread_name_count;
+
+INLINE bool is_worker_thread(const u64 *name)
 {
-	u8 difference = 0;
-
-	for (int i = 0; i < length; i++)
-		difference |= a[i] ^ b[i];
-	return !difference;
-}
-
-#define EQUALS(name, literal) same_bytes(name, literal, sizeof(literal))
-#define STARTS_WITH(name, literal) same_bytes(name, literal, sizeof(literal) - 1)
-
-INLINE bool is_worker_thread(const char *name)
-{
-	return STARTS_WITH(name, "sidekiq.") ||                           // later Sidekiq 7, and 8
-	       EQUALS(name, "heartbeat") || EQUALS(name, "scheduler") ||  // Sidekiq 6 and 7.0
-	       EQUALS(name, "processor") ||                               // Sidekiq 6
-	       EQUALS(name, "default/process") ||                         // Sidekiq 7.0
-	       STARTS_WITH(name, "component.rb:") ||                      // where Sidekiq starts an M:N thread
-	       STARTS_WITH(name, "puma ");
+	for (u32 i = 0; i < THREAD_NAMES && i < thread_name_count; i++) {
+		if ((name[0] & thread_names[i].mask[0]) == thread_names[i].bytes[0] &&
+		    (name[1] & thread_names[i].mask[1]) == thread_names[i].bytes[1])
+			return true;
+	}
+	return false;
 }
 
 SEC("tp_btf/task_rename")
 int on_task_rename(u64 *args)
 {
 	struct task_struct *task = (struct task_struct *)args[0];
-	char name[TASK_COMM_LEN] = {};
+	u64 name[TASK_COMM_LEN / sizeof(u64)] = {};
 
 	bpf_probe_read_kernel_str(name, sizeof(name), (const char *)args[1]);
 	if (!is_worker_thread(name))

@@ -12,8 +12,12 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/memkiller/memkiller/internal/appenv"
 	"github.com/memkiller/memkiller/internal/eventlog"
+	"github.com/memkiller/memkiller/internal/kind/puma"
+	"github.com/memkiller/memkiller/internal/kind/sidekiq"
 	"github.com/memkiller/memkiller/internal/policy"
+	"github.com/memkiller/memkiller/internal/workload"
 )
 
 const (
@@ -58,7 +62,7 @@ func pages(t *testing.T) []string {
 
 func parse(t *testing.T, name, text string, agent policy.Variables) *policy.Policy {
 	t.Helper()
-	p, err := policy.Parse(name, []byte(text), agent)
+	p, err := policy.Parse(name, []byte(text), agent, kinds)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -95,7 +99,7 @@ func TestExamplesLoad(t *testing.T) {
 		for _, at := range found {
 			// Empty lines in front make a problem's line the page's.
 			padded := strings.Repeat("\n", strings.Count(text[:at[2]], "\n")) + text[at[2]:at[3]]
-			if _, err := policy.Parse(path, []byte(padded), nil); err != nil {
+			if _, err := policy.Parse(path, []byte(padded), nil, kinds); err != nil {
 				t.Errorf("%v\n(fence YAML that is no policy as yml)", err)
 			}
 		}
@@ -124,8 +128,8 @@ func TestShippedEnvironment(t *testing.T) {
 			entries = append(entries, strings.TrimSpace(line[1:]))
 		}
 	}
-	variables := policy.Environ(entries, shippedEnvironment)
-	for _, name := range policy.VariableNames() {
+	variables := appenv.Environ(entries, shippedEnvironment)
+	for _, name := range policy.VariableNames(kinds) {
 		if variables[name].Value == "" {
 			t.Errorf("%s lacks %s", shippedEnvironment, name)
 		}
@@ -134,7 +138,7 @@ func TestShippedEnvironment(t *testing.T) {
 }
 
 func TestEveryKeyAndVariableIsDocumented(t *testing.T) {
-	want := slices.Sorted(slices.Values(append(policy.Keys(), policy.VariableNames()...)))
+	want := slices.Sorted(slices.Values(append(policy.Keys(), policy.VariableNames(kinds)...)))
 	for path, entry := range map[string]*regexp.Regexp{
 		reference: regexp.MustCompile("(?m)^\\| `([\\w.]+)` \\|.*\\|.*\\|$"), // a row of three columns
 		manPage:   regexp.MustCompile(`(?m)^\.TP\n\.BR? ([\w.]+)`),
@@ -222,3 +226,5 @@ func TestEveryEventIsInTheManualAndNoOther(t *testing.T) {
 		t.Errorf("the events (-logged +documented):\n%s", diff)
 	}
 }
+
+var kinds = workload.Kinds{sidekiq.Kind, puma.Kind}

@@ -93,7 +93,7 @@ func addEnvFileFlag(cmd *cobra.Command, envFile *string) {
 // with a warning. The policy is nil if there are problems.
 func loadAsService(cmd *cobra.Command, path, envFile string) (*policy.Policy, policy.Problems) {
 	var problems policy.Problems
-	fromFile, err := appenv.ReadEnvironmentFile(confined.Self(), envFile)
+	fromFile, err := appenv.ReadEnvironmentFile(confined.Self(), envFile, policy.VariableNames(registry.Kinds))
 	switch {
 	case err == nil, errors.Is(err, fs.ErrNotExist) && envFile == serviceEnvFile:
 	case errors.Is(err, fs.ErrPermission):
@@ -102,9 +102,9 @@ func loadAsService(cmd *cobra.Command, path, envFile string) (*policy.Policy, po
 		problems = append(problems, policy.Problem{File: envFile, Message: err.Error()})
 	}
 
-	variables := policy.Environ(os.Environ(), "the environment")
+	variables := appenv.Environ(os.Environ(), "the environment")
 	_, inService := variables["MAINPID"] // The unit's ExecReload= runs check with the service's own variables.
-	for _, name := range policy.VariableNames() {
+	for _, name := range policy.VariableNames(registry.Kinds) {
 		if variable, ok := fromFile[name]; ok {
 			variables[name] = variable
 		} else if _, ok := variables[name]; ok && !inService {
@@ -112,7 +112,7 @@ func loadAsService(cmd *cobra.Command, path, envFile string) (*policy.Policy, po
 		}
 	}
 
-	p, err := policy.Load(path, variables)
+	p, err := policy.Load(path, variables, registry.Kinds)
 	var ofPolicy policy.Problems
 	errors.As(err, &ofPolicy)
 	if problems = append(problems, ofPolicy...); len(problems) > 0 {

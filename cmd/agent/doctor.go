@@ -25,7 +25,7 @@ Exit status is 1 if there is a warning or an error.`,
 		Args: arguments(0, 0, ""),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			p, problems := loadAsService(cmd, opts.policy, envFile)
-			report := doctor.Diagnose(doctor.Gather(cmd.Context(), p, problems, opts.agent()))
+			report := doctor.Diagnose(doctor.Gather(cmd.Context(), registry, p, problems, opts.agent()))
 			var err error
 			if screen := display.NewScreen(cmd.OutOrStdout()); asJSON {
 				err = screen.JSON(report)

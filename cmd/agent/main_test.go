@@ -22,8 +22,8 @@ import (
 	"github.com/memkiller/memkiller/internal/control"
 	"github.com/memkiller/memkiller/internal/display"
 	"github.com/memkiller/memkiller/internal/history"
+	"github.com/memkiller/memkiller/internal/kind/sidekiq"
 	"github.com/memkiller/memkiller/internal/policy"
-	"github.com/memkiller/memkiller/internal/sidekiq"
 )
 
 // scriptedAgent watches jobs.service, which grows by 1 MiB at each look, and notes what it is asked to change.

@@ -32,8 +32,8 @@ func newRootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "memkiller",
 		Short: "Gracefully restart Sidekiq workers that leak memory",
-		Long: `memkiller watches the memory of Sidekiq workers under systemd. When one passes
-its limit, it lets the running jobs finish and has the worker restarted.
+		Long: `memkiller watches the memory of Sidekiq workers. When one passes its limit,
+it lets the running jobs finish and has the worker restarted.
 
 Exit status: 0 fine, 1 failed or found a problem, 2 wrong usage.`,
 		Example: `  memkiller status         is it working?

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"os"
 	"os/signal"
 	"syscall"
@@ -8,7 +9,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/memkiller/memkiller/internal/agent"
-	"github.com/memkiller/memkiller/internal/policy"
+	"github.com/memkiller/memkiller/internal/appenv"
+	"github.com/memkiller/memkiller/internal/supervisor/systemd"
 )
 
 func newRunCommand(opts *options) *cobra.Command {
@@ -22,7 +24,8 @@ policy. On SIGTERM it first finishes the drains under way.`,
   memkiller run --policy ./policy.yaml`,
 		Args: arguments(0, 0, ""),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if err := agent.CheckHost(); err != nil {
+			here, err := registry.OnThisHost()
+			if err = cmp.Or(err, agent.CheckPrivilege()); err != nil {
 				return err
 			}
 			opts.adoptServiceDirectories(cmd)
@@ -31,8 +34,10 @@ policy. On SIGTERM it first finishes the drains under way.`,
 			signal.Notify(signals, syscall.SIGHUP, syscall.SIGTERM, syscall.SIGINT)
 			signal.Ignore(syscall.SIGPIPE) // journald may go away
 			return agent.Run(agent.Config{
+				Registry:   here,
+				OwnRun:     systemd.OwnRun,
 				PolicyPath: opts.policy,
-				Variables:  policy.Environ(os.Environ(), "/etc/default/memkiller"),
+				Variables:  appenv.Environ(os.Environ(), "/etc/default/memkiller"),
 				RuntimeDir: opts.runtimeDir,
 				StateDir:   opts.stateDir,
 				Version:    currentVersion(),

@@ -1,37 +1,46 @@
-// Package agent is the one loop: it observes, steps the state machine, acts and publishes.
-//
-// The loop owns all state and never waits. Whatever may be slow runs in a
-// goroutine, which hands its result back with post.
+// Package agent joins the loop to the host: the probe, the tasks, the stored state, the reports and the control socket.
 package agent
 
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"os"
-	"runtime"
-	"sync"
+	"slices"
+	"syscall"
 	"time"
 
 	"github.com/coreos/go-systemd/v22/daemon"
 
-	"github.com/memkiller/memkiller/internal/blame"
 	"github.com/memkiller/memkiller/internal/control"
 	"github.com/memkiller/memkiller/internal/discover"
 	"github.com/memkiller/memkiller/internal/eventlog"
+	"github.com/memkiller/memkiller/internal/history"
 	"github.com/memkiller/memkiller/internal/hook"
+	"github.com/memkiller/memkiller/internal/loop"
 	"github.com/memkiller/memkiller/internal/metrics"
 	"github.com/memkiller/memkiller/internal/policy"
 	"github.com/memkiller/memkiller/internal/probe"
 	"github.com/memkiller/memkiller/internal/process"
+	"github.com/memkiller/memkiller/internal/report"
 	"github.com/memkiller/memkiller/internal/restart"
 	"github.com/memkiller/memkiller/internal/state"
+	"github.com/memkiller/memkiller/internal/task"
+	"github.com/memkiller/memkiller/internal/watch"
+	"github.com/memkiller/memkiller/internal/workload"
 )
+
+// backgroundWait is how long calls to supervisors, Redis and the disk may go on at exit.
+const backgroundWait = 5 * time.Second
 
 // Config is what an agent is started with.
 type Config struct {
+	// Registry holds only the supervisors that run on this host.
+	Registry workload.Registry
+	// OwnRun asks the agent's own supervisor what it is doing with the agent. It may be nil.
+	OwnRun func(context.Context) workload.Run
 	// PolicyPath is empty for the default file.
 	PolicyPath string
 	// Variables is the agent's own environment.
@@ -42,95 +51,52 @@ type Config struct {
 	Log io.Writer
 	// Signals delivers SIGHUP to reload; any other signal stops the agent.
 	Signals <-chan os.Signal
-	// FinishOnly is for ExecStopPost=: if systemd is stopping the service for good, the agent finishes
+	// FinishOnly is for ExecStopPost=: if the service is being stopped for good, the agent finishes
 	// the restarts that the one before it has left, and otherwise it exits at once.
 	FinishOnly bool
-	// Finder is nil for the host's own systemd and /proc.
-	Finder Finder
-}
-
-// Finder tells workers from other processes. Its methods are those of package discover, and may block.
-type Finder interface {
-	Recognise(pid int) (*discover.Worker, error)
-	Inspect(ctx context.Context, w *discover.Worker) (*discover.Worker, *discover.Site, error)
-}
-
-type hostFinder struct{}
-
-func (hostFinder) Recognise(pid int) (*discover.Worker, error) { return discover.Recognise(pid) }
-
-func (hostFinder) Inspect(ctx context.Context, w *discover.Worker) (*discover.Worker, *discover.Site, error) {
-	return discover.Inspect(ctx, w)
 }
 
 type agent struct {
-	// These never change, and any goroutine may use them.
 	Config
-	ctx         context.Context
-	started     time.Time
-	log         *eventlog.Logger
-	store       state.Store
-	probe       *probe.Probe // nil where the agent polls
-	whyPolling  string
-	exits       *process.Exits
-	metrics     *metrics.Metrics
-	hooks       *hook.Runner
-	posted      chan func()
-	background  sync.WaitGroup
-	lanes       lanes
-	blameSlots  chan struct{}
-	graceBudget *blame.Budget
+	ctx     context.Context
+	started time.Time
+	host    *watch.Host
+	tasks   *task.Runner
+	results chan loop.Result
+	// calls are those of the commands, which the loop's goroutine runs.
+	calls chan func()
 
-	// The rest belongs to the loop.
-	policy      *policy.Policy
-	rules       []string // the policy in words
-	lastReload  time.Time
-	reloadError string
-	machine     restart.Machine
-	tick        *time.Timer
-	units       map[string]*unit
-	workers     map[int]*worker
-	departed    *worker // the last to exit, for an OOM event that arrives after its exit
-	search      search
-	sightings   restart.Sightings
-	damaged     map[string]error // state files, by name
-	saveFailed  bool
-	lookups     int // of running jobs, under way
-	ending      ending
+	// The rest belongs to the loop's goroutine.
+	loop       *loop.Loop
+	reporter   *report.Reporter
+	whyPolling string
 }
 
 // Run runs an agent until it is signalled to stop. With a bad policy it only
 // finishes the drains that an earlier agent left, and returns the problems.
 func Run(config Config) error {
-	if config.FinishOnly && !leftUnfinished(config.RuntimeDir) {
+	if config.OwnRun == nil {
+		config.OwnRun = func(context.Context) workload.Run { return workload.Run{} }
+	}
+	store := state.Open(config.RuntimeDir)
+	if config.FinishOnly && !leftUnfinished(config, store) {
 		return nil
 	}
 	staySmall()
 	go raiseSession()
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
-	a := &agent{
-		Config: config, ctx: ctx, started: time.Now(),
-		log: eventlog.New(config.Log), store: state.Open(config.RuntimeDir),
-		posted: make(chan func(), 64), blameSlots: make(chan struct{}, maxGraceSessions), graceBudget: blame.NewBudget(),
-		policy: &policy.Policy{}, tick: time.NewTimer(time.Hour), units: map[string]*unit{}, workers: map[int]*worker{},
-	}
-	defer a.log.Close()
-	if a.Finder == nil {
-		a.Finder = hostFinder{}
-	}
-	a.lanes.group = &a.background
-	a.hooks = hook.New(func(err error) { a.log.Write(newEntry(eventlog.Warn, eventlog.Warning, err.Error())) })
-	defer a.hooks.Close()
-	a.metrics = metrics.New(func(ctx context.Context) (control.Status, error) { return a.Status(ctx, "") })
-	defer a.metrics.Close()
-
-	var err error
-	if a.exits, err = process.NewExits(); err != nil {
+	host, err := watch.NewHost()
+	if err != nil {
 		return err
 	}
-	defer a.exits.Close()
-	loaded, policyErr := policy.Load(config.PolicyPath, config.Variables)
+	defer host.Close()
+	a := newAgent(ctx, config, host, store)
+	defer a.reporter.Log.Close()
+	defer a.reporter.Hooks.Close()
+	defer a.reporter.Metrics.Close()
+
+	loaded, policyErr := a.loadPolicy()
 	// Before the state is read: this fails if another agent owns it.
 	_ = os.MkdirAll(config.RuntimeDir, 0o755) // Listen reports a directory that cannot be had
 	server, err := control.Listen(config.RuntimeDir, a)
@@ -139,119 +105,119 @@ func Run(config Config) error {
 	}
 	defer server.Close()
 
+	if policyErr == nil {
+		a.reporter.Configure(loaded)
+	}
 	if policyErr == nil && !config.FinishOnly {
-		a.start(loaded)
+		a.start(loaded, store)
 	} else {
-		a.policy = cmp.Or(loaded, a.policy)
-		a.log.UseJSON(a.policy.LogFormat == policy.LogJSON)
-		a.restore()
-		a.finishDrains()
+		a.loop.Handle(loop.Finish{Policy: loaded, Stored: store.Load()})
 	}
-	if a.probe != nil {
-		defer a.probe.Close()
-	}
-	a.loop()
+	a.run()
 	cancel()
-	a.awaitBackground()
+	a.tasks.Wait(backgroundWait)
 	return policyErr
 }
 
-func (a *agent) start(p *policy.Policy) {
-	a.log.UseJSON(p.LogFormat == policy.LogJSON)
-	a.tell(nil, newEntry(eventlog.Info, eventlog.Started, "memkiller "+a.Version+" started", "version", a.Version))
-	a.usePolicy(p, p.Describe())
-	var err error
-	if a.probe, err = probe.Load(); err != nil {
-		a.whyPolling = err.Error()
-		a.tell(nil, newEntry(eventlog.Warn, eventlog.Polling, "polling at check_interval, since eBPF cannot be used: "+a.whyPolling))
-	}
-	a.restore()
-	late := a.after(readyWait, a.announceReady)
-	a.scan(func() {
-		late.Stop()
-		a.announceReady()
-	})
+// leftUnfinished says whether an agent has gone for good in the middle of a restart. Its supervisor is
+// asked first, since loading the state removes damaged records, of which the next agent has to know.
+func leftUnfinished(config Config, store state.Store) bool {
+	return config.OwnRun(context.Background()).StopRequested &&
+		slices.ContainsFunc(store.Load().Targets, func(t *state.Target) bool { return t.Machine.NeedsAgent(process.Now()) })
 }
 
-func (a *agent) loop() {
-	bells := make(chan probe.Event, 64)
-	if a.probe != nil {
-		go a.readBells(bells)
+func newAgent(ctx context.Context, config Config, host *watch.Host, store state.Store) *agent {
+	a := &agent{Config: config, ctx: ctx, started: time.Now(), host: host, results: make(chan loop.Result, 64), calls: make(chan func())}
+	a.tasks = task.NewRunner(ctx, task.Config{
+		Finder: discover.Finder{Registry: config.Registry}, Results: a.results,
+		LoadPolicy: a.loadPolicy, OwnRun: config.OwnRun, Notify: notify, ReleaseMemory: restCollector,
+	})
+	log := eventlog.New(config.Log)
+	warn := func(severity eventlog.Severity, message string, fields ...any) {
+		log.Write(&eventlog.Entry{Time: time.Now(), Severity: severity, Event: eventlog.Warning, Message: message, Fields: fields})
 	}
-	go a.readExits()
+	a.reporter = &report.Reporter{
+		Log:     log,
+		Hooks:   hook.New(func(err error) { warn(eventlog.Warn, err.Error()) }),
+		Metrics: metrics.New(func(ctx context.Context) (control.Status, error) { return a.Status(ctx, "") }),
+		Record: func(record history.Record) {
+			a.tasks.InBackground("history", func() {
+				if err := history.Append(config.StateDir, record); err != nil {
+					warn(eventlog.Error, "a restart is missing from the history: "+err.Error(), "unit", record.Unit)
+				}
+			})
+		},
+	}
+	a.loop = loop.New(loop.Ports{Kernel: host, Tasks: a.tasks, Store: store, Reporter: a.reporter, Random: rand.Float64}, config.Registry.Kinds)
+	return a
+}
+
+func (a *agent) loadPolicy() (*policy.Policy, error) {
+	return policy.Load(a.PolicyPath, a.Variables, a.Registry.Kinds)
+}
+
+func (a *agent) start(p *policy.Policy, store state.Store) {
+	rules := p.Describe()
+	a.reporter.Report(report.Subject{}, report.Started(a.Version))
+	a.reporter.Report(report.Subject{}, report.PolicyInForce{Policy: p, Rules: rules})
+	var err error
+	if a.host.Probe, err = probe.Load(a.Registry.Kinds.Threads()); err != nil {
+		a.whyPolling = err.Error()
+		a.reporter.Report(report.Subject{}, report.Polling(a.whyPolling))
+	}
+	a.loop.Handle(loop.Start{Policy: p, Rules: rules, Stored: store.Load()})
+}
+
+// run feeds the loop until it is done.
+func (a *agent) run() {
+	events, exits := a.host.Events(a.ctx)
+	tick := time.NewTimer(time.Hour)
 	var watchdog <-chan time.Time
 	if interval, _ := daemon.SdWatchdogEnabled(false); interval > 0 {
 		watchdog = time.Tick(interval / 2)
 	}
-
-	for !a.done() {
+	for !a.loop.Done() {
+		// The probe's events go first.
 		select {
-		case bell := <-bells:
-			a.answer(bell)
+		case event := <-events:
+			a.loop.Handle(event)
 			continue
 		default:
 		}
+		if next := a.loop.NextTick(); next == 0 {
+			tick.Stop()
+		} else {
+			tick.Reset(next - process.Now())
+		}
 		select {
-		case bell := <-bells:
-			a.answer(bell)
-		case do := <-a.posted:
-			do()
-		case <-a.tick.C:
-			a.step(restart.Tick{})
+		case event := <-events:
+			a.loop.Handle(event)
+		case exit := <-exits:
+			a.loop.Handle(exit)
+		case result := <-a.results:
+			a.loop.Handle(result)
+		case <-tick.C:
+			a.loop.Handle(restart.Tick{})
+		case call := <-a.calls:
+			call()
 		case signal := <-a.Signals:
-			a.signalled(signal)
+			if signal == syscall.SIGHUP {
+				a.loop.Handle(loop.Reload{})
+			} else {
+				a.loop.Handle(loop.Stop{})
+			}
 		case <-watchdog:
-			a.notify(daemon.SdNotifyWatchdog)
+			// systemd's socket blocks while it is busy.
+			a.tasks.InBackground("notify", func() { _, _ = daemon.SdNotify(false, daemon.SdNotifyWatchdog) })
 		}
 	}
 }
 
-func (a *agent) readBells(bells chan<- probe.Event) {
-	for {
-		bell, err := a.probe.Read()
-		if errors.Is(err, os.ErrClosed) {
-			return
-		} else if err != nil {
-			// An agent that has gone deaf must not look healthy. Its successor takes over its state.
-			panic(fmt.Errorf("read the probe: %w", err))
-		}
-		select {
-		case bells <- bell:
-			runtime.Gosched() // run the loop on this thread, which is awake, before blocking it in Read
-		case <-a.ctx.Done():
-			return
-		}
+// notify does nothing where the agent is no service of systemd's.
+func notify(phase loop.Phase) {
+	text := daemon.SdNotifyReady
+	if phase == loop.Finishing {
+		text = fmt.Sprintf("%s\nEXTEND_TIMEOUT_USEC=%d", daemon.SdNotifyStopping, time.Minute.Microseconds())
 	}
-}
-
-func (a *agent) readExits() {
-	for {
-		pid, err := a.exits.Wait()
-		if err != nil {
-			return
-		}
-		a.post(a.ctx, func() { a.reap(pid) })
-	}
-}
-
-// post has the loop run do, unless ctx has ended by then. The loop itself must not call it.
-func (a *agent) post(ctx context.Context, do func()) {
-	select {
-	case a.posted <- func() {
-		if ctx.Err() == nil {
-			do()
-		}
-	}:
-	case <-ctx.Done():
-	}
-}
-
-// after has the loop run do after a delay.
-func (a *agent) after(delay time.Duration, do func()) *time.Timer {
-	return time.AfterFunc(delay, func() { a.post(a.ctx, do) })
-}
-
-// notify tells systemd something, off the loop: its socket blocks while it is busy.
-func (a *agent) notify(text string) {
-	a.lanes.run("notify", func() { _, _ = daemon.SdNotify(false, text) })
+	_, _ = daemon.SdNotify(false, text)
 }

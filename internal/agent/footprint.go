@@ -17,8 +17,6 @@ const (
 	restHeadroom = 2 << 20
 	// restAfter is how long after that collection it rests again.
 	restAfter = 10 * time.Second
-	// settleTime is how long the goroutines of a restart take to end after it.
-	settleTime = time.Second
 )
 
 // staySmall undoes the defaults that suit a busy server.
@@ -28,11 +26,6 @@ func staySmall() {
 	debug.SetGCPercent(gcPercent)
 	// Where huge pages are on for all, as on Debian, each touched region would take 2 MiB.
 	_ = unix.Prctl(unix.PR_SET_THP_DISABLE, 1, 0, 0, 0) // failing costs only memory
-}
-
-// releaseMemory returns what a burst of work has left behind. An idle Go program would keep it for minutes.
-func (a *agent) releaseMemory() {
-	a.lanes.run("memory", restCollector)
 }
 
 // collector is Go's garbage collector, of which a process has one.

@@ -6,101 +6,112 @@ import (
 	"slices"
 	"time"
 
-	"github.com/memkiller/memkiller/internal/cgroup"
 	"github.com/memkiller/memkiller/internal/control"
-	"github.com/memkiller/memkiller/internal/discover"
+	"github.com/memkiller/memkiller/internal/loop"
 	"github.com/memkiller/memkiller/internal/policy"
 	"github.com/memkiller/memkiller/internal/process"
+	"github.com/memkiller/memkiller/internal/report"
 	"github.com/memkiller/memkiller/internal/restart"
+	"github.com/memkiller/memkiller/internal/watch"
+	"github.com/memkiller/memkiller/internal/workload"
 )
 
-// unitCopy is a unit's status as far as the loop knows it, with what is needed to read the rest.
-type unitCopy struct {
-	control.Unit
-	site    *discover.Site
-	plan    *discover.Plan
-	workers []*discover.Worker
-}
+// titleWait is how long a status waits for the titles, which a thrashing worker can block.
+const titleWait = 2 * time.Second
 
-// Status implements control.Agent. The loop only makes a copy: the sizes are read in the caller's time.
+// Status implements control.Agent. The loop only makes a copy: the sizes and titles are read in the caller's time.
 func (a *agent) Status(ctx context.Context, name string) (control.Status, error) {
 	status := control.Status{Version: a.Version, Started: a.started, Units: []control.Unit{}}
-	type copied struct {
-		status control.Status
-		units  []unitCopy
-	}
-	got, err := ask(ctx, a, func() (copied, error) {
-		c := copied{status: status}
-		c.status.Events, c.status.PollingReason = a.probe != nil, a.whyPolling
-		if a.probe != nil {
-			c.status.DroppedEvents = a.probe.Dropped()
+	snapshot, err := onLoop(ctx, a, func() (loop.Snapshot, error) {
+		status.Events, status.PollingReason, status.LogPending = a.host.HasProbe(), a.whyPolling, a.reporter.Pending()
+		if status.Events {
+			status.DroppedEvents = a.host.Probe.Dropped()
 		}
-		c.status.LogPending = a.lookups > 0 || a.log.Pending() > 0
-		c.status.Policy, c.status.Rules = a.policy.Path, a.rules
-		c.status.LastReload, c.status.ReloadError = a.lastReload, a.reloadError
-		c.status.PausedUntil = ahead(a.machine.PausedUntil())
-		units, err := a.named(name)
-		for _, u := range units {
-			c.units = append(c.units, copyUnit(u, a.machine.Unit(u.id)))
-		}
-		return c, err
+		return a.loop.Snapshot(name)
 	})
 	if err != nil {
 		return control.Status{}, err
 	}
-	for _, c := range got.units {
-		got.status.Units = append(got.status.Units, c.read(name != ""))
+	status.Policy, status.Rules, status.PausedUntil = snapshot.Policy.Path, snapshot.Rules, ahead(snapshot.PausedUntil)
+	status.LastReload, status.ReloadError = snapshot.LastReload, snapshot.ReloadError
+	titles := readTitles(ctx, snapshot.Targets)
+	for _, t := range snapshot.Targets {
+		unit := statusOf(t, titles)
+		if name != "" && t.Plan.Rule != nil {
+			unit.Settings = settingsOf(t)
+		}
+		status.Units = append(status.Units, unit)
 	}
-	slices.SortFunc(got.status.Units, func(a, b control.Unit) int {
+	slices.SortFunc(status.Units, func(a, b control.Unit) int {
 		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.User, b.User), cmp.Compare(a.Service, b.Service))
 	})
-	return got.status, nil
+	return status, nil
 }
 
-func copyUnit(u *unit, m *restart.Unit) unitCopy {
-	c := unitCopy{site: u.site, plan: u.plan, workers: found(u.workers), Unit: control.Unit{
-		Name: u.site.Name, User: u.site.Owner, OwnerUID: u.site.Manager.UID, Service: u.site.Service,
-		Rule: m.Limits.Rule, Kind: string(m.Limits.Kind), Measure: string(m.Limits.Measure), Handler: string(m.Limits.Handler),
-		State: string(m.State()), Waiting: string(m.Waiting), Deadline: ahead(m.Deadline()), DryRun: m.Limits.DryRun,
-		SoftLimit: m.Limits.Soft, HardLimit: m.Limits.Hard, Restarts: m.Restarts,
-		PausedUntil: ahead(m.PausedUntil), BackoffUntil: ahead(m.BackoffUntil), Workers: []control.Worker{},
-	}}
+// readTitles leaves out those that do not come in time.
+func readTitles(ctx context.Context, targets []loop.TargetSnapshot) map[int]string {
+	type titled struct {
+		pid   int
+		title string
+	}
+	var pids []int
+	for _, t := range targets {
+		pids = append(pids, t.Measuring.PIDs...)
+	}
+	read := make(chan titled, len(pids))
+	for _, pid := range pids {
+		go func() { read <- titled{pid, process.Title(pid)} }()
+	}
+	ctx, cancel := context.WithTimeout(ctx, titleWait)
+	defer cancel()
+	titles := map[int]string{}
+	for range pids {
+		select {
+		case next := <-read:
+			titles[next.pid] = next.title
+		case <-ctx.Done():
+		}
+	}
+	return titles
+}
+
+func statusOf(t loop.TargetSnapshot, titles map[int]string) control.Unit {
+	m, target := &t.Machine, t.Site.Target
+	sizes, _ := t.Measuring.Read(watch.Proc{}) // a target with no worker has no size
+	unit := control.Unit{
+		Name: target.Name, User: target.Labels[workload.LabelUser], OwnerUID: target.UID, Service: target.Labels[workload.LabelService],
+		Rule: m.Limits.Rule, Kind: m.Limits.Kind, Measure: string(m.Limits.Measure), Handler: string(m.Limits.Handler),
+		State: string(m.State()), Waiting: report.WaitWords(m.Waiting), Deadline: ahead(m.Deadline()), DryRun: m.Limits.DryRun,
+		Size: sizes.Total, SoftLimit: m.Limits.Soft, HardLimit: m.Limits.Hard, MemoryCurrent: t.Measuring.Current(watch.Proc{}),
+		Restarts: m.Restarts, PausedUntil: ahead(m.PausedUntil), BackoffUntil: ahead(m.BackoffUntil), Workers: []control.Worker{},
+	}
 	if m.Restart != nil && m.Restart.Failed {
-		c.Warnings = append(c.Warnings, "no replacement has come up, so its rule's soft restarts are halted")
+		unit.Warnings = append(unit.Warnings, "no replacement has come up, so its rule's soft restarts are halted")
 	}
-	for _, w := range u.workers {
-		known := m.Worker(w.id())
-		c.BootSize = max(c.BootSize, known.BootSize)
-		c.Workers = append(c.Workers, control.Worker{PID: w.PID, Started: w.StartTime(), Quiet: known.Foreign || m.Draining(w.id())})
-		if known.Foreign && m.Restart == nil {
-			c.Warnings = append(c.Warnings, "someone else has quieted a worker, which takes no jobs")
+	for _, w := range m.Workers {
+		worker := control.Worker{PID: w.ID.PID, Title: titles[w.ID.PID], Started: process.ID(w.ID).StartTime(), Quiet: w.QuietedExternally || m.Draining(w.ID)}
+		if i := slices.Index(t.Measuring.PIDs, w.ID.PID); i >= 0 {
+			worker.RSS = sizes.RSS[i]
+		}
+		unit.BootSize, unit.Workers = max(unit.BootSize, w.BootSize), append(unit.Workers, worker)
+		if w.QuietedExternally && m.Restart == nil {
+			unit.Warnings = append(unit.Warnings, "someone else has quieted a worker, which takes no jobs")
 		}
 	}
-	return c
+	for _, warning := range t.Plan.Warnings {
+		unit.Warnings = append(unit.Warnings, warning.String())
+	}
+	return unit
 }
 
-func (c unitCopy) read(withSettings bool) control.Unit {
-	sizes, _ := readSizes(c.site, c.plan.Settings.Measure, c.workers)
-	c.Size = sizes.unit
-	if memory, err := cgroup.ReadMemory(c.site.Cgroup); err == nil {
-		c.MemoryCurrent = memory.Current
-	}
-	for i := range c.Workers {
-		c.Workers[i].RSS, c.Workers[i].Title = sizes.rss[i], titleOf(c.Workers[i].PID)
-	}
-	for _, warning := range c.plan.Warnings {
-		c.Warnings = append(c.Warnings, warning.String())
-	}
-	if withSettings && c.plan.Rule != nil {
-		c.Settings = c.plan.Rule.Explain(c.site.Context())
-		for i, setting := range c.Settings {
-			if setting.Key == "kill_after" && c.plan.Settings.KillAfter == 0 {
-				c.Settings[i].Value = policy.FormatDuration(c.plan.Limits.KillAfter)
-				c.Settings[i].Source = cmp.Or(c.site.Timeout.Source, setting.Source)
-			}
+func settingsOf(t loop.TargetSnapshot) []policy.Setting {
+	settings := t.Plan.Rule.Explain(t.Site.Context())
+	for i, setting := range settings {
+		if setting.Key == "kill_after" && t.Plan.Settings.KillAfter == 0 {
+			settings[i].Value, settings[i].Source = policy.FormatDuration(t.Plan.Limits.KillAfter), cmp.Or(t.Site.Config.Timeout.Source, setting.Source)
 		}
 	}
-	return c.Unit
+	return settings
 }
 
 // ahead gives an instant by the wall clock if it is still to come.

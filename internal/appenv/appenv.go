@@ -11,7 +11,6 @@ import (
 	"strings"
 
 	"github.com/memkiller/memkiller/internal/confined"
-	"github.com/memkiller/memkiller/internal/policy"
 )
 
 // Limits on a worker's variables. A file past one is skipped whole, and reported.
@@ -36,14 +35,16 @@ type Sources struct {
 	EnvironmentFiles []string
 	// ProcessEnviron is /proc/PID/environ, or what the title left of it.
 	ProcessEnviron []string
+	// Wanted names the variables for which a line that systemd ignores is reported.
+	Wanted []string
 }
 
 // Environment is a worker's variables.
 type Environment struct {
 	// Inherited are those that the process was started with. Sidekiq reads its options by them.
-	Inherited policy.Variables
+	Inherited Variables
 	// All adds those that the app loads later, with dotenv.
-	All policy.Variables
+	All Variables
 }
 
 // Read returns the worker's variables, and an error for each file that exists and could not be used.
@@ -52,7 +53,7 @@ type Environment struct {
 // The order is the one in which they reach the app. Weakest first: .env, .env.production, Environment=,
 // EnvironmentFile=, Omnibus's folder, and the process's environment, which has what a wrapper exported.
 func Read(sources Sources) (Environment, []error) {
-	r := reader{variables: policy.Variables{}}
+	r := reader{variables: Variables{}, wanted: sources.Wanted}
 	for _, name := range []string{".env", ".env.production"} {
 		// A Python virtualenv is often a directory called .env.
 		if info, err := sources.Worker.Stat(name); err != nil || !info.IsDir() {
@@ -60,11 +61,11 @@ func Read(sources Sources) (Environment, []error) {
 		}
 	}
 	all := r.variables
-	r.variables = policy.Variables{}
+	r.variables = Variables{}
 	r.setAll(sources.Environment, "Environment=")
 	for _, pattern := range sources.EnvironmentFiles[:min(len(sources.EnvironmentFiles), maxFiles)] {
 		for _, file := range r.expand(sources.Manager, strings.TrimPrefix(pattern, "-")) {
-			r.readFile(sources.Manager, file, parseEnvironmentFile)
+			r.readFile(sources.Manager, file, r.parseEnvironmentFile)
 		}
 	}
 	if IsOmnibus(sources.Worker) {
@@ -82,12 +83,12 @@ func Read(sources Sources) (Environment, []error) {
 
 // ReadEnvironmentFile reads one file as systemd's EnvironmentFile= does. With an error it still returns what
 // it could read. A missing file is fs.ErrNotExist.
-func ReadEnvironmentFile(access confined.Access, file string) (policy.Variables, error) {
+func ReadEnvironmentFile(access confined.Access, file string, wanted []string) (Variables, error) {
 	if _, err := access.Stat(file); err != nil {
 		return nil, err
 	}
-	r := reader{variables: policy.Variables{}}
-	r.readFile(access, file, parseEnvironmentFile)
+	r := reader{variables: Variables{}, wanted: wanted}
+	r.readFile(access, file, r.parseEnvironmentFile)
 	return r.variables, errors.Join(r.problems...)
 }
 
@@ -99,7 +100,8 @@ func IsOmnibus(process confined.Access) bool {
 }
 
 type reader struct {
-	variables policy.Variables
+	variables Variables
+	wanted    []string
 	problems  []error
 	files     int
 }
@@ -116,7 +118,7 @@ func (r *reader) set(name, value, source string) {
 	case len(value) > maxValue:
 		r.report(fmt.Errorf("%s: skipped a value of more than %d bytes", source, maxValue))
 	default:
-		r.variables[name] = policy.Variable{Value: value, Source: source}
+		r.variables[name] = Variable{Value: value, Source: source}
 	}
 }
 

@@ -13,7 +13,6 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/memkiller/memkiller/internal/confined"
-	"github.com/memkiller/memkiller/internal/policy"
 )
 
 type values = map[string]string
@@ -47,7 +46,7 @@ func TestStrongestSourceWins(t *testing.T) {
 	if len(got.Inherited) != 3 || got.Inherited["C"].Value != "3" {
 		t.Errorf("the process was started with %v", got.Inherited)
 	}
-	want := policy.Variables{
+	want := Variables{
 		"A": {Value: "1", Source: dir + "/.env"},
 		"B": {Value: "2", Source: dir + "/.env.production"},
 		"C": {Value: "3", Source: "Environment="},
@@ -87,20 +86,20 @@ func TestBadFilesAreReportedAndTheRestIsRead(t *testing.T) {
 
 func TestReadEnvironmentFile(t *testing.T) {
 	inDirWith(t, values{"default": "A=1\nexport SIDEKIQ_MEMORY_KILLER_MAX_RSS=5\n"})
-	got, err := ReadEnvironmentFile(confined.Self(), "default")
+	got, err := ReadEnvironmentFile(confined.Self(), "default", []string{"SIDEKIQ_MEMORY_KILLER_MAX_RSS"})
 	if len(got) != 1 || got["A"].Value != "1" || !strings.Contains(fmt.Sprint(err), `remove its "export"`) {
 		t.Errorf("got %v, %v", got, err)
 	}
-	if _, err := ReadEnvironmentFile(confined.Self(), "absent"); !errors.Is(err, os.ErrNotExist) {
+	if _, err := ReadEnvironmentFile(confined.Self(), "absent", nil); !errors.Is(err, os.ErrNotExist) {
 		t.Errorf("a missing file: %v", err)
 	}
 }
 
 func TestFolder(t *testing.T) {
 	dir, _ := inDirWith(t, values{"LIMIT": "2000000 \nignored\n", "BARE": "x", "UNSET": ""})
-	r := reader{variables: policy.Variables{"UNSET": {Value: "1"}}}
+	r := reader{variables: Variables{"UNSET": {Value: "1"}}}
 	r.readFolder(confined.Self(), dir)
-	want := policy.Variables{"LIMIT": {Value: "2000000", Source: dir + "/LIMIT"}, "BARE": {Value: "x", Source: dir + "/BARE"}}
+	want := Variables{"LIMIT": {Value: "2000000", Source: dir + "/LIMIT"}, "BARE": {Value: "x", Source: dir + "/BARE"}}
 	if diff := cmp.Diff(want, r.variables); diff != "" {
 		t.Error(diff)
 	}
@@ -129,7 +128,7 @@ var environmentFiles = map[string]values{
 
 func TestEnvironmentFileSyntax(t *testing.T) {
 	for text, want := range environmentFiles {
-		if got, err := parseEnvironmentFile(text); !cmp.Equal(want, got) {
+		if got, err := new(reader).parseEnvironmentFile(text); !cmp.Equal(want, got) {
 			t.Errorf("%q: got %q, %v", text, got, err)
 		}
 	}
@@ -176,7 +175,7 @@ func TestSavedFormsGiveTheSameValues(t *testing.T) {
 			quote := pick("", "'", `"`)
 			text.WriteString(pick("", newline, "# it's X=1"+newline) + pick("", " ") + name + pick("=", " = ") + quote + value + quote + pick("", " \t") + newline)
 		}
-		for _, parse := range []func(string) (values, error){parseDotenv, parseEnvironmentFile} {
+		for _, parse := range []func(string) (values, error){parseDotenv, new(reader).parseEnvironmentFile} {
 			if got, err := parse(text.String()); err != nil || !cmp.Equal(want, got) {
 				t.Fatalf("%q: got %q, %v", text.String(), got, err)
 			}
@@ -191,7 +190,7 @@ func FuzzParse(f *testing.F) {
 		}
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		for _, parse := range []func(string) (values, error){parseDotenv, parseEnvironmentFile} {
+		for _, parse := range []func(string) (values, error){parseDotenv, new(reader).parseEnvironmentFile} {
 			if got, _ := parse("FIRST=1\n" + text); got["FIRST"] != "1" && !strings.Contains(text, "FIRST") && !strings.Contains(text, "\x00") {
 				t.Errorf("what follows a line spoiled it: %q", got)
 			}

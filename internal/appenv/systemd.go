@@ -3,9 +3,8 @@ package appenv
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
-
-	"github.com/memkiller/memkiller/internal/policy"
 )
 
 const blanks = " \t\r"
@@ -14,7 +13,7 @@ var errNotText = errors.New("the file holds NUL bytes; save it as UTF-8")
 
 // parseEnvironmentFile follows systemd, whose syntax is not dotenv's: nothing is expanded, a # after a value
 // is part of the value, and "export NAME=" sets nothing.
-func parseEnvironmentFile(text string) (map[string]string, error) {
+func (r *reader) parseEnvironmentFile(text string) (map[string]string, error) {
 	if strings.Contains(text, "\x00") {
 		return nil, errNotText
 	}
@@ -31,7 +30,7 @@ func parseEnvironmentFile(text string) (map[string]string, error) {
 		default:
 			name := strings.TrimRight(text[:end], blanks)
 			values[name], text = cutValue(text[end+1:])
-			if exported, ok := strings.CutPrefix(name, "export "); ok && policy.Reads(exported) {
+			if exported, ok := strings.CutPrefix(name, "export "); ok && slices.Contains(r.wanted, exported) {
 				ignored = fmt.Errorf(`systemd ignores the line that sets %s; remove its "export"`, exported)
 			}
 		}

@@ -10,7 +10,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/memkiller/memkiller/internal/sidekiq"
+	"github.com/memkiller/memkiller/internal/workload"
 )
 
 const (
@@ -30,7 +30,7 @@ const noJobLines = "The log shows no job starting or ending. If jobs ran, turn o
 // Target is a worker to watch.
 type Target struct {
 	PID     int
-	Sources sidekiq.Sources
+	Sources workload.JobSource
 }
 
 // Session watches the workers of one unit until it is closed.
@@ -116,7 +116,7 @@ func (s *Session) watch(session context.Context, w *worker) {
 	firstLine := make(chan struct{})
 	sawLine := sync.OnceFunc(func() { close(firstLine) })
 	s.routines.Go(func() {
-		end(w.Sources.Follow(ctx, s.began, func(line sidekiq.JobLine) {
+		end(w.Sources.Follow(ctx, s.began, func(line workload.JobLine) {
 			s.record(w, line)
 			sawLine()
 			// Once the log is caught up with, let lines gather. Waking for each
@@ -151,14 +151,14 @@ func pause(ctx context.Context) {
 	}
 }
 
-func (s *Session) record(w *worker, line sidekiq.JobLine) {
+func (s *Session) record(w *worker, line workload.JobLine) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	m := mark{
 		at:     line.At,
 		thread: maphash.String(s.threadKey, cmp.Or(line.Thread, line.JID)),
 		class:  s.classes.id(line.Class),
-		start:  line.Stage == sidekiq.Started,
+		start:  line.Stage == workload.Started,
 	}
 	if m.start {
 		s.classes.runs[m.class]++

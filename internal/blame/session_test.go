@@ -9,13 +9,13 @@ import (
 	"time"
 
 	"github.com/memkiller/memkiller/internal/confined"
-	"github.com/memkiller/memkiller/internal/sidekiq"
+	"github.com/memkiller/memkiller/internal/kind/sidekiq"
 )
 
 // watchSelf makes the test's own process the worker.
 func watchSelf(t *testing.T, logFile string, count int) *Session {
 	t.Helper()
-	target := Target{PID: os.Getpid()}
+	target := Target{PID: os.Getpid(), Sources: sidekiq.Sources{}}
 	if logFile != "" {
 		target.Sources = sidekiq.Locate(sidekiq.Worker{Access: confined.Self(), InnerPID: 7, LogFile: logFile})
 	}

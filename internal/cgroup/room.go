@@ -17,10 +17,10 @@ type Room struct {
 
 // Tight says whether the room is nearly used up: nine tenths of a cgroup's limit,
 // or all but a twentieth of the host's RAM, which on a large host is capped at 512 MiB.
-func (r Room) Tight() bool { return r.Spare() == 0 }
+func (r Room) Tight() bool { return r.Usable() == 0 }
 
-// Spare is what can still be used before the room is Tight.
-func (r Room) Spare() uint64 {
+// Usable is what can still be used before the room is Tight.
+func (r Room) Usable() uint64 {
 	reserve := r.Total / 10
 	if r.Group == "" {
 		reserve = min(r.Total/20, 512<<20)
@@ -55,7 +55,7 @@ func LeastRoom(group string) (Room, error) {
 		if err != nil || memory.Max == 0 {
 			continue
 		}
-		if room := memory.room(group); room.Spare() < least.Spare() {
+		if room := memory.room(group); room.Usable() < least.Usable() {
 			least = room
 		}
 	}

@@ -2,7 +2,7 @@ package cgroup
 
 import "testing"
 
-func TestSpareRoom(t *testing.T) {
+func TestUsableRoom(t *testing.T) {
 	const mib = 1 << 20
 	for _, c := range []struct {
 		room Room
@@ -14,7 +14,7 @@ func TestSpareRoom(t *testing.T) {
 		{Room{Free: 10 * mib, Total: 1000 * mib}, 0},
 		{Room{Free: 1024 * mib, Total: 256 * 1024 * mib}, 512 * mib},
 	} {
-		if got := c.room.Spare(); got != c.want || c.room.Tight() != (c.want == 0) {
+		if got := c.room.Usable(); got != c.want || c.room.Tight() != (c.want == 0) {
 			t.Errorf("%+v: got %d, tight %t; want %d", c.room, got, c.room.Tight(), c.want)
 		}
 	}

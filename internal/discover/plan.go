@@ -3,58 +3,45 @@ package discover
 import (
 	"fmt"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/memkiller/memkiller/internal/policy"
 	"github.com/memkiller/memkiller/internal/restart"
+	"github.com/memkiller/memkiller/internal/workload"
 )
 
 const (
-	// killMargin is the time that Sidekiq gets past its timeout, to push its jobs back and exit.
+	// killMargin is the time that a worker gets past its timeout, to push its jobs back and exit.
 	killMargin = 2 * time.Second
-	// leastKillAfter is Sidekiq's default timeout and the margin.
-	leastKillAfter = 25*time.Second + killMargin
-	// pumaTimeout is the default of worker_shutdown_timeout, after which a Puma master kills its worker.
-	pumaTimeout = 30 * time.Second
+	// StopMargin is the time past that timeout which a supervisor's own stop should allow.
+	StopMargin = 5 * time.Second
 )
 
-// Warning is something about a unit that its operator should change.
-type Warning struct {
-	Problem string
-	Fix     string
-	// Minor says that nothing is known to go wrong.
-	Minor bool
-}
-
-func (w Warning) String() string {
-	if w.Fix == "" {
-		return w.Problem
-	}
-	return w.Problem + "; " + w.Fix
-}
-
-// Plan is a policy as it applies to one site.
+// Plan is a policy as it applies to one site. It is replaced, never changed.
 type Plan struct {
 	// Rule is nil where none matches. The limits are then off, and the site can only be drained on request.
 	Rule     *policy.Rule
 	Settings policy.Settings
 	Limits   restart.Limits
-	// Place says that the workers are still to be moved into a scope of their own.
+	// Place says that the workers are still to be moved into a cgroup of their own.
 	Place bool
-	// NeedsAccounting says that the unit has no memory.current until it is asked for one.
+	// NeedsAccounting says that the cgroup has no size until it is asked for one.
 	NeedsAccounting bool
-	Warnings        []Warning
+	// StopKillsJobs says that a warning names the supervisor's stop timeout.
+	StopKillsJobs bool
+	Warnings      []workload.Warning
 }
 
 // Plan applies a policy to the site. It does no I/O.
-func (site *Site) Plan(p *policy.Policy, context policy.Context) *Plan {
-	plan := &Plan{Rule: p.Match(site.Name, site.Kind)}
+func (site *Site) Plan(p *policy.Policy) *Plan {
+	kind := site.Kind
+	plan := &Plan{Rule: p.Match(site.Target.Name, kind.Name)}
+	s := &plan.Settings
 	if plan.Rule == nil {
-		plan.Settings = policy.Settings{Kind: site.Kind, Measure: policy.MeasureRSS, ShutdownWait: restart.ClosingWait}
+		*s = policy.Settings{Kind: kind.Name, Measure: policy.MeasureRSS, ShutdownWait: restart.ClosingWait}
 	} else {
 		var problems policy.Problems
-		plan.Settings, problems = plan.Rule.Resolve(context)
+		*s, problems = plan.Rule.Resolve(site.Context())
 		for _, problem := range problems {
 			plan.warn(problem.Error(), "")
 		}
@@ -62,17 +49,35 @@ func (site *Site) Plan(p *policy.Policy, context policy.Context) *Plan {
 	for _, problem := range site.Problems {
 		plan.warn(problem, "")
 	}
-	plan.makeWayForGitLab(site, p)
+	if plan.Rule != nil && kind.Advise != nil {
+		covers := func(kind, unit string) bool { return p.Match(unit, kind) != nil }
+		advice := kind.Advise(site.Config, workload.Guard{Unit: site.Target.Name, BuiltIn: s.BuiltIn, DryRun: s.DryRun, Covers: covers})
+		s.DryRun, plan.Warnings = s.DryRun || advice.OnlyReport, append(plan.Warnings, advice.Warnings...)
+	}
 
-	s := &plan.Settings
+	plan.setLimits(site)
+	plan.Place = s.Place && plan.Limits.Handler == restart.BySignal && site.Movable && !site.Exclusive
+	plan.NeedsAccounting = plan.Rule != nil && !s.DryRun && site.LacksAccounting
+	if s.Measure != policy.MeasureRSS && !site.Exclusive && !plan.Place {
+		plan.warn(fmt.Sprintf("its cgroup holds other programs too, so measure %q is taken as the sum of its workers' RSS", s.Measure), "")
+	}
+	if kind.Jobs != nil {
+		plan.guardJobs(site)
+	}
+	plan.warnOfDependents(site)
+	return plan
+}
+
+func (plan *Plan) setLimits(site *Site) {
+	s, handler := &plan.Settings, plan.chooseHandler(site)
 	plan.Limits = restart.Limits{
 		Rule: s.Rule, Kind: s.Kind, Measure: s.Measure, Soft: s.SoftLimit, Hard: s.HardLimit,
 		Grace: s.GraceTime, CheckInterval: s.CheckInterval, ShutdownWait: site.shutdownWait(s), KillAfter: site.killAfter(s),
 		MaxAge: s.MaxAge, MaxConcurrent: s.MaxConcurrent, Legacy: s.Mode == policy.ModeLegacy, DryRun: s.DryRun,
-		Lease: s.Lease != nil, Handler: plan.chooseHandler(site), Service: site.IsService(),
+		Lease: s.Lease != nil, Handler: handler, CanStart: site.CanStart, SafeStop: site.SafeStop,
+		QuietPhase: site.Kind.Quiet != 0, LastFetch: site.Kind.LastFetch,
+		ExitEndsOthers: handler == restart.BySupervisor && site.Shared && !site.Respawns,
 	}
-	plan.Limits.SafeStop = site.safeStop()
-	plan.Limits.ExitEndsOthers = plan.Limits.Handler == restart.BySystemd && site.Shared != "" && !site.Supervised
 	if s.KillAfter == 0 {
 		plan.Limits.KillLeeway = restart.Backstop
 	}
@@ -80,136 +85,96 @@ func (site *Site) Plan(p *policy.Policy, context policy.Context) *Plan {
 		plan.Limits.ProtectFor = s.Protect.MaxDelay
 	}
 	if s.Standby != "" {
-		plan.Limits.Standby = plan.Standby(site).Key()
+		plan.Limits.Standby = site.Target.Sibling(s.Standby).Key
 	}
-	plan.Place = s.Place && plan.Limits.Handler == restart.BySignal && site.movable()
-	plan.NeedsAccounting = plan.Rule != nil && !s.DryRun && site.Cgroup != "" && !site.Placed && !site.Properties.MemoryAccounting
-	if s.Measure != policy.MeasureRSS && !site.Exclusive && !plan.Place {
-		plan.warn(fmt.Sprintf("its cgroup holds other programs too, so measure %q is taken as the sum of its workers' RSS", s.Measure), "")
-	}
-	if site.Kind == policy.KindSidekiq {
-		plan.guardJobs(site)
-	}
-	plan.warnOfDependents(site)
-	return plan
 }
 
-// Standby is the address of the site's spare unit, under the same manager.
-func (plan *Plan) Standby(site *Site) Address {
-	spare := Address{Unit: site.Unit, Owner: site.Owner}
-	spare.Name = plan.Settings.Standby
-	return spare
+// JobSettings are the rule's keys that say where jobs are read.
+func (plan *Plan) JobSettings() workload.JobSettings {
+	return workload.JobSettings{RedisURL: plan.Settings.RedisURL, LogFile: plan.Settings.LogFile}
 }
 
 func (plan *Plan) warn(problem, fix string) {
-	plan.Warnings = append(plan.Warnings, Warning{Problem: problem, Fix: fix})
+	plan.Warnings = append(plan.Warnings, workload.Warning{Problem: problem, Fix: fix})
 }
 
-// makeWayForGitLab sees to it that two killers never act on one worker unannounced.
-func (plan *Plan) makeWayForGitLab(site *Site, p *policy.Policy) {
-	const retire = "set GITLAB_MEMORY_WATCHDOG_ENABLED=false in GitLab's variables"
-	switch {
-	case !site.GitLab || plan.Rule == nil:
-	case !policy.WatchdogEnabled(site.Variables):
-		if p.Match(site.Name, policy.KindPuma) == nil && p.Match("gitlab-puma.service", policy.KindPuma) == nil {
-			plan.warn("GitLab's watchdog is off, so nothing guards Puma", `add a rule with "kind: puma"`)
-		}
-	case !policy.WatchdogGuardsSidekiq(site.Variables):
-	case plan.Rule.BuiltIn:
-		plan.Settings.DryRun = true
-		plan.warn("GitLab's own watchdog is on, so the built-in rule only reports", "to take over, write a rule for this unit and "+retire)
-	case !plan.Settings.DryRun:
-		plan.warn("GitLab's own watchdog is on too, so both may restart this worker", retire)
-	}
+func (plan *Plan) note(problem, fix string) {
+	plan.Warnings = append(plan.Warnings, workload.Warning{Problem: problem, Fix: fix, Minor: true})
 }
 
 func (plan *Plan) chooseHandler(site *Site) restart.Handler {
 	switch wanted := plan.Settings.Restart; {
 	case wanted == policy.RestartSignal:
 		return restart.BySignal
-	case site.Shared == "", wanted == policy.RestartUnit && site.IsService():
-		return restart.BySystemd
-	case site.Supervised:
+	case !site.Shared, wanted == policy.RestartUnit && site.CanStart:
+		return restart.BySupervisor
+	case site.Respawns:
 		return restart.BySignal
 	}
 	fix := `set "restart: signal" in its rule if something starts the worker again`
-	if site.IsService() {
+	if site.CanStart {
 		fix += `, or "restart: unit" if all of the unit may be restarted`
 	}
-	plan.warn("it will only be reported, never restarted: "+site.Shared+", and no known supervisor would replace the worker", fix)
+	plan.warn("it will only be reported, never restarted: "+site.WhyShared+", and no known supervisor would replace the worker", fix)
 	return restart.ByNobody
 }
 
-// shutdownWait keeps Sidekiq from pushing jobs back while a fetch is still
-// open: that thread would take one of them, be killed, and lose it.
+// shutdownWait keeps a worker from pushing jobs back while one of its fetches is still open.
 func (site *Site) shutdownWait(s *policy.Settings) time.Duration {
-	if site.Kind == policy.KindSidekiq && site.Timeout.Known {
-		return max(s.ShutdownWait, restart.FetchTime-site.Timeout.Value)
+	if timeout := site.Config.Timeout; timeout.Known {
+		return max(s.ShutdownWait, site.Kind.LastFetch-timeout.Value)
 	}
 	return s.ShutdownWait
 }
 
 func (site *Site) killAfter(s *policy.Settings) time.Duration {
-	switch {
+	switch timeout := site.Config.Timeout; {
 	case s.KillAfter != 0:
 		return s.KillAfter
-	case site.Kind == policy.KindPuma:
-		return pumaTimeout + killMargin
-	case site.Timeout.Known:
-		return site.Timeout.Value + killMargin
+	case timeout.Known:
+		return timeout.Value + killMargin
+	default:
+		return max(timeout.Value+killMargin, site.StopTimeout)
 	}
-	return max(leastKillAfter, site.Timeout.Value+killMargin, site.Properties.StopTimeout)
 }
 
-// safeStop says whether systemd's restart would let an idle worker shut down in order.
-func (site *Site) safeStop() bool {
-	p := &site.Properties
-	reachesWorkers := p.KillMode == "control-group" || site.MainIsSidekiq && p.KillMode != "none"
-	return p.HasExecStop || reachesWorkers && p.RestartKillSignal == int(syscall.SIGTERM)
-}
-
-// movable says whether the workers would lose no limit and no owner by moving into a scope.
-func (site *Site) movable() bool {
-	return !site.Exclusive && site.IsService() && !site.Manager.User && !site.InContainer && !site.Properties.Limited
-}
-
-// guardJobs deals with the settings under which a TERM would not bring every job back to Redis.
+// guardJobs deals with the settings under which a stop would not bring every job back to its queue.
 func (plan *Plan) guardJobs(site *Site) {
-	p, explicit, timeout := &site.Properties, plan.Settings.KillAfter, site.Timeout.Value
-	if !site.Timeout.Known && explicit == 0 {
-		plan.Warnings = append(plan.Warnings, Warning{Minor: true, Problem: fmt.Sprintf(
-			"Sidekiq's timeout cannot be read (%s), so kill_after is taken as %s; a worker that still holds jobs then is left for up to %s more",
-			site.Timeout.Source, policy.FormatDuration(plan.Limits.KillAfter), policy.FormatDuration(restart.Backstop))})
-	}
 	const useAuto = `set "kill_after: auto" in its rule`
+	explicit, found, its := plan.Settings.KillAfter, site.Config.Timeout, site.Kind.Title+"'s timeout"
+	timeout := found.Value
 	switch {
+	case explicit == 0 && !found.Known:
+		plan.note(fmt.Sprintf("%s cannot be read (%s), so kill_after is taken as %s; a worker that still holds jobs then is left for up to %s more",
+			its, found.Source, policy.FormatDuration(plan.Limits.KillAfter), policy.FormatDuration(restart.Backstop)), "")
 	case explicit == 0:
 	case explicit <= timeout:
-		plan.warn(fmt.Sprintf("kill_after ends before Sidekiq's timeout of %s, so long jobs will be lost", policy.FormatDuration(timeout)), useAuto)
-	case !site.Timeout.Known:
-		plan.Warnings = append(plan.Warnings, Warning{Minor: true, Fix: useAuto, Problem: fmt.Sprintf(
-			"Sidekiq's timeout cannot be read (%s), and jobs are lost if it is longer than kill_after", site.Timeout.Source)})
+		plan.warn(fmt.Sprintf("kill_after ends before %s of %s, so long jobs will be lost", its, policy.FormatDuration(timeout)), useAuto)
+	case !found.Known:
+		plan.note(fmt.Sprintf("%s cannot be read (%s), and jobs are lost if it is longer than kill_after", its, found.Source), useAuto)
 		timeout = explicit - killMargin
 	}
-	// Sidekiq's STOPPING=1, or the exit of a cluster parent, starts systemd's clock whoever sent the TERM.
-	systemdCounts := p.Type == "notify" || p.Type == "notify-reload" || site.Clustered
-	if plan.Limits.Handler == restart.BySystemd && systemdCounts && p.StopTimeout <= timeout {
-		plan.Limits.ShortStopTimeout = explicit == 0
-		plan.warn(fmt.Sprintf("systemd kills it %s after any TERM, before Sidekiq's timeout of %s, so long jobs cannot be pushed back",
-			policy.FormatDuration(p.StopTimeout), policy.FormatDuration(timeout)),
-			fmt.Sprintf("set TimeoutStopSec=%.0f in %s", (timeout+killMargin+3*time.Second).Seconds(), site.Name))
+	if plan.Limits.Handler == restart.BySupervisor && site.TimesAnyStop && site.StopTimeout <= timeout {
+		plan.StopKillsJobs, plan.Limits.ShortStopTimeout = true, explicit == 0
+		plan.warn(fmt.Sprintf("%s kills it %s after any %s, before %s of %s, so long jobs cannot be pushed back", site.Target.Outermost().Supervisor,
+			policy.FormatDuration(site.StopTimeout), workload.SignalName(site.Kind.Stop), its, policy.FormatDuration(timeout)), site.StopFix(timeout))
 	}
+}
+
+// StopFix says how to have the supervisor wait out a timeout.
+func (site *Site) StopFix(timeout time.Duration) string {
+	return fmt.Sprintf("set %s=%.0f in %s", site.StopSetting, (timeout + StopMargin).Seconds(), site.Target.Name)
 }
 
 func (plan *Plan) warnOfDependents(site *Site) {
 	var names []string
 	for _, dependent := range site.Dependents {
-		if !strings.HasSuffix(dependent.Name, ".target") {
+		if !dependent.Empty {
 			names = append(names, dependent.Name)
 		}
 	}
 	if len(names) > 0 && plan.Limits.Handler != restart.ByNobody {
-		plan.warn(fmt.Sprintf("systemd may stop or restart %s together with it, with no drain; the agent starts again what was running", strings.Join(names, ", ")),
-			"use Wants= in place of BindsTo=, Requires= or PartOf= in a unit that can run without the worker")
+		plan.warn(fmt.Sprintf("%s may stop or restart %s together with it, with no drain; the agent starts again what was running",
+			site.Target.Outermost().Supervisor, strings.Join(names, ", ")), site.DependentsFix)
 	}
 }

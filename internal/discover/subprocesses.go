@@ -5,52 +5,44 @@ import (
 	"time"
 
 	"github.com/memkiller/memkiller/internal/process"
+	"github.com/memkiller/memkiller/internal/workload"
 )
 
-// Subprocesses lists what the jobs of these workers, all of one site, have started.
-// Alone says that the site has no other worker, so that what has strayed is theirs too.
-func Subprocesses(site *Site, workers []*Worker, alone bool) []process.ID {
-	return readTreeOf(workers).subprocesses(pidsOf(workers), alone && site.ownsStrays())
+// Drained names the workers of one site that are being drained.
+type Drained struct {
+	Site *Site
+	PIDs []int
+	// Alone says that the site has no other worker, so that what has strayed is theirs too.
+	Alone bool
+	// CopiesOnly says that the supervisor ends the other subprocesses. A worker's copy inherits its signal handlers, and so outlasts a stop.
+	CopiesOnly bool
 }
 
-// Forks lists those of the Subprocesses that are copies of a worker. They inherit its handler for TERM, and so outlast a stop.
-func Forks(site *Site, workers []*Worker, alone bool) []process.ID {
-	t := readTreeOf(workers)
-	return slices.DeleteFunc(t.subprocesses(pidsOf(workers), alone && site.ownsStrays()), func(id process.ID) bool { return !t.isCopy(id.PID) })
+// Subprocesses lists what the jobs of the workers have started.
+func (d Drained) Subprocesses() []process.ID {
+	if len(d.PIDs) == 0 {
+		return nil
+	}
+	tree := treeBelow(d.Site, d.PIDs)
+	found := subprocesses(tree, d.PIDs, d.Alone && d.Site.ownsStrays())
+	return slices.DeleteFunc(found, func(id process.ID) bool { return d.CopiesOnly && !isCopy(tree, id.PID) })
 }
 
-// OrphanedForks lists the copies of a worker that are left in a site whose workers have all exited.
-func OrphanedForks(site *Site) []process.ID {
+// OrphanedCopies lists the copies of a worker that are left in a site whose workers have all exited.
+func OrphanedCopies(site *Site) []process.ID {
 	if !site.ownsStrays() {
 		return nil
 	}
-	t, _ := readTree(site.Cgroup) // if the cgroup is gone, they are gone with it
-	return t.orphanedForks()
+	return orphanedCopies(treeBelow(site, nil))
 }
 
 // ownsStrays is false in a container, where an operator's "exec" looks just like a stray.
-func (site *Site) ownsStrays() bool { return site.Placed || site.Shared == "" }
+func (site *Site) ownsStrays() bool { return site.Target.Placed() || !site.Shared }
 
-func readTreeOf(workers []*Worker) tree {
-	if len(workers) == 0 {
-		return nil
-	}
-	t, _ := readTree(workers[0].Cgroup) // if the cgroup is gone, they are gone with it
-	return t
-}
-
-func pidsOf(workers []*Worker) []int {
-	pids := make([]int, len(workers))
-	for i, w := range workers {
-		pids[i] = w.PID
-	}
-	return pids
-}
-
-// isCopy also knows a fork that has changed its title, by the unbroken line of forks up to a Sidekiq.
-func (t tree) isCopy(pid int) bool {
-	for p := range t.lineage(pid) {
-		if p.copyOfWorker || p.PID != pid && hasTitle(p.args) {
+// isCopy also knows a fork that has changed its title, by the unbroken line of forks up to a worker.
+func isCopy(tree workload.Tree, pid int) bool {
+	for p := range tree.Lineage(pid) {
+		if p.Role == workload.RoleCopy || p.PID != pid && p.Role == workload.RoleWorker {
 			return true
 		}
 		if !p.Forked {
@@ -60,11 +52,11 @@ func (t tree) isCopy(pid int) bool {
 	return false
 }
 
-func (t tree) orphanedForks() []process.ID {
+func orphanedCopies(tree workload.Tree) []process.ID {
 	var found []process.ID
-	for _, p := range t.sorted() {
-		hasWorker := slices.ContainsFunc(slices.Collect(t.lineage(p.PID)), func(above *proc) bool { return above.isSidekiq() && !above.copyOfWorker })
-		if p.copyOfWorker && !hasWorker {
+	for _, p := range tree.Sorted() {
+		hasWorker := slices.ContainsFunc(slices.Collect(tree.Lineage(p.PID)), func(above *workload.Process) bool { return above.Role == workload.RoleWorker })
+		if p.Role == workload.RoleCopy && !hasWorker {
 			found = append(found, p.ID)
 		}
 	}
@@ -73,20 +65,20 @@ func (t tree) orphanedForks() []process.ID {
 
 // subprocesses lists what the jobs of these workers have started. With strays, that includes
 // what has left the workers' branch, which is safe only where no other worker could own it.
-func (t tree) subprocesses(workers []int, strays bool) []process.ID {
+func subprocesses(tree workload.Tree, workers []int, strays bool) []process.ID {
 	var found []process.ID
-	up := t.up()
-	for _, p := range t.sorted() {
-		if slices.Contains(workers, p.PID) || t.inherited(p.PID) {
+	up := tree.FirstUp()
+	for _, p := range tree.Sorted() {
+		if slices.Contains(workers, p.PID) || tree.Inherited(p.PID) {
 			continue
 		}
 		if slices.ContainsFunc(workers, func(pid int) bool {
-			w := t[pid]
+			w := tree[pid]
 			// Only what the worker itself could signal.
-			if w == nil || w.uid != 0 && w.uid != p.uid {
+			if w == nil || w.Status.UID != 0 && w.Status.UID != p.Status.UID {
 				return false
 			}
-			return t.under(p.PID, pid) || strays && up != 0 && t.strayed(p, up)
+			return tree.Under(p.PID, pid) || strays && up != 0 && strayed(tree, p, up)
 		}) {
 			found = append(found, p.ID)
 		}
@@ -95,9 +87,9 @@ func (t tree) subprocesses(workers []int, strays bool) []process.ID {
 }
 
 // strayed says whether a process belongs to a branch that began after up and has lost its parent.
-func (t tree) strayed(p *proc, up time.Duration) bool {
-	for ancestor := range t.lineage(p.PID) {
-		if ancestor.Started < up || ancestor.up != 0 {
+func strayed(tree workload.Tree, p *workload.Process, up time.Duration) bool {
+	for ancestor := range tree.Lineage(p.PID) {
+		if ancestor.Started < up || ancestor.Role == workload.RoleWorker {
 			return false
 		}
 	}

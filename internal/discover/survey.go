@@ -3,47 +3,89 @@ package discover
 import (
 	"context"
 	"errors"
+	"maps"
 	"os"
 	"slices"
 	"strings"
 
 	"github.com/memkiller/memkiller/internal/policy"
 	"github.com/memkiller/memkiller/internal/process"
+	"github.com/memkiller/memkiller/internal/workload"
 )
 
-// Surveyed is one site, with its workers and what a policy makes of it.
+// Surveyed is one target's site, with its workers and what a policy makes of it.
 type Surveyed struct {
 	Site    *Site
 	Plan    *Plan
-	Workers []*Worker
+	Workers []*workload.Worker
 }
 
 // Survey inspects every ready worker on the host, matched by a rule or not, and changes nothing.
 // With the sites, sorted, it returns an error for each worker that could not be inspected.
-func Survey(ctx context.Context, p *policy.Policy) ([]*Surveyed, []error) {
+func (f Finder) Survey(ctx context.Context, p *policy.Policy) ([]*Surveyed, []error) {
 	pids, err := process.All()
 	if err != nil {
 		return nil, []error{err}
 	}
-	var sites []*Surveyed
+	sites := map[string]*Surveyed{}
+	occupant := func(key string) (Occupant, bool) {
+		if known := sites[key]; known != nil {
+			return Occupant{Program: known.Site.Program}, true
+		}
+		return Occupant{}, false
+	}
 	var problems []error
 	for _, pid := range pids {
-		recognised, err := Recognise(pid)
+		recognised, err := f.Recognise(pid)
 		if err != nil {
 			continue
 		}
-		w, site, err := Inspect(ctx, recognised)
+		w, site, err := f.Inspect(ctx, recognised)
 		if err != nil {
-			if !errors.Is(err, os.ErrProcessDone) {
+			if !errors.Is(err, os.ErrProcessDone) && !errors.Is(err, os.ErrNotExist) {
 				problems = append(problems, err)
 			}
 			continue
 		}
-		i, known := slices.BinarySearchFunc(sites, site.Key(), func(s *Surveyed, key string) int { return strings.Compare(s.Site.Key(), key) })
-		if !known {
-			sites = slices.Insert(sites, i, &Surveyed{Site: site, Plan: site.Plan(p, site.Context())})
+		plan := site.Plan(p)
+		if site.Target = site.TargetFor(plan, occupant); sites[site.Target.Key] == nil {
+			sites[site.Target.Key] = &Surveyed{Site: site, Plan: plan}
 		}
-		sites[i].Workers = append(sites[i].Workers, w)
+		sites[site.Target.Key].Workers = append(sites[site.Target.Key].Workers, w)
 	}
-	return sites, problems
+	return slices.SortedFunc(maps.Values(sites), func(a, b *Surveyed) int { return strings.Compare(a.Site.Target.Key, b.Site.Target.Key) }), problems
+}
+
+// Embedding is a process of one kind that runs a worker of another inside it.
+type Embedding struct {
+	PID          int
+	Outer, Inner *workload.Kind
+	// Target is the one that the process would have as a worker.
+	Target *workload.Target
+}
+
+// Embeddings lists those on the host. The inner worker shows no title, and takes no signal of its own.
+func (f Finder) Embeddings() []Embedding {
+	pids, _ := process.All() // Survey reports a /proc that cannot be read
+	var found []Embedding
+	for _, pid := range pids {
+		title := process.Title(pid)
+		i := slices.IndexFunc(f.Kinds, func(kind *workload.Kind) bool { return kind.HasTitle(title) })
+		if i < 0 {
+			continue
+		}
+		p, err := workload.ReadProcess(pid, f.Kinds[i])
+		if err != nil {
+			continue
+		}
+		for _, inner := range f.Kinds {
+			if inner == f.Kinds[i] || inner.EmbeddedIn == nil || !inner.EmbeddedIn(p) {
+				continue
+			}
+			if w, err := f.claim(&workload.Worker{ID: p.ID, Traits: p.Traits, Kind: f.Kinds[i], Status: p.Status, Parent: p.Parent}); err == nil {
+				found = append(found, Embedding{PID: pid, Outer: w.Kind, Inner: inner, Target: w.Target})
+			}
+		}
+	}
+	return found
 }

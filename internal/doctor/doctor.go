@@ -10,6 +10,7 @@ import (
 	"github.com/memkiller/memkiller/internal/control"
 	"github.com/memkiller/memkiller/internal/discover"
 	"github.com/memkiller/memkiller/internal/policy"
+	"github.com/memkiller/memkiller/internal/workload"
 )
 
 // Level is how much a Finding matters.
@@ -37,6 +38,11 @@ type Finding struct {
 	Fix string `json:"fix,omitempty"`
 }
 
+func (f Finding) about(t *workload.Target) Finding {
+	f.Unit, f.User, f.Service = t.Name, t.Labels[workload.LabelUser], t.Labels[workload.LabelService]
+	return f
+}
+
 // Report is all findings: the host's first, then each unit's.
 type Report struct {
 	Problems int       `json:"problems"`
@@ -45,10 +51,14 @@ type Report struct {
 
 // Facts is what Gather saw. Each error is nil where that part works.
 type Facts struct {
-	Kernel                      string
-	Root                        bool
-	Systemd, Cgroup, BTF, Probe error
-	RAM                         uint64
+	Kernel             string
+	Root               bool
+	Cgroup, BTF, Probe error
+	// NeedsCgroup says that a supervisor which runs here cannot be used.
+	NeedsCgroup bool
+	// Supervisors are those that the agent knows, the outermost first.
+	Supervisors []Supervisor
+	RAM         uint64
 	// Rivals are the names of running processes that also kill for memory.
 	Rivals []string
 
@@ -66,7 +76,13 @@ type Facts struct {
 	Surveyed     bool
 	Units        []Unit
 	SurveyErrors []error
-	Embedded     []discover.Embedded
+	Embeddings   []discover.Embedding
+}
+
+// Supervisor says whether one runs on this host.
+type Supervisor struct {
+	Name string
+	Runs bool
 }
 
 // Unit is what Gather saw of one unit.
@@ -88,11 +104,10 @@ func Diagnose(facts Facts) Report {
 	all := diagnoseHost(facts)
 	for _, unit := range facts.Units {
 		for _, finding := range diagnoseUnit(facts, unit) {
-			finding.Unit, finding.User, finding.Service = unit.Site.Name, unit.Site.Owner, unit.Site.Service
-			all = append(all, finding)
+			all = append(all, finding.about(unit.Site.Target))
 		}
 	}
-	all = append(all, diagnoseEmbedded(facts)...)
+	all = append(all, diagnoseEmbeddings(facts)...)
 	report := Report{Findings: all}
 	for _, finding := range all {
 		if finding.Level == LevelWarning || finding.Level == LevelError {

@@ -11,10 +11,13 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/memkiller/memkiller/internal/appenv"
 	"github.com/memkiller/memkiller/internal/control"
 	"github.com/memkiller/memkiller/internal/discover"
+	"github.com/memkiller/memkiller/internal/kind/puma"
+	"github.com/memkiller/memkiller/internal/kind/sidekiq"
 	"github.com/memkiller/memkiller/internal/policy"
-	"github.com/memkiller/memkiller/internal/sidekiq"
+	"github.com/memkiller/memkiller/internal/workload"
 )
 
 const (
@@ -26,18 +29,21 @@ const (
 // diagnose judges a healthy host with one unit of 200 MiB, after change has spoilt it.
 func diagnose(t *testing.T, policyText string, change func(*Facts, *Unit)) Report {
 	t.Helper()
-	p, err := policy.Parse("p.yaml", []byte(policyText), nil)
+	p, err := policy.Parse("p.yaml", []byte(policyText), nil, workload.Kinds{sidekiq.Kind, puma.Kind})
 	if err != nil {
 		t.Fatal(err)
 	}
-	site := &discover.Site{Kind: policy.KindSidekiq, Exclusive: true, Timeout: sidekiq.Timeout{Value: 25 * time.Second, Known: true}}
-	site.Name = "jobs.service"
-	site.Properties.StopTimeout = 90 * time.Second
+	site := &discover.Site{
+		Target: &workload.Target{Supervisor: "systemd", Name: "jobs.service"}, Kind: sidekiq.Kind, Exclusive: true,
+		Config:      workload.Config{Timeout: workload.Timeout{Value: 25 * time.Second, Known: true}},
+		Supervision: workload.Supervision{CanStart: true, StopTimeout: 90 * time.Second, StopSetting: "TimeoutStopSec"},
+	}
 	unit := Unit{Surveyed: &discover.Surveyed{Site: site}, Size: 200 * mib, Age: 12 * time.Second}
 	facts := Facts{Kernel: "6.12", Root: true, RAM: 4000 * mib, Policy: p, Surveyed: true, Agent: control.Status{Version: "1", Events: true}}
 	change(&facts, &unit)
 	if facts.Surveyed {
-		unit.Plan = site.Plan(p, policy.Context{RAM: facts.RAM})
+		site.RAM = facts.RAM
+		unit.Plan = site.Plan(p)
 		facts.Units = []Unit{unit}
 	}
 	return Diagnose(facts)
@@ -52,8 +58,8 @@ func TestEachFaultGivesOneFindingWithItsFix(t *testing.T) {
 		says, fix    string
 	}{
 		{name: "healthy", change: func(*Facts, *Unit) {}},
-		{"no systemd", "", func(f *Facts, _ *Unit) { f.Systemd = broken }, "error systemd", "broken", "on the host"},
-		{"cgroup v1", "", func(f *Facts, _ *Unit) { f.Cgroup = broken }, "error cgroup", "broken", "unified_cgroup_hierarchy=1"},
+		{"no systemd", "", func(f *Facts, _ *Unit) { f.Supervisors = []Supervisor{{Name: "systemd"}} }, "note systemd", "not running systemd", "outside this container"},
+		{"cgroup v1", "", func(f *Facts, _ *Unit) { f.Cgroup, f.NeedsCgroup = broken, true }, "error cgroup", "broken", "unified_cgroup_hierarchy=1"},
 		{"no BTF", "", func(f *Facts, _ *Unit) { f.BTF, f.Agent.Events = broken, false }, "warning btf, note kernel", "broken", "CONFIG_DEBUG_INFO_BTF"},
 		{"no probe", "", func(f *Facts, _ *Unit) { f.Probe, f.Agent.Events = broken, false }, "warning kernel", "Linux 6.12 does not load", "CAP_BPF"},
 		{"not root", "", func(f *Facts, _ *Unit) { f.Root, f.Surveyed = false, false }, "error privileges, note kernel", "only root", "sudo"},
@@ -69,18 +75,18 @@ func TestEachFaultGivesOneFindingWithItsFix(t *testing.T) {
 			f.Policy, f.Surveyed, f.PolicyProblems = nil, false, policy.Problems{{File: "p.yaml", Line: 3, Key: "k", Message: "bad", Suggestion: "do so"}}
 		}, "error policy", "p.yaml:3: k: bad", "do so"},
 
-		{"stop timeout", "", func(_ *Facts, u *Unit) { u.Site.Properties.StopTimeout = 15 * time.Second },
+		{"stop timeout", "", func(_ *Facts, u *Unit) { u.Site.StopTimeout = 15 * time.Second },
 			"warning stop_timeout", "after 15s, before Sidekiq's timeout of 25s", "set TimeoutStopSec=30 in jobs.service"},
 		{"stop timeout that the plan reports", "", func(_ *Facts, u *Unit) {
-			u.Site.Properties.StopTimeout, u.Site.Properties.Type = 15*time.Second, "notify"
+			u.Site.StopTimeout, u.Site.TimesAnyStop = 15*time.Second, true
 		}, "warning unit", "15s", "TimeoutStopSec=30"},
-		{"MemoryMax under both limits", "", func(_ *Facts, u *Unit) { u.Site.Properties.MemoryMax = 500 * mib },
+		{"MemoryMax under both limits", "", func(_ *Facts, u *Unit) { u.Site.MemoryMax = 500 * mib },
 			"warning memory_max", "soft_limit 800 MiB is not below the unit's MemoryMax, 500 MiB", `set "soft_limit: 350M" and "hard_limit: 425M"` + inPolicy},
-		{"MemoryMax at the hard limit", "rules: [{name: all, soft_limit: 600M, hard_limit: 1000M}]", func(_ *Facts, u *Unit) { u.Site.Properties.MemoryMax = 1000 * mib },
+		{"MemoryMax at the hard limit", "rules: [{name: all, soft_limit: 600M, hard_limit: 1000M}]", func(_ *Facts, u *Unit) { u.Site.MemoryMax = 1000 * mib },
 			"warning memory_max", "hard_limit 1000 MiB", `set "hard_limit: 850M"` + inPolicy},
-		{name: "MemoryMax above", change: func(_ *Facts, u *Unit) { u.Site.Properties.MemoryMax = 1200 * mib }},
+		{name: "MemoryMax above", change: func(_ *Facts, u *Unit) { u.Site.MemoryMax = 1200 * mib }},
 		{"a slice's MemoryMax", "", func(_ *Facts, u *Unit) { u.Slice, u.SliceMax = "/app.slice", 900*mib }, "warning memory_max", "of /app.slice", "hard_limit: 765M"},
-		{"MemoryHigh", "", func(_ *Facts, u *Unit) { u.Site.Properties.MemoryHigh = 500 * mib }, "warning memory_high", "throttles", "soft_limit: 350M"},
+		{"MemoryHigh", "", func(_ *Facts, u *Unit) { u.Site.MemoryHigh = 500 * mib }, "warning memory_high", "throttles", "soft_limit: 350M"},
 		{"the built-in limit above RAM", "{}", func(f *Facts, _ *Unit) { f.RAM = 1000 * mib }, "warning ram", "the host's RAM", `set "soft_limit: 700M" under "defaults:"`},
 		{"boot size", "", func(f *Facts, _ *Unit) { f.Agent.Units = []control.Unit{{Name: "jobs.service", BootSize: 900 * mib}} },
 			"warning boot_size", "below its boot size of 900 MiB", `"soft_limit: 1800M" and "hard_limit: 2700M"`},
@@ -90,12 +96,14 @@ func TestEachFaultGivesOneFindingWithItsFix(t *testing.T) {
 		}},
 		{"rival gem", "", func(_ *Facts, u *Unit) { u.Gems = []string{"g"} }, "warning rival", "bundles g", "bundle remove g"},
 		{"GitLab's watchdog", "", func(_ *Facts, u *Unit) {
-			u.Site.GitLab, u.Site.Variables = true, policy.Environ([]string{"SIDEKIQ_MEMORY_KILLER_MAX_RSS=2000000"}, "test")
+			u.Site.Config.App, u.Site.Config.Variables = "gitlab", appenv.Environ([]string{"SIDEKIQ_MEMORY_KILLER_MAX_RSS=2000000"}, "test")
 		}, "warning unit", "watchdog", "GITLAB_MEMORY_WATCHDOG_ENABLED=false"},
 		{"no log", "", func(_ *Facts, u *Unit) { u.Log = broken }, "warning log", "broken", "log_file:"},
-		{"no starts in the log", "", func(_ *Facts, u *Unit) { u.Log = sidekiq.ErrNoStarts }, "warning log", "shows no start", "log the start"},
-		{"unknown timeout", "", func(_ *Facts, u *Unit) { u.Site.Timeout.Known = false }, "note unit", "cannot be read", ""},
-		{"embedded in a single Puma", "", func(f *Facts, _ *Unit) { f.Embedded = []discover.Embedded{{PID: 7}} }, "warning embedded_sidekiq", "single mode", "workers 1"},
+		{"no starts in the log", "", func(_ *Facts, u *Unit) { u.Log = workload.ErrNoStarts }, "warning log", "shows no start", "log the start"},
+		{"unknown timeout", "", func(_ *Facts, u *Unit) { u.Site.Config.Timeout.Known = false }, "note unit", "cannot be read", ""},
+		{"embedded in a single Puma", "", func(f *Facts, u *Unit) {
+			f.Embeddings = []discover.Embedding{{PID: 7, Outer: puma.Kind, Inner: sidekiq.Kind, Target: u.Site.Target}}
+		}, "warning embedded_sidekiq", "no rule covers", "workers 1"},
 		{"no Redis", "", func(_ *Facts, u *Unit) { u.Redis = broken }, "warning redis", "broken", "redis_url:"},
 		{"no lease", "rules: [{name: all, lease: {slots: 1}}]", func(_ *Facts, u *Unit) { u.Lease = broken }, "warning lease", "broken", "lease: {redis_url"},
 		{"dry run", "defaults: {dry_run: true}", func(*Facts, *Unit) {}, "note rule", "restarts nothing", ""},
@@ -108,7 +116,7 @@ func TestEachFaultGivesOneFindingWithItsFix(t *testing.T) {
 		{"shadowed rule", `rules: [{name: a, units: ["j*"]}, {name: b, units: [jobs.service]}]`, func(*Facts, *Unit) {},
 			"warning unused_rule", `the earlier rule "a" takes jobs.service`, `move "b" above "a"`},
 		{"idle catch-all", "rules: [{name: a, units: [jobs.service]}, {name: rest}]", func(*Facts, *Unit) {}, "note unused_rule", `"rest"`, "start"},
-		{"only Puma", "{}", func(_ *Facts, u *Unit) { u.Site.Kind, u.Site.Supervised = policy.KindPuma, true }, "note unused_rule, note rule", "no Sidekiq worker", "start"},
+		{"only Puma", "{}", func(_ *Facts, u *Unit) { u.Site.Kind, u.Site.Respawns = puma.Kind, true }, "note unused_rule, note rule", "no Sidekiq worker", "start"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			if c.policy == "" {
@@ -135,7 +143,7 @@ func TestEachFaultGivesOneFindingWithItsFix(t *testing.T) {
 
 func TestTheSuggestedLimitsAreValidAndCureTheFinding(t *testing.T) {
 	for name, change := range map[string]func(*Facts, *Unit){
-		"MemoryMax": func(_ *Facts, u *Unit) { u.Site.Properties.MemoryMax = 777 * mib },
+		"MemoryMax": func(_ *Facts, u *Unit) { u.Site.MemoryMax = 777 * mib },
 		"boot size": func(_ *Facts, u *Unit) { u.Size = 1100 * mib },
 	} {
 		var lines []string

@@ -15,12 +15,12 @@ import (
 	"github.com/memkiller/memkiller/internal/cgroup"
 	"github.com/memkiller/memkiller/internal/control"
 	"github.com/memkiller/memkiller/internal/discover"
+	"github.com/memkiller/memkiller/internal/lease"
 	"github.com/memkiller/memkiller/internal/policy"
 	"github.com/memkiller/memkiller/internal/probe"
 	"github.com/memkiller/memkiller/internal/process"
-	"github.com/memkiller/memkiller/internal/redisconn"
-	"github.com/memkiller/memkiller/internal/sidekiq"
-	"github.com/memkiller/memkiller/internal/systemd"
+	"github.com/memkiller/memkiller/internal/watch"
+	"github.com/memkiller/memkiller/internal/workload"
 )
 
 const (
@@ -29,22 +29,23 @@ const (
 	maxLockBytes = 1 << 20
 )
 
-var rivalGems = map[policy.Kind][]string{
-	policy.KindSidekiq: {"sidekiq-worker-killer"},
-	policy.KindPuma:    {"puma_worker_killer"},
-}
-
 // Gather looks at the host and its workers, and changes nothing. It needs no
 // running agent. p is nil if the policy has problems.
-func Gather(ctx context.Context, p *policy.Policy, problems policy.Problems, agent control.Agent) Facts {
+func Gather(ctx context.Context, registry workload.Registry, p *policy.Policy, problems policy.Problems, agent control.Agent) Facts {
 	facts := Facts{
-		Kernel: kernelRelease(), Root: os.Geteuid() == 0, Systemd: systemd.Check(), Cgroup: cgroup.Check(),
+		Kernel: kernelRelease(), Root: os.Geteuid() == 0, Cgroup: cgroup.Check(),
 		Rivals: runningRivals(), Policy: p, PolicyProblems: problems,
 	}
+	for _, supervisor := range registry.Supervisors {
+		runs, _ := supervisor.Available()
+		facts.Supervisors = append(facts.Supervisors, Supervisor{Name: supervisor.Name(), Runs: runs})
+	}
+	here, unusable := registry.OnThisHost()
+	facts.NeedsCgroup = unusable != nil
 	if _, err := os.Stat("/sys/kernel/btf/vmlinux"); err != nil {
 		facts.BTF = fmt.Errorf("the kernel has no BTF, so the agent polls: %w", err)
 	} else if facts.Root {
-		facts.Probe = tryProbe()
+		facts.Probe = tryProbe(registry.Kinds)
 	}
 	if host, err := cgroup.HostRoom(); err == nil {
 		facts.RAM = host.Total
@@ -53,10 +54,10 @@ func Gather(ctx context.Context, p *policy.Policy, problems policy.Problems, age
 	if p != nil && len(p.OnEvent) > 0 {
 		_, facts.Hook = exec.LookPath(p.OnEvent[0])
 	}
-	facts.Surveyed = p != nil && facts.Root && facts.Systemd == nil && facts.Cgroup == nil
+	facts.Surveyed = p != nil && facts.Root && unusable == nil
 	if facts.Surveyed {
-		facts.Units, facts.SurveyErrors = survey(ctx, p)
-		facts.Embedded = discover.FindEmbedded()
+		facts.Units, facts.SurveyErrors = survey(ctx, discover.Finder{Registry: here}, p)
+		facts.Embeddings = discover.Finder{Registry: here}.Embeddings()
 	}
 	return facts
 }
@@ -67,8 +68,8 @@ func kernelRelease() string {
 	return unix.ByteSliceToString(name.Release[:])
 }
 
-func tryProbe() error {
-	loaded, err := probe.Load()
+func tryProbe(kinds workload.Kinds) error {
+	loaded, err := probe.Load(kinds.Threads())
 	if err != nil {
 		return err
 	}
@@ -88,8 +89,8 @@ func runningRivals() []string {
 }
 
 // survey examines units side by side, so that a dead Redis is waited for once and not once a unit.
-func survey(ctx context.Context, p *policy.Policy) ([]Unit, []error) {
-	sites, problems := discover.Survey(ctx, p)
+func survey(ctx context.Context, finder discover.Finder, p *policy.Policy) ([]Unit, []error) {
+	sites, problems := finder.Survey(ctx, p)
 	units := make([]Unit, len(sites))
 	slots := make(chan struct{}, unitsAtOnce)
 	var examining sync.WaitGroup
@@ -112,46 +113,28 @@ func examine(ctx context.Context, s *discover.Surveyed) Unit {
 	ctx, cancel := context.WithTimeout(ctx, unitWait)
 	defer cancel()
 
-	u.Size = measure(s)
+	measuring := watch.Measuring{Measure: s.Plan.Settings.Measure, Target: s.Site.Target, Exclusive: s.Site.Exclusive}
 	for _, w := range s.Workers {
-		u.Age = max(u.Age, w.Age())
+		u.Age, measuring.PIDs = max(u.Age, w.Age()), append(measuring.PIDs, w.PID)
 	}
-	if room, err := cgroup.LeastRoom(s.Site.Cgroup); err == nil && room.Group != "" && room.Group != s.Site.Cgroup {
+	sizes, _ := measuring.Read(watch.Proc{}) // a worker that has exited meanwhile counts for nothing
+	u.Size = sizes.Total
+	if room, err := cgroup.LeastRoom(s.Site.Target.Cgroup); err == nil && room.Group != "" && room.Group != s.Site.Target.Cgroup {
 		u.Slice, u.SliceMax = room.Group, room.Total
 	}
 	worker := s.Workers[0]
 	if lock, err := worker.Access().ReadFile("Gemfile.lock", maxLockBytes); err == nil {
-		u.Gems = bundled(string(lock), rivalGems[s.Site.Kind])
+		u.Gems = bundled(string(lock), s.Site.Kind.RivalGems)
 	}
-	sources := worker.Sources(s.Site, &s.Plan.Settings)
-	if s.Site.Kind == policy.KindSidekiq {
-		u.Log, u.Redis = sources.Check(ctx)
+	var jobs workload.JobSource
+	if s.Site.Kind.Jobs != nil {
+		jobs = s.Site.Kind.Jobs(worker, s.Plan.JobSettings())
+		u.Log, u.Redis = jobs.Check(ctx)
 	}
-	if lease := s.Plan.Settings.Lease; lease != nil {
-		u.Lease = reachLease(ctx, lease, sources)
+	if wanted := s.Plan.Settings.Lease; wanted != nil {
+		u.Lease = reachLease(ctx, wanted.RedisURL, jobs)
 	}
 	return u
-}
-
-// measure gives the unit's size as the agent takes it. A worker that has exited meanwhile counts for nothing.
-func measure(s *discover.Surveyed) uint64 {
-	var largest, sum uint64
-	for _, w := range s.Workers {
-		if memory, err := process.ReadMemory(w.PID); err == nil {
-			largest, sum = max(largest, memory.RSS), sum+memory.RSS
-		}
-	}
-	if s.Plan.Settings.Measure == policy.MeasureRSS {
-		return largest
-	}
-	memory, err := cgroup.ReadMemory(s.Site.Cgroup)
-	switch {
-	case err != nil || !s.Site.Exclusive:
-		return sum
-	case s.Plan.Settings.Measure == policy.MeasureAnon:
-		return memory.Owned
-	}
-	return memory.Current
 }
 
 // bundled returns those of gems that a Gemfile.lock has a version of.
@@ -159,11 +142,8 @@ func bundled(lock string, gems []string) []string {
 	return slices.DeleteFunc(slices.Clone(gems), func(gem string) bool { return !strings.Contains(lock, "\n    "+gem+" (") })
 }
 
-func reachLease(ctx context.Context, lease *policy.Lease, sources sidekiq.Sources) error {
-	target, err := sources.Redis()
-	if lease.RedisURL != "" {
-		target, err = redisconn.ParseURL(lease.RedisURL)
-	}
+func reachLease(ctx context.Context, url string, jobs workload.JobSource) error {
+	target, err := lease.RedisOf(url, jobs)
 	if err != nil {
 		return err
 	}

@@ -20,8 +20,20 @@ var rivalFixes = map[string]string{
 
 func diagnoseHost(facts Facts) findings {
 	var f findings
-	f.require(facts.Systemd, LevelError, "systemd", "systemd is running", "install memkiller on the host that runs the workers' units, not in a container")
-	f.require(facts.Cgroup, LevelError, "cgroup", "cgroup v2 has the memory controller", "add systemd.unified_cgroup_hierarchy=1 to the kernel's command line and reboot")
+	for i, supervisor := range facts.Supervisors {
+		// The others are worth a line only as the workers that they run.
+		if i == 0 && supervisor.Runs {
+			f.add(LevelOK, supervisor.Name, supervisor.Name+" is running", "")
+		} else if i == 0 {
+			f.add(LevelNote, supervisor.Name, "this host is not running "+supervisor.Name+", so the agent guards only workers that another known supervisor replaces",
+				"if the workers' units are on another host, or outside this container, install memkiller there")
+		}
+	}
+	withoutCgroup := LevelNote
+	if facts.NeedsCgroup {
+		withoutCgroup = LevelError
+	}
+	f.require(facts.Cgroup, withoutCgroup, "cgroup", "cgroup v2 has the memory controller", "add systemd.unified_cgroup_hierarchy=1 to the kernel's command line and reboot")
 	f.require(facts.BTF, LevelWarning, "btf", "the kernel has BTF", "boot a kernel built with CONFIG_DEBUG_INFO_BTF=y, as Debian's are from 11 on")
 	if facts.Root {
 		f.add(LevelOK, "privileges", "running as root", "")
@@ -103,7 +115,7 @@ func (f *findings) rules(facts Facts) {
 func (f *findings) unusedRule(rule *policy.Rule, facts Facts) {
 	message := fmt.Sprintf("the rule %q matches no running worker", rule.Name)
 	if rule.BuiltIn {
-		message = "no Sidekiq worker is running in a systemd unit"
+		message = "no " + rule.Kind.Title + " worker is running under a known supervisor"
 	}
 	if len(facts.SurveyErrors) > 0 {
 		message += ", unless it is one that could not be inspected"
@@ -116,13 +128,13 @@ func (f *findings) unusedRule(rule *policy.Rule, facts Facts) {
 	alone := policy.Policy{Rules: []*policy.Rule{rule}}
 	var candidates []string
 	for _, u := range facts.Units {
-		if alone.Match(u.Site.Name, u.Site.Kind) != nil {
-			f.add(LevelWarning, "unused_rule", fmt.Sprintf("%s: the earlier rule %q takes %s", message, u.Plan.Rule.Name, u.Site.Name),
+		if alone.Match(u.Site.Target.Name, u.Site.Kind.Name) != nil {
+			f.add(LevelWarning, "unused_rule", fmt.Sprintf("%s: the earlier rule %q takes %s", message, u.Plan.Rule.Name, u.Site.Target.Name),
 				fmt.Sprintf("move %q above %q", rule.Name, u.Plan.Rule.Name))
 			return
 		}
 		if u.Site.Kind == rule.Kind {
-			candidates = append(candidates, fmt.Sprintf("%q", u.Site.Name))
+			candidates = append(candidates, fmt.Sprintf("%q", u.Site.Target.Name))
 		}
 	}
 	fix := "start its workers, or remove the rule"

@@ -10,11 +10,8 @@ import (
 
 	"github.com/memkiller/memkiller/internal/discover"
 	"github.com/memkiller/memkiller/internal/policy"
-	"github.com/memkiller/memkiller/internal/sidekiq"
+	"github.com/memkiller/memkiller/internal/workload"
 )
-
-// stopMargin is the time past its timeout that Sidekiq is given to push jobs back and exit.
-const stopMargin = 5 * time.Second
 
 // limit is one of a unit's limits that is on.
 type limit struct {
@@ -34,8 +31,7 @@ type unitDoctor struct {
 func diagnoseUnit(facts Facts, u Unit) findings {
 	d := unitDoctor{Unit: u, facts: facts}
 	if u.Plan.Rule == nil {
-		d.add(LevelNote, "rule", fmt.Sprintf("no rule matches, so its %s workers are left alone", u.Site.Kind),
-			fmt.Sprintf("add the rule {name: NAME, kind: %s, units: [%q]}", u.Site.Kind, u.Site.Name))
+		d.add(LevelNote, "rule", fmt.Sprintf("no rule matches, so its %s workers are left alone", u.Site.Kind.Name), ruleFor(u.Site))
 		return d.findings
 	}
 	settings := u.Plan.Settings
@@ -55,7 +51,7 @@ func diagnoseUnit(facts Facts, u Unit) findings {
 	for _, gem := range u.Gems {
 		d.add(LevelWarning, "rival", "the app bundles "+gem+", so two killers may act on one worker", "bundle remove "+gem+", with the lines that configure it")
 	}
-	if u.Site.Kind == policy.KindSidekiq {
+	if u.Site.Kind.Jobs != nil {
 		d.stopTimeout()
 		d.sources()
 	}
@@ -64,6 +60,10 @@ func diagnoseUnit(facts Facts, u Unit) findings {
 			d.inRule("lease: {redis_url: redis://HOST:6379}"))
 	}
 	return d.findings
+}
+
+func ruleFor(site *discover.Site) string {
+	return fmt.Sprintf("add the rule {name: NAME, kind: %s, units: [%q]}", site.Kind.Name, site.Target.Name)
 }
 
 func (d *unitDoctor) rule() {
@@ -86,15 +86,14 @@ func (d *unitDoctor) rule() {
 // bounds reports each ceiling that the unit would hit before one of its limits.
 func (d *unitDoctor) bounds() {
 	const killed = "the OOM killer comes first, and running jobs are lost"
-	properties := d.Site.Properties
 	for _, bound := range []struct {
 		check, name string
 		bytes       uint64
 		consequence string
 	}{
-		{"memory_max", "the unit's MemoryMax", properties.MemoryMax, killed},
+		{"memory_max", "the unit's MemoryMax", d.Site.MemoryMax, killed},
 		{"memory_max", "the MemoryMax of " + d.Slice, d.SliceMax, killed},
-		{"memory_high", "the unit's MemoryHigh", properties.MemoryHigh, "the kernel throttles the worker, which may never reach the limit"},
+		{"memory_high", "the unit's MemoryHigh", d.Site.MemoryHigh, "the kernel throttles the worker, which may never reach the limit"},
 		{"ram", "the host's RAM", d.facts.RAM, killed},
 	} {
 		i := slices.IndexFunc(d.limits, func(l limit) bool { return l.bytes >= bound.bytes })
@@ -116,7 +115,7 @@ func (d *unitDoctor) bounds() {
 func (d *unitDoctor) bootSize() {
 	var boot uint64
 	for _, known := range d.facts.Agent.Units {
-		if known.Name == d.Site.Name && known.User == d.Site.Owner && known.Service == d.Site.Service {
+		if own := (Finding{}).about(d.Site.Target); known.Name == own.Unit && known.User == own.User && known.Service == own.Service {
 			boot = known.BootSize
 		}
 	}
@@ -141,23 +140,21 @@ func (d *unitDoctor) bootSize() {
 
 // stopTimeout is about stops that the agent does not make. Where its own would lose jobs too, the plan has warned.
 func (d *unitDoctor) stopTimeout() {
-	stop, timeout := d.Site.Properties.StopTimeout, d.Site.Timeout
-	warned := slices.ContainsFunc(d.Plan.Warnings, func(w discover.Warning) bool { return strings.Contains(w.Fix, "TimeoutStopSec") })
+	stop, timeout, supervisor := d.Site.StopTimeout, d.Site.Config.Timeout, d.Site.Target.Outermost().Supervisor
+	its := d.Site.Kind.Title + "'s timeout of " + policy.FormatDuration(timeout.Value)
 	switch {
-	case warned || d.Site.Shared != "":
+	case d.Plan.StopKillsJobs || d.Site.Shared:
 	case stop <= timeout.Value:
 		d.add(LevelWarning, "stop_timeout",
-			fmt.Sprintf("systemd kills it after %s, before Sidekiq's timeout of %s, so a deploy or a reboot loses long jobs",
-				policy.FormatDuration(stop), policy.FormatDuration(timeout.Value)),
-			fmt.Sprintf("set TimeoutStopSec=%.0f in %s", (timeout.Value+stopMargin).Seconds(), d.Site.Name))
+			fmt.Sprintf("%s kills it after %s, before %s, so a deploy or a reboot loses long jobs", supervisor, policy.FormatDuration(stop), its), d.Site.StopFix(timeout.Value))
 	case timeout.Known:
-		d.add(LevelOK, "stop_timeout", "systemd waits out Sidekiq's timeout of "+policy.FormatDuration(timeout.Value), "")
+		d.add(LevelOK, "stop_timeout", supervisor+" waits out "+its, "")
 	}
 }
 
 func (d *unitDoctor) sources() {
 	logFix := d.inRule("log_file: /PATH/TO/sidekiq.log")
-	if errors.Is(d.Log, sidekiq.ErrNoStarts) {
+	if errors.Is(d.Log, workload.ErrNoStarts) {
 		logFix = "have the app log the start of each job; with sidekiq-logstash, set config.job_start_log = true"
 	}
 	d.require(explain(d.Log, "jobs that have just begun are known only from the next heartbeat"), LevelWarning, "log", "its log can be read", logFix)

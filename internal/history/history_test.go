@@ -2,6 +2,7 @@ package history
 
 import (
 	"bytes"
+	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -14,7 +15,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/memkiller/memkiller/internal/blame"
-	"github.com/memkiller/memkiller/internal/sidekiq"
+	"github.com/memkiller/memkiller/internal/workload"
 )
 
 func must(t *testing.T, err error) {
@@ -59,7 +60,7 @@ func TestVersion1AlwaysOpensAndIsWhatAppendWrites(t *testing.T) {
 		Rule: "mailers", Reason: "rss_memory_soft_limit", Measure: "rss", Outcome: "restarted", PID: 4321,
 		Size: 812 << 20, Limit: 800 << 20, SizeAfter: 120 << 20, Killed: true,
 		WorkerAge: 192 * time.Minute, DrainTime: 4250 * time.Millisecond, TotalTime: 11500 * time.Millisecond,
-		RunningJobs: []sidekiq.Job{{JID: "b4a577edbccf1d805744efa9", Class: "ExportJob"}}, JobsOmitted: 2,
+		RunningJobs: []workload.Job{{JID: "b4a577edbccf1d805744efa9", Class: "ExportJob"}}, JobsOmitted: 2,
 		Suspects: []blame.Suspect{{
 			WorkerClass: "ThumbnailJob", Finding: blame.FindingLeak, Runs: 40, Lasting: 40 << 20, LastingPerRun: 1 << 20, PeakPerRun: 2 << 20, Confidence: 0.99,
 		}},
@@ -105,7 +106,7 @@ func TestFilter(t *testing.T) {
 func TestACrashAtAnyByteLosesOnlyTheRecordBeingWritten(t *testing.T) {
 	first, err := encode(Record{PID: 1})
 	must(t, err)
-	second, err := encode(Record{PID: 2, RunningJobs: []sidekiq.Job{{JID: "j", Class: "Größe"}}})
+	second, err := encode(Record{PID: 2, RunningJobs: []workload.Job{{JID: "j", Class: "Größe"}}})
 	must(t, err)
 	dir := t.TempDir()
 	for cut := 1; cut < len(second)-1; cut++ {
@@ -157,7 +158,7 @@ func TestTheOldestGoButAHundredThousandStay(t *testing.T) {
 
 func TestALargeRecordLosesJobsAndSaysHowMany(t *testing.T) {
 	dir := t.TempDir()
-	jobs := slices.Repeat([]sidekiq.Job{{JID: "b4a577edbccf1d805744efa9", Class: "ExportJob"}}, 500)
+	jobs := slices.Repeat([]workload.Job{{JID: "b4a577edbccf1d805744efa9", Class: "ExportJob"}}, 500)
 	must(t, Append(dir, Record{RunningJobs: jobs}))
 	must(t, Append(dir, Record{PID: 2, Suspects: []blame.Suspect{{WorkerClass: "Kept"}, {WorkerClass: strings.Repeat("x", maxRecordBytes)}}}))
 	if err := Append(dir, Record{Rule: strings.Repeat("x", maxRecordBytes)}); err == nil {
@@ -169,5 +170,20 @@ func TestALargeRecordLosesJobsAndSaysHowMany(t *testing.T) {
 	}
 	if len(records) != 2 || len(records[1].Suspects) != 1 {
 		t.Errorf("got %+v", records[1:])
+	}
+}
+
+// Commit 6475825 wrote this file in a guest.
+func TestTheFirstReleasesHistoryOpensWhole(t *testing.T) {
+	var records int
+	skipped, err := Read("testdata/released", Filter{}, func(r Record, stored []byte) error {
+		records++
+		if again, err := json.Marshal(r); err != nil || !bytes.Equal(again, bytes.TrimSpace(stored)) {
+			t.Errorf("read %s as %s, %v", stored, again, err)
+		}
+		return nil
+	})
+	if records == 0 || skipped != (Skipped{}) || err != nil {
+		t.Errorf("read %d records and skipped %+v: %v", records, skipped, err)
 	}
 }

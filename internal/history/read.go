@@ -12,6 +12,8 @@ import (
 
 	// The standard decoder alone takes more than a second over a full history.
 	"github.com/segmentio/encoding/json"
+
+	"github.com/memkiller/memkiller/internal/policy"
 )
 
 // Filter selects records. Its zero value selects all.
@@ -89,7 +91,7 @@ func (r *reader) line(line []byte) error {
 		r.skipped.Newer++
 	case err != nil || s.Version < 1:
 		r.skipped.Damaged++
-	case (r.filter.Unit == "" || s.Unit == r.filter.Unit) && !s.Time.Before(r.filter.Since):
+	case (r.filter.Unit == "" || policy.UnitName(s.Unit) == r.filter.Unit) && !s.Time.Before(r.filter.Since):
 		return r.each(s.record(), line)
 	}
 	return nil

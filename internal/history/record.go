@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/memkiller/memkiller/internal/blame"
-	"github.com/memkiller/memkiller/internal/sidekiq"
+	"github.com/memkiller/memkiller/internal/workload"
 )
 
 // version marks each record. It changes only when a field changes its meaning;
@@ -37,7 +37,7 @@ type Record struct {
 	// Killed says that a worker outlived kill_after.
 	Killed bool `json:"killed"`
 	// RunningJobs is nil for unknown and empty for none.
-	RunningJobs []sidekiq.Job `json:"running_jobs"`
+	RunningJobs []workload.Job `json:"running_jobs"`
 	// JobsOmitted counts the running jobs that Append left out for lack of room.
 	JobsOmitted int             `json:"running_jobs_omitted,omitempty"`
 	Suspects    []blame.Suspect `json:"suspects,omitempty"`

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 )
@@ -14,9 +15,9 @@ func (p *parser) complete(rule *Rule, own, defaults layer) *Rule {
 	given := maps.Clone(rule.written)
 	maps.DeleteFunc(rule.written, func(_ string, v value) bool { return v.set == nil })
 
-	rule.Kind = rule.merge(nil).Kind
-	if rule.Kind == KindPuma {
-		p.checkPuma(rule, own)
+	rule.Kind = p.kinds[0]
+	if rule.Kind = p.kinds.Named(rule.merge(nil).Kind); rule.Kind != p.kinds[0] || len(rule.Kind.Refuses) > 0 {
+		p.checkKind(rule, own)
 	}
 	// The agent's variables count only where the file is silent, even if what it says is bad.
 	rule.agent = maps.Clone(p.agent[rule.Kind])
@@ -33,23 +34,20 @@ func (p *parser) complete(rule *Rule, own, defaults layer) *Rule {
 	return rule
 }
 
-// checkPuma refuses what a puma rule itself asks of Sidekiq, and drops what it would inherit.
-func (p *parser) checkPuma(rule *Rule, own layer) {
-	if rule.BuiltIn {
+// checkKind refuses the rule's own keys that mean nothing to its kind, and drops those that it would inherit.
+func (p *parser) checkKind(rule *Rule, own layer) {
+	if rule.BuiltIn && rule.Kind != p.kinds[0] {
 		p.add(rule.written[keyKind].origin.locate(*refuse("add a rule with a name under rules",
-			"there is no rule for it to apply to, and the built-in rule is for Sidekiq")))
+			"there is no rule for it to apply to, and the built-in rule is for %s", p.kinds[0].Title)))
 	}
 	asked, unset := rule.merge(nil).draft, builtIn()
 	for _, k := range settingKeys {
-		why := k.notForPuma
-		if k.name == keyRestart && asked.Restart == RestartUnit {
-			why = "a Puma worker is replaced by its master, never by restarting the unit"
-		}
+		why := cmp.Or(rule.Kind.Refuses[k.name], rule.Kind.Refuses[k.name+": "+k.show(&asked)])
 		if why == "" {
 			continue
 		}
 		if v, isOwn := own[k.name]; isOwn && k.show(&asked) != k.show(&unset) {
-			p.add(v.origin.locate(*refuse("remove it", "does not go with kind: puma, since %s", why)))
+			p.add(v.origin.locate(*refuse("remove it", "does not go with kind: %s, since %s", rule.Kind.Name, why)))
 		}
 		delete(rule.written, k.name)
 	}

@@ -4,6 +4,9 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/memkiller/memkiller/internal/appenv"
+	"github.com/memkiller/memkiller/internal/workload"
 )
 
 // Describe gives the policy in words, a line a rule. It counts the agent's
@@ -22,10 +25,7 @@ func (p *Policy) Describe() []string {
 
 func (r *Rule) describe() string {
 	d := r.merge(nil)
-	program := "Sidekiq"
-	if r.Kind == KindPuma {
-		program = "Puma"
-	}
+	program := r.Kind.Title
 	who := "every " + program
 	if len(r.Units) > 0 {
 		who = program + " in " + either(r.Units)
@@ -36,9 +36,9 @@ func (r *Rule) describe() string {
 		return fmt.Sprintf("%s: watch %s and never restart it, since no limit is on", r.Name, who)
 	}
 	parts := []string{fmt.Sprintf("%s: restart %s %s", r.Name, who, strings.Join(causes, ", or "))}
-	parts = append(parts, d.manner()...)
+	parts = append(parts, d.manner(r.Kind)...)
 	if r.disabledBy != nil {
-		parts = append(parts, "dry run, since "+watchdogVariable+" is false")
+		parts = append(parts, "dry run, since "+appenv.WatchdogVariable+" is false")
 	} else if d.DryRun {
 		parts = append(parts, "dry run")
 	}
@@ -65,15 +65,15 @@ func (d *draft) causes() []string {
 }
 
 // manner says how a restart goes.
-func (d *draft) manner() []string {
+func (d *draft) manner(kind *workload.Kind) []string {
 	var parts []string
 	say := func(applies bool, format string, args ...any) {
 		if applies {
 			parts = append(parts, fmt.Sprintf(format, args...))
 		}
 	}
-	say(d.Kind == KindSidekiq, "wait up to %s for jobs before TERM", FormatDuration(d.ShutdownWait))
-	say(d.KillAfter > 0, "KILL %s after TERM", FormatDuration(d.KillAfter))
+	say(kind.Quiet != 0, "wait up to %s for %s before %s", FormatDuration(d.ShutdownWait), kind.Work, workload.SignalName(kind.Stop))
+	say(d.KillAfter > 0, "KILL %s after %s", FormatDuration(d.KillAfter), workload.SignalName(kind.Stop))
 	say(d.Restart != RestartAuto, "always by %s", d.Restart)
 	say(d.MaxConcurrent > 1, "%d at a time", d.MaxConcurrent)
 	if d.Lease != nil {
@@ -90,7 +90,7 @@ func (d *draft) manner() []string {
 type claims map[claim]*Rule
 
 type claim struct {
-	kind Kind
+	kind *workload.Kind
 	glob string
 }
 

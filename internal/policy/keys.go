@@ -57,7 +57,6 @@ func builtIn() draft {
 	return draft{
 		soft: size{bytes: 2_000_000 * kib},
 		Settings: Settings{
-			Kind:          KindSidekiq,
 			Measure:       MeasureRSS,
 			GraceTime:     15 * time.Minute,
 			CheckInterval: 3 * time.Second,
@@ -77,37 +76,29 @@ type setter func(*draft)
 type key struct {
 	name  string
 	parse func(string) (setter, *Problem)  // for a key with one value
-	read  func(*parser, *yaml.Node) setter // for a key with keys of its own
+	read  func(*parser, *yaml.Node) setter // for a key with keys of its own, or one that needs the parser
 	show  func(*draft) string
-
-	// notForPuma says why the key means nothing to Puma. A puma rule refuses
-	// such a key, and does not inherit it from defaults.
-	notForPuma string
 }
 
 var settingKeys = []key{
-	scalar(keyKind, func(d *draft) *Kind { return &d.Kind }, oneOf(KindSidekiq, KindPuma), word),
+	{name: keyKind, read: (*parser).kind, show: func(d *draft) string { return d.Kind }},
 	scalar("measure", func(d *draft) *Measure { return &d.Measure }, oneOf(MeasureRSS, MeasureAnon, MeasureCurrent), word),
 	scalar(keySoftLimit, func(d *draft) *size { return &d.soft }, parseSize, size.String),
 	scalar(keyHardLimit, func(d *draft) *size { return &d.hard }, parseSize, size.String),
 	scalar(keyGraceTime, func(d *draft) *time.Duration { return &d.GraceTime }, parseDuration, FormatDuration),
 	scalar(keyCheckInterval, func(d *draft) *time.Duration { return &d.CheckInterval }, atLeast(10*time.Millisecond), FormatDuration),
-	scalar(keyShutdownWait, func(d *draft) *time.Duration { return &d.ShutdownWait }, parseDuration, FormatDuration).
-		sidekiqOnly("a Puma worker gets TERM at once, with no quiet signal before it"),
+	scalar(keyShutdownWait, func(d *draft) *time.Duration { return &d.ShutdownWait }, parseDuration, FormatDuration),
 	scalar("kill_after", func(d *draft) *time.Duration { return &d.KillAfter }, orWord(auto, atLeast(time.Millisecond)), zeroAs(auto, FormatDuration)),
-	scalar(keyMode, func(d *draft) *Mode { return &d.Mode }, oneOf(ModeDaemon, ModeLegacy), word).
-		sidekiqOnly("Puma runs no jobs to check after"),
+	scalar(keyMode, func(d *draft) *Mode { return &d.Mode }, oneOf(ModeDaemon, ModeLegacy), word),
 	scalar(keyDryRun, func(d *draft) *bool { return &d.DryRun }, parseBool, strconv.FormatBool),
 	scalar(keyRestart, func(d *draft) *Restart { return &d.Restart }, oneOf(RestartAuto, RestartUnit, RestartSignal), word),
 	scalar(keyPlace, func(d *draft) *bool { return &d.Place }, parseBool, strconv.FormatBool),
 	scalar(keyRedisURL, func(d *draft) *string { return &d.RedisURL }, orWord(auto, parseRedisURL), zeroAs(auto, maskURL)),
-	scalar("log_file", func(d *draft) *string { return &d.LogFile }, orWord(auto, parseLogFile), zeroAs(auto, word[string])).
-		sidekiqOnly("Puma logs no jobs"),
+	scalar("log_file", func(d *draft) *string { return &d.LogFile }, orWord(auto, parseLogFile), zeroAs(auto, word[string])),
 	scalar("max_concurrent", func(d *draft) *int { return &d.MaxConcurrent }, parseCount, strconv.Itoa),
 	{name: keyLease, read: (*parser).lease, show: showLease},
-	scalar(keyStandby, func(d *draft) *string { return &d.Standby }, parseStandby, zeroAs(off, word[string])).
-		sidekiqOnly("Puma's other workers take the requests during a restart"),
-	{name: keyProtect, read: (*parser).protect, show: showProtect, notForPuma: "Puma runs no jobs to protect"},
+	scalar(keyStandby, func(d *draft) *string { return &d.Standby }, parseStandby, zeroAs(off, word[string])),
+	{name: keyProtect, read: (*parser).protect, show: showProtect},
 	scalar("max_age", func(d *draft) *time.Duration { return &d.MaxAge }, orWord(off, parseDuration), zeroAs(off, FormatDuration)),
 }
 
@@ -153,11 +144,6 @@ func scalar[T any](name string, field func(*draft) *T, parse func(string) (T, *P
 			return func(d *draft) { *field(d) = v }, nil
 		},
 	}
-}
-
-func (k key) sidekiqOnly(why string) key {
-	k.notForPuma = why
-	return k
 }
 
 func word[T ~string](v T) string { return string(v) }

@@ -63,7 +63,7 @@ func (p *parser) fields(node *yaml.Node, in section) map[string]field {
 			p.report(f.line, in.key, refuse("put a space after each key's colon, and quotes around a value with a comma",
 				"has text that is not a key and its value"))
 		default:
-			p.report(f.line, in.prefix+name, refuse(suggestKey(name, in, p.ruleKeys), "unknown key"))
+			p.report(f.line, in.prefix+name, refuse(suggestKey(name, in, p.ruleKeys, p.kinds), "unknown key"))
 		}
 	}
 	for _, other := range merged {

@@ -9,6 +9,9 @@ import (
 	"time"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/memkiller/memkiller/internal/appenv"
+	"github.com/memkiller/memkiller/internal/workload"
 )
 
 const (
@@ -22,22 +25,23 @@ const (
 type parser struct {
 	path       string
 	ruleKeys   []string // held here because settingKeys refers to the parser
-	agent      map[Kind]layer
+	kinds      workload.Kinds
+	agent      map[*workload.Kind]layer
 	disabledBy *origin
 
 	problems Problems
 	overflow bool // there were more than mostProblems
 }
 
-func newParser(path string, agent Variables) *parser {
-	p := &parser{path: path, ruleKeys: ruleKeyNames(), agent: map[Kind]layer{}}
-	for _, kind := range []Kind{KindSidekiq, KindPuma} {
+func newParser(path string, agent Variables, kinds workload.Kinds) *parser {
+	p := &parser{path: path, ruleKeys: ruleKeyNames(), kinds: kinds, agent: map[*workload.Kind]layer{}}
+	for _, kind := range kinds {
 		values, problems := readVariables(agent, kind)
 		p.agent[kind] = values
 		p.problems = append(p.problems, problems...)
 	}
-	if !WatchdogEnabled(agent) {
-		p.disabledBy = &origin{file: agent[watchdogVariable].Source, key: watchdogVariable}
+	if !appenv.WatchdogEnabled(agent) {
+		p.disabledBy = &origin{file: agent[appenv.WatchdogVariable].Source, key: appenv.WatchdogVariable}
 	}
 	return p
 }
@@ -141,6 +145,15 @@ func (p *parser) settings(fields map[string]field) layer {
 		values[k.name] = value{set: set, origin: p.at(f.line, k.name)}
 	}
 	return values
+}
+
+func (p *parser) kind(node *yaml.Node) setter {
+	names := make([]string, len(p.kinds))
+	for i, kind := range p.kinds {
+		names[i] = kind.Name
+	}
+	set, _ := readValue(p, keyKind, node, scalar(keyKind, func(d *draft) *string { return &d.Kind }, oneOf(names...), word).parse)
+	return set
 }
 
 func (p *parser) lease(node *yaml.Node) setter {

@@ -10,6 +10,8 @@ import (
 	"io/fs"
 	"os"
 	"slices"
+
+	"github.com/memkiller/memkiller/internal/workload"
 )
 
 const (
@@ -38,9 +40,9 @@ type Policy struct {
 // Load reads the policy at path, with the agent's own environment. The path ""
 // is DefaultPath, which may be missing; a named file must exist. An error is
 // always Problems.
-func Load(path string, agent Variables) (*Policy, error) {
+func Load(path string, agent Variables, kinds workload.Kinds) (*Policy, error) {
 	if path == "" {
-		return loadIfPresent(DefaultPath, agent)
+		return loadIfPresent(DefaultPath, agent, kinds)
 	}
 	text, err := readFile(path)
 	if err != nil {
@@ -49,15 +51,15 @@ func Load(path string, agent Variables) (*Policy, error) {
 		}
 		return nil, Problems{{File: path, Message: "cannot be read: " + err.Error(), Suggestion: "check the path and its permissions"}}
 	}
-	return Parse(path, text, agent)
+	return Parse(path, text, agent, kinds)
 }
 
 // loadIfPresent uses Lstat so that a link to nowhere is a problem, and not the built-in policy.
-func loadIfPresent(path string, agent Variables) (*Policy, error) {
+func loadIfPresent(path string, agent Variables, kinds workload.Kinds) (*Policy, error) {
 	if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) {
-		return Parse("", nil, agent)
+		return Parse("", nil, agent, kinds)
 	}
-	return Load(path, agent)
+	return Load(path, agent, kinds)
 }
 
 // readFile reads just enough to tell that a file is too large.
@@ -71,8 +73,8 @@ func readFile(path string) ([]byte, error) {
 }
 
 // Parse is Load for text that is in memory. The path only names it in problems.
-func Parse(path string, text []byte, agent Variables) (*Policy, error) {
-	p := newParser(path, agent)
+func Parse(path string, text []byte, agent Variables, kinds workload.Kinds) (*Policy, error) {
+	p := newParser(path, agent, kinds)
 	policy := p.policy(p.document(text))
 	if len(p.problems) > 0 {
 		return nil, p.sortedProblems()
@@ -81,10 +83,9 @@ func Parse(path string, text []byte, agent Variables) (*Policy, error) {
 }
 
 // Match returns the first rule for a unit's workers of one kind, or nil if they are left alone.
-func (p *Policy) Match(unit string, kind Kind) *Rule {
+func (p *Policy) Match(unit, kind string) *Rule {
 	for _, rule := range p.Rules {
-		named := slices.ContainsFunc(rule.Units, func(glob string) bool { return matchUnit(glob, unit) })
-		if rule.Kind == kind && (named || len(rule.Units) == 0) {
+		if rule.Kind.Name == kind && (len(rule.Units) == 0 || slices.ContainsFunc(rule.Units, func(glob string) bool { return matchUnit(glob, unit) })) {
 			return rule
 		}
 	}

@@ -10,7 +10,14 @@ import (
 	"unicode/utf16"
 
 	"github.com/google/go-cmp/cmp"
+
+	"github.com/memkiller/memkiller/internal/appenv"
+	"github.com/memkiller/memkiller/internal/kind/puma"
+	"github.com/memkiller/memkiller/internal/kind/sidekiq"
+	"github.com/memkiller/memkiller/internal/workload"
 )
+
+var kinds = workload.Kinds{sidekiq.Kind, puma.Kind}
 
 const everyKey = `log_format: json
 metrics_listen: 127.0.0.1:9471
@@ -46,7 +53,7 @@ var host = Context{RAM: 8 * gib}
 
 func mustParse(t *testing.T, text string, agent ...string) *Policy {
 	t.Helper()
-	p, err := Parse("policy.yaml", []byte(text), Environ(agent, "/etc/default/memkiller"))
+	p, err := Parse("policy.yaml", []byte(text), appenv.Environ(agent, "/etc/default/memkiller"), kinds)
 	if err != nil {
 		t.Fatalf("refused:\n%v", err)
 	}
@@ -84,7 +91,7 @@ func TestEveryKey(t *testing.T) {
 	same(t, "127.0.0.1:9471", p.MetricsListen)
 	same(t, []string{"/usr/local/bin/notify", "--tag", "two words"}, p.OnEvent)
 	same(t, Settings{
-		Rule: "mailers", Kind: KindSidekiq, Measure: MeasureAnon, SoftLimit: 1 << 30, HardLimit: 3 << 29,
+		Rule: "mailers", Kind: "sidekiq", Measure: MeasureAnon, SoftLimit: 1 << 30, HardLimit: 3 << 29,
 		GraceTime: 10 * time.Minute, CheckInterval: 500 * time.Millisecond, ShutdownWait: 90 * time.Minute, KillAfter: 90 * time.Second,
 		Mode: ModeLegacy, Restart: RestartSignal, RedisURL: "redis://:hunter2@localhost:6379/1", LogFile: "/srv/app/log/sidekiq.log",
 		MaxConcurrent: 2, Lease: &Lease{RedisURL: "redis+sentinel://a:1,b/lock?sentinel_password=hunter2", Name: "fleet", Slots: 3}, Standby: "sidekiq@spare.service",
@@ -100,15 +107,15 @@ func TestEveryKey(t *testing.T) {
 
 func TestBuiltInRule(t *testing.T) {
 	want := Settings{
-		Rule: "built-in", BuiltIn: true, Kind: KindSidekiq, Measure: MeasureRSS, SoftLimit: 2_048_000_000,
+		Rule: "built-in", BuiltIn: true, Kind: "sidekiq", Measure: MeasureRSS, SoftLimit: 2_048_000_000,
 		GraceTime: 15 * time.Minute, CheckInterval: 3 * time.Second, ShutdownWait: 30 * time.Second,
 		Mode: ModeDaemon, Restart: RestartAuto, MaxConcurrent: 1,
 	}
 	for _, text := range []string{"", "# nothing\n", "---\n", "rules:\n", "rules: []\ndefaults:\n", "defaults: {place: true}"} {
 		p := mustParse(t, text)
 		same(t, LogJournal, p.LogFormat)
-		same(t, want, mustResolve(t, p.Match("any.service", KindSidekiq), host))
-		if p.Match("any.service", KindPuma) != nil {
+		same(t, want, mustResolve(t, p.Match("any.service", "sidekiq"), host))
+		if p.Match("any.service", "puma") != nil {
 			t.Errorf("%q: the built-in rule matches Puma", text)
 		}
 	}
@@ -122,13 +129,13 @@ func TestLoad(t *testing.T) {
 	if err := errors.Join(os.WriteFile(file, []byte(everyKey), 0o600), os.Symlink(missing, link)); err != nil {
 		t.Fatal(err)
 	}
-	if p, err := loadIfPresent(file, nil); err != nil || p.Path != file || p.Rules[0].Name != "mailers" {
+	if p, err := loadIfPresent(file, nil, kinds); err != nil || p.Path != file || p.Rules[0].Name != "mailers" {
 		t.Errorf("a file gives %+v, %v", p, err)
 	}
-	if p, err := loadIfPresent(missing, nil); err != nil || p.Path != "" || !p.Rules[0].BuiltIn {
+	if p, err := loadIfPresent(missing, nil, kinds); err != nil || p.Path != "" || !p.Rules[0].BuiltIn {
 		t.Errorf("a missing default file gives %+v, %v", p, err)
 	}
-	_, err := loadIfPresent(link, nil)
+	_, err := loadIfPresent(link, nil, kinds)
 	same(t, "cannot be read: no such file or directory", problemsOf(t, err)[0].Message)
 
 	for path, want := range map[string]string{
@@ -136,7 +143,7 @@ func TestLoad(t *testing.T) {
 		dir:         "cannot be read: is a directory",
 		"/dev/zero": "is larger than 1 MiB",
 	} {
-		_, err := Load(path, nil)
+		_, err := Load(path, nil, kinds)
 		same(t, want, problemsOf(t, err)[0].Message)
 		same(t, path, problemsOf(t, err)[0].File)
 	}
@@ -163,7 +170,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		"exactly 1MiB": clean + strings.Repeat("#", mib-len(clean)),
 	} {
 		t.Run(name, func(t *testing.T) {
-			same(t, want, mustResolve(t, mustParse(t, text).Match("jobs.service", KindSidekiq), host))
+			same(t, want, mustResolve(t, mustParse(t, text).Match("jobs.service", "sidekiq"), host))
 		})
 	}
 }
@@ -189,14 +196,14 @@ func TestMatch(t *testing.T) {
 		"jobs.scope": "", "jobs2.service": "", "q1.service": "", "x-sidekiq.scope": "", "sidekiq.service": "",
 	} {
 		var got string
-		if rule := p.Match(unit, KindSidekiq); rule != nil {
+		if rule := p.Match(unit, "sidekiq"); rule != nil {
 			got = rule.Name
 		}
 		if got != want {
 			t.Errorf("%s matches %q, want %q", unit, got, want)
 		}
 	}
-	same(t, "web", p.Match("jobs.service", KindPuma).Name)
+	same(t, "web", p.Match("jobs.service", "puma").Name)
 }
 
 func TestRulesOverDefaults(t *testing.T) {
@@ -217,7 +224,7 @@ rules:
 	same(t, &Protect{Classes: []string{"A"}, MaxDelay: time.Hour}, inherits.Protect)
 
 	web := plain
-	web.Rule, web.Kind, web.Lease, web.MaxAge, web.KillAfter = "web", KindPuma, &Lease{Name: "web", Slots: 1}, day, time.Minute
+	web.Rule, web.Kind, web.Lease, web.MaxAge, web.KillAfter = "web", "puma", &Lease{Name: "web", Slots: 1}, day, time.Minute
 	same(t, web, mustResolve(t, p.Rules[2], host))
 	same(t, false, mustResolve(t, p.Rules[3], host).Place)
 }
@@ -266,7 +273,7 @@ func TestExplain(t *testing.T) {
 	}
 	explain(mustParse(t, everyKey).Rules[0], Context{MemoryMax: 2 * gib, RAM: 8 * gib})
 	explain(mustParse(t, "", "SIDEKIQ_MEMORY_KILLER_GRACE_TIME=60").Rules[0],
-		Context{Variables: Environ([]string{"SIDEKIQ_MEMORY_KILLER_HARD_LIMIT_RSS=25%"}, "Environment="), RAM: 4 * gib})
+		Context{Variables: appenv.Environ([]string{"SIDEKIQ_MEMORY_KILLER_HARD_LIMIT_RSS=25%"}, "Environment="), RAM: 4 * gib})
 	for key, want := range map[string]string{
 		"mailers units":       "sidekiq@mailers*.service, jobs.service <- policy.yaml:8",
 		"mailers grace_time":  "10m <- policy.yaml:5",

@@ -123,7 +123,7 @@ var refusals = []struct {
 func TestRefusals(t *testing.T) {
 	for _, tt := range refusals {
 		t.Run(fmt.Sprintf("%s %s", tt.key, tt.says), func(t *testing.T) {
-			_, err := Parse("policy.yaml", []byte(tt.text), nil)
+			_, err := Parse("policy.yaml", []byte(tt.text), nil, kinds)
 			problems := problemsOf(t, err)
 			got := problems[0]
 			if len(problems) != 1 || got.File != "policy.yaml" || got.Line != tt.line || got.Key != tt.key ||
@@ -136,7 +136,7 @@ func TestRefusals(t *testing.T) {
 
 func TestEveryProblemAtOnce(t *testing.T) {
 	_, err := Parse("policy.yaml", []byte("rules:\n  - name: a\n    grace_time: 900\n    sof_limit: 1G\nlog_format: xml\n"),
-		Variables{"SIDEKIQ_MEMORY_KILLER_MAX_RSS": {Value: "big", Source: "/etc/default/memkiller"}})
+		Variables{"SIDEKIQ_MEMORY_KILLER_MAX_RSS": {Value: "big", Source: "/etc/default/memkiller"}}, kinds)
 	same(t, `/etc/default/memkiller: SIDEKIQ_MEMORY_KILLER_MAX_RSS: "big" is not a size; write a number of KiB
 policy.yaml:3: grace_time: "900" has no unit; write 900s for seconds or 900m for minutes
 policy.yaml:4: sof_limit: unknown key; did you mean soft_limit?
@@ -144,7 +144,7 @@ policy.yaml:5: log_format: "xml" is not one of its values; write journal or json
 }
 
 func TestProblemsAreBounded(t *testing.T) {
-	_, err := Parse("policy.yaml", []byte(strings.Repeat("key: 1\n", 1000)), nil)
+	_, err := Parse("policy.yaml", []byte(strings.Repeat("key: 1\n", 1000)), nil, kinds)
 	problems := problemsOf(t, err)
 	same(t, mostProblems+1, len(problems))
 	same(t, "has more than 100 problems", problems[mostProblems].Message)
@@ -171,7 +171,7 @@ func TestNoProblemHoldsAPassword(t *testing.T) {
 		texts = append(texts, inRule(key+": redis://:hunter2@host"))
 	}
 	for _, text := range texts {
-		_, err := Parse("policy.yaml", []byte(text), nil)
+		_, err := Parse("policy.yaml", []byte(text), nil, kinds)
 		if said := problemsOf(t, err).Error(); strings.Contains(said, "hunter2") {
 			t.Errorf("%q gives %s", text, said)
 		}

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"pgregory.net/rapid"
+
+	"github.com/memkiller/memkiller/internal/appenv"
 )
 
 func TestDurationsRoundTrip(t *testing.T) {
@@ -48,7 +50,7 @@ func TestLimitsFollowTheStrongestSource(t *testing.T) {
 		wrongOrder := func(soft, hard *uint64) bool { return soft != nil && hard != nil && *hard > 0 && *soft > *hard }
 
 		text := fmt.Sprintf("defaults: {%s}\nrules: [{name: a, %s}]", strings.Join(said[defaults], ", "), strings.Join(said[rule], ", "))
-		p, err := Parse("policy.yaml", []byte(text), Environ(said[agent], "agent"))
+		p, err := Parse("policy.yaml", []byte(text), appenv.Environ(said[agent], "agent"), kinds)
 		if (err != nil) != wrongOrder(softAtLoad, hardAtLoad) {
 			t.Fatalf("%q gives %v", said, err)
 		}
@@ -83,7 +85,7 @@ func FuzzParse(f *testing.F) {
 		}
 	}
 	f.Fuzz(func(t *testing.T, text, variable string) {
-		p, err := Parse("policy.yaml", []byte(text), nil)
+		p, err := Parse("policy.yaml", []byte(text), nil, kinds)
 		problems, refused := errors.AsType[Problems](err)
 		if refused == (p != nil) {
 			t.Fatalf("policy %v with error %v", p, err)
@@ -102,7 +104,7 @@ func FuzzParse(f *testing.F) {
 func checkUsable(t *testing.T, p *Policy, variable string) (all Problems) {
 	t.Helper()
 	unit := worker()
-	for _, name := range VariableNames() {
+	for _, name := range VariableNames(kinds) {
 		unit.Variables[name] = Variable{Value: variable, Source: ".env"}
 	}
 	if len(p.Rules) == 0 || !printable(strings.Join(p.Describe(), "")) {

@@ -5,8 +5,10 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/memkiller/memkiller/internal/kind/sidekiq"
 	"github.com/memkiller/memkiller/internal/policy"
 	"github.com/memkiller/memkiller/internal/redisconn"
+	"github.com/memkiller/memkiller/internal/workload"
 )
 
 // The policy checks a URL and redisconn dials it, so both must know every form.
@@ -21,7 +23,7 @@ func TestRedisURLForms(t *testing.T) {
 		"redis+sentinel://a/master",
 		"rediss+sentinel://:hunter2@a:26379,b,[::1]:26380/master/1?sentinel_username=me&sentinel_password=hunter2",
 	} {
-		p, err := policy.Parse("policy.yaml", fmt.Appendf(nil, "defaults: {redis_url: %q, lease: {redis_url: %[1]q}}", url), nil)
+		p, err := policy.Parse("policy.yaml", fmt.Appendf(nil, "defaults: {redis_url: %q, lease: {redis_url: %[1]q}}", url), nil, workload.Kinds{sidekiq.Kind})
 		if err != nil {
 			t.Errorf("%s: %v", url, err)
 			continue

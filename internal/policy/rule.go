@@ -6,6 +6,8 @@ import (
 	"maps"
 	"math"
 	"strings"
+
+	"github.com/memkiller/memkiller/internal/workload"
 )
 
 const builtInSource = "built-in"
@@ -14,7 +16,7 @@ const builtInSource = "built-in"
 type Rule struct {
 	Name    string
 	Units   []string // names and globs; empty: any unit
-	Kind    Kind
+	Kind    *workload.Kind
 	BuiltIn bool // the policy has no rules, and this one stands in
 
 	at         origin  // where the rule begins
@@ -110,7 +112,7 @@ func (r *Rule) resolve(unit Context) *resolution {
 // merge applies all sources, weakest first. The limits stay as they were written.
 func (r *Rule) merge(worker Variables) *resolution {
 	res := &resolution{draft: builtIn(), values: layer{}, overruled: map[string]string{}}
-	res.Rule, res.BuiltIn = r.Name, r.BuiltIn
+	res.Rule, res.BuiltIn, res.Kind = r.Name, r.BuiltIn, r.Kind.Name
 
 	var fromWorker layer
 	fromWorker, res.problems = readVariables(worker, r.Kind)

@@ -6,15 +6,6 @@ import (
 	"time"
 )
 
-// Kind is the sort of worker that a rule is for.
-type Kind string
-
-// The values of the key "kind".
-const (
-	KindSidekiq Kind = "sidekiq"
-	KindPuma    Kind = "puma"
-)
-
 // Measure is the figure that is compared with the limits.
 type Measure string
 
@@ -40,7 +31,7 @@ type Restart string
 // The values of the key "restart".
 const (
 	RestartAuto   Restart = "auto"   // decided by what the unit holds
-	RestartUnit   Restart = "unit"   // systemd
+	RestartUnit   Restart = "unit"   // the supervisor of the whole unit
 	RestartSignal Restart = "signal" // the worker's own supervisor
 )
 
@@ -58,7 +49,7 @@ const (
 type Settings struct {
 	Rule    string
 	BuiltIn bool
-	Kind    Kind
+	Kind    string
 	Measure Measure
 
 	// SoftLimit and HardLimit are in bytes, and 0 is off. Where both are on,
@@ -68,7 +59,7 @@ type Settings struct {
 	GraceTime     time.Duration
 	CheckInterval time.Duration // never 0
 	ShutdownWait  time.Duration
-	KillAfter     time.Duration // 0: derive it from Sidekiq's own timeout
+	KillAfter     time.Duration // 0: derive it from the worker's own timeout
 
 	Mode    Mode
 	DryRun  bool // also true where the policy is Disabled

@@ -5,17 +5,19 @@ import (
 	"strings"
 
 	"github.com/agnivade/levenshtein"
+
+	"github.com/memkiller/memkiller/internal/workload"
 )
 
 // suggestKey says what to write for a key that a section does not have.
-func suggestKey(name string, in section, ruleKeys []string) string {
+func suggestKey(name string, in section, ruleKeys []string, kinds workload.Kinds) string {
 	plain := strings.NewReplacer("-", "_", " ", "_").Replace(strings.ToLower(name))
 	if plain == name {
 		if home := homeOf(name, in, ruleKeys); home != "" {
 			return home
 		}
 	}
-	if meant := ourWordFor(plain); slices.Contains(in.known, meant) {
+	if meant := ourWordFor(plain, kinds); slices.Contains(in.known, meant) {
 		return "did you mean " + meant + "?"
 	}
 	if meant := nearest(plain, in.known); meant != "" {
@@ -44,10 +46,12 @@ func homeOf(name string, in section, ruleKeys []string) string {
 }
 
 // ourWordFor translates what GitLab and other memory killers call a key.
-func ourWordFor(name string) string {
-	for _, v := range gitlabVariables {
-		if strings.EqualFold(name, v.name) || strings.EqualFold("SIDEKIQ_MEMORY_KILLER_"+name, v.name) {
-			return v.key
+func ourWordFor(name string, kinds workload.Kinds) string {
+	for _, kind := range kinds {
+		for _, v := range kind.Variables {
+			if strings.EqualFold(name, v.Name) || strings.HasSuffix(v.Name, "_KILLER_"+strings.ToUpper(name)) {
+				return v.Key
+			}
 		}
 	}
 	switch name {

@@ -32,8 +32,8 @@ func UnitName(name string) string {
 
 // matchUnit reports whether a glob names a unit. The glob may leave ".service" out.
 func matchUnit(glob, unit string) bool {
-	pattern := goPattern(glob)
-	matched, _ := path.Match(pattern, unit) // a bad glob is refused on loading
+	pattern, unit := goPattern(glob), UnitName(unit) // a target that is no systemd unit has a bare name
+	matched, _ := path.Match(pattern, unit)          // a bad glob is refused on loading
 	if short, isService := strings.CutSuffix(unit, serviceSuffix); isService && !matched {
 		matched, _ = path.Match(pattern, short)
 	}

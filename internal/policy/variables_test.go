@@ -2,12 +2,15 @@ package policy
 
 import (
 	"math"
+	"slices"
 	"testing"
 	"time"
+
+	"github.com/memkiller/memkiller/internal/appenv"
 )
 
 func worker(environ ...string) Context {
-	return Context{Variables: Environ(environ, "Environment="), RAM: 8 * gib}
+	return Context{Variables: appenv.Environ(environ, "Environment="), RAM: 8 * gib}
 }
 
 func TestEveryVariable(t *testing.T) {
@@ -27,11 +30,10 @@ func TestEveryVariable(t *testing.T) {
 		same(t, want, mustResolve(t, plain.Rules[i], worker(environ...)))
 		same(t, want, mustResolve(t, mustParse(t, text, environ...).Rules[i], host))
 	}
-	for name := range Environ(append(environ, "GITLAB_MEMORY_WATCHDOG_ENABLED=0"), "") {
-		same(t, true, Reads(name))
+	for name := range appenv.Environ(append(environ, "GITLAB_MEMORY_WATCHDOG_ENABLED=0"), "") {
+		same(t, true, slices.Contains(VariableNames(kinds), name))
 	}
-	same(t, len(environ)+1, len(VariableNames()))
-	same(t, false, Reads("REDIS_URL"))
+	same(t, len(environ)+1, len(VariableNames(kinds)))
 }
 
 func TestPrecedence(t *testing.T) {
@@ -95,7 +97,7 @@ func TestLimits(t *testing.T) {
 		}
 	}
 
-	_, err := Parse("policy.yaml", []byte("defaults: {hard_limit: 1G}"), Environ([]string{"SIDEKIQ_MEMORY_KILLER_MAX_RSS=2000000"}, "default"))
+	_, err := Parse("policy.yaml", []byte("defaults: {hard_limit: 1G}"), appenv.Environ([]string{"SIDEKIQ_MEMORY_KILLER_MAX_RSS=2000000"}, "default"), kinds)
 	same(t, "SIDEKIQ_MEMORY_KILLER_MAX_RSS", problemsOf(t, err)[0].Key)
 }
 

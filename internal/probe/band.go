@@ -10,7 +10,7 @@ import (
 )
 
 // A Band is a range of RSS, in bytes, inside which a process wakes nobody. A High of 0 is no upper edge, so
-// the zero Band never rings.
+// the zero Band causes no event.
 //
 // The kernel compares its cheap count, which trails the size in /proc by up to max(32, 2n) × n pages for each
 // kind of memory on n CPUs. After a crossing that /proc does not confirm, set the next band from Event.RSS.
@@ -26,7 +26,7 @@ func (b Band) pages() (low, high uint32) {
 }
 
 // Watch asks for one Crossed event, at the first change of RSS that leaves the process below b.Low or above
-// b.High; threads that cross at the same instant may each cause one. A process that is outside already rings
+// b.High; threads that cross at the same instant may each cause one. A process that is outside already is reported
 // only when its RSS next changes, so set the band first and read the size second.
 //
 // Until Forget, the process also yields Quieted and OOMKilled, and not Appeared.
@@ -35,7 +35,7 @@ func (p *Probe) Watch(pid int, b Band) error {
 	defer p.mu.Unlock()
 
 	p.serial++
-	key, entry := uint32(pid), bpfBand{Serial: p.serial, Rung: p.serial - 1}
+	key, entry := uint32(pid), bpfBand{Serial: p.serial, Reported: p.serial - 1}
 	entry.Low, entry.High = b.pages()
 
 	err := p.objects.Bands.Update(&key, &entry, ebpf.UpdateExist)

@@ -18,7 +18,7 @@ type bpfBand struct {
 	Low           uint32
 	High          uint32
 	Serial        uint32
-	Rung          uint32
+	Reported      uint32
 	KilledPages   uint32
 	QuietedSecond uint32
 }
@@ -54,6 +54,8 @@ const (
 	bpfVarDropped           = "dropped"
 	bpfVarMuteNs            = "mute_ns"
 	bpfVarRecordType        = "record_type"
+	bpfVarThreadNameCount   = "thread_name_count"
+	bpfVarThreadNames       = "thread_names"
 	bpfVarWatched           = "watched"
 )
 
@@ -117,10 +119,12 @@ type bpfMapSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type bpfVariableSpecs struct {
-	Dropped    *ebpf.VariableSpec `ebpf:"dropped"`
-	MuteNs     *ebpf.VariableSpec `ebpf:"mute_ns"`
-	RecordType *ebpf.VariableSpec `ebpf:"record_type"`
-	Watched    *ebpf.VariableSpec `ebpf:"watched"`
+	Dropped         *ebpf.VariableSpec `ebpf:"dropped"`
+	MuteNs          *ebpf.VariableSpec `ebpf:"mute_ns"`
+	RecordType      *ebpf.VariableSpec `ebpf:"record_type"`
+	ThreadNameCount *ebpf.VariableSpec `ebpf:"thread_name_count"`
+	ThreadNames     *ebpf.VariableSpec `ebpf:"thread_names"`
+	Watched         *ebpf.VariableSpec `ebpf:"watched"`
 }
 
 // bpfObjects contains all objects after they have been loaded into the kernel.
@@ -158,10 +162,12 @@ func (m *bpfMaps) Close() error {
 //
 // It can be passed to loadBpfObjects or ebpf.CollectionSpec.LoadAndAssign.
 type bpfVariables struct {
-	Dropped    *ebpf.Variable `ebpf:"dropped"`
-	MuteNs     *ebpf.Variable `ebpf:"mute_ns"`
-	RecordType *ebpf.Variable `ebpf:"record_type"`
-	Watched    *ebpf.Variable `ebpf:"watched"`
+	Dropped         *ebpf.Variable `ebpf:"dropped"`
+	MuteNs          *ebpf.Variable `ebpf:"mute_ns"`
+	RecordType      *ebpf.Variable `ebpf:"record_type"`
+	ThreadNameCount *ebpf.Variable `ebpf:"thread_name_count"`
+	ThreadNames     *ebpf.Variable `ebpf:"thread_names"`
+	Watched         *ebpf.Variable `ebpf:"watched"`
 }
 
 // bpfPrograms contains all programs after they have been loaded into the kernel.

@@ -18,6 +18,10 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/memkiller/memkiller/internal/kind/puma"
+	"github.com/memkiller/memkiller/internal/kind/sidekiq"
+	"github.com/memkiller/memkiller/internal/workload"
 )
 
 const (
@@ -57,7 +61,7 @@ func obey() error {
 		case "fork":
 			err = forkNamed(argument)
 		case "load":
-			_, refusal := Load()
+			_, refusal := Load(threadNames)
 			answer = fmt.Sprint(refusal)
 		}
 		if err != nil {
@@ -164,13 +168,13 @@ func must(t testing.TB, err error) {
 
 func loadProbe(t testing.TB) *Probe {
 	t.Helper()
-	p, err := Load()
+	p, err := Load(threadNames)
 	must(t, err)
 	t.Cleanup(func() { must(t, p.Close()) })
 	return p
 }
 
-// pending returns the events about pid that have rung so far; pid 0 gives Overflowed. The kernel rings inside
+// pending returns the events about pid so far; pid 0 gives Overflowed. The kernel reports inside
 // the call that causes an event, so there is never anything to wait for.
 func pending(t testing.TB, p *Probe, pid int) []Event {
 	t.Helper()
@@ -204,3 +208,5 @@ func wantSilence(t *testing.T, p *Probe, pid int) {
 		t.Fatalf("got %+v, want silence", events)
 	}
 }
+
+var threadNames = workload.Kinds{sidekiq.Kind, puma.Kind}.Threads()

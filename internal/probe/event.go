@@ -10,14 +10,14 @@ import (
 	"github.com/cilium/ebpf/ringbuf"
 )
 
-// EventKind says why the probe rang.
+// EventKind says what the probe has seen.
 type EventKind uint8
 
 const (
 	// Crossed means that a watched process left its band.
 	Crossed = EventKind(bpfKindKIND_CROSSED)
-	// Appeared means that a thread of a process that is not watched took a name that Sidekiq or Puma gives.
-	// A process rings at most once a second, and may not show its title yet, so look for at least that long.
+	// Appeared means that a thread of a process that is not watched took one of the names given to Load.
+	// A process appears at most once a second, and may not show its title yet, so look for at least that long.
 	Appeared = EventKind(bpfKindKIND_APPEARED)
 	// Quieted means that someone, perhaps the agent, sent SIGTSTP to a watched process. Repeats within a
 	// second may be left out.
@@ -29,7 +29,7 @@ const (
 	Overflowed = EventKind(bpfKindKIND_MUTED)
 )
 
-// An Event is one ring of the doorbell.
+// An Event is one report of the probe.
 type Event struct {
 	Kind EventKind
 	PID  int

@@ -10,7 +10,7 @@ import (
 )
 
 func TestAFloodOfNamesIsMuted(t *testing.T) {
-	p, err := loadWith(time.Hour)
+	p, err := loadWith(threadNames, time.Hour)
 	must(t, err)
 	defer p.Close()
 	c := startChild(t)

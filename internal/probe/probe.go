@@ -1,5 +1,5 @@
 // Package probe loads the BPF programs in bpf/probe.c, sets the bands that they compare each worker's RSS
-// with, and yields their events. An event is a doorbell: it says where to look, and /proc has the truth.
+// with, and yields their events. The probe's RSS is approximate, so it only wakes the agent, which reads /proc.
 package probe
 
 //go:generate go run github.com/cilium/ebpf/cmd/bpf2go -cc clang-14 -target bpfel -type record -type kind bpf ../../bpf/probe.c -- -mcpu=v2 -nostdinc -Wall -Werror
@@ -22,7 +22,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// muteTime is how long Appeared is withheld once too many processes have rung.
+// muteTime is how long Appeared is withheld once too many processes have appeared.
 const muteTime = 3 * time.Second
 
 // hostPIDNamespace is the fixed inode number of the kernel's first pid namespace.
@@ -56,11 +56,12 @@ type Probe struct {
 }
 
 // Load attaches the programs to the running kernel. Its error says why BPF cannot be used.
-func Load() (*Probe, error) {
-	return loadWith(muteTime)
+// A process whose thread takes one of the given names is reported as Appeared. A final * stands for any ending.
+func Load(threadNames []string) (*Probe, error) {
+	return loadWith(threadNames, muteTime)
 }
 
-func loadWith(mute time.Duration) (*Probe, error) {
+func loadWith(threadNames []string, mute time.Duration) (*Probe, error) {
 	// Parsing the kernel's types takes more memory than all the rest of the agent.
 	defer debug.FreeOSMemory()
 
@@ -72,7 +73,7 @@ func loadWith(mute time.Duration) (*Probe, error) {
 	_ = unix.Setrlimit(unix.RLIMIT_MEMLOCK, &unix.Rlimit{Cur: unix.RLIM_INFINITY, Max: unix.RLIM_INFINITY})
 
 	p := &Probe{mute: mute}
-	if err := p.load(); err != nil {
+	if err := p.load(threadNames); err != nil {
 		return nil, explain(err)
 	}
 	if err := p.attach(); err != nil {
@@ -82,12 +83,15 @@ func loadWith(mute time.Duration) (*Probe, error) {
 	return p, nil
 }
 
-func (p *Probe) load() error {
+func (p *Probe) load(threadNames []string) error {
 	spec, err := loadBpf()
 	if err != nil {
 		return err
 	}
 	if err := spec.Variables["mute_ns"].Set(uint64(p.mute)); err != nil {
+		return err
+	}
+	if err := setThreadNames(spec, threadNames); err != nil {
 		return err
 	}
 	watched := spec.Variables["watched"]

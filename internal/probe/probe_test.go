@@ -25,10 +25,10 @@ func TestRingsOnceOnTheWayUp(t *testing.T) {
 			c.do(verb + " 64")
 			event := wantOne(t, p, c.pid, Crossed)
 			if event.RSS <= band.High || event.RSS > band.High+4*mib {
-				t.Errorf("rang at %d bytes, want just over %d", event.RSS, band.High)
+				t.Errorf("reported at %d bytes, want just over %d", event.RSS, band.High)
 			}
 			if event.At < before || event.At > process.Now() {
-				t.Errorf("rang at %v, which is not between %v and now", event.At, before)
+				t.Errorf("reported at %v, which is not between %v and now", event.At, before)
 			}
 
 			c.do("free", verb+" 64")
@@ -48,7 +48,7 @@ func TestRingsOnTheWayDown(t *testing.T) {
 	must(t, p.Watch(c.pid, band))
 	c.do("free")
 	if event := wantOne(t, p, c.pid, Crossed); event.RSS >= band.Low {
-		t.Errorf("rang at %d bytes, want under %d", event.RSS, band.Low)
+		t.Errorf("reported at %d bytes, want under %d", event.RSS, band.Low)
 	}
 }
 
@@ -112,7 +112,7 @@ func TestTheNextFaultMakesUpForAFullRing(t *testing.T) {
 	}
 	c.do("grow 1")
 	if crossings := seen[Crossed] + len(pending(t, p, c.pid)); crossings != 1 {
-		t.Errorf("the child rang %d times, want once", crossings)
+		t.Errorf("the child was reported %d times, want once", crossings)
 	}
 	wantSilence(t, p, 0)
 }
@@ -135,7 +135,7 @@ func TestReadAllocatesNothing(t *testing.T) {
 
 func TestWorkersThreadNamesRing(t *testing.T) {
 	p := loadProbe(t)
-	for name, rings := range map[string]bool{
+	for name, reports := range map[string]bool{
 		"heartbeat": true, "scheduler": true, "processor": true, "default/processor": true,
 		"sidekiq.default": true, "sidekiq.heartbeat": true, "puma srv tp 001": true,
 		"heartbeats": false, "process": false, "sidekiq": false, "pumas": false, "ruby": false,
@@ -143,7 +143,7 @@ func TestWorkersThreadNamesRing(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			c := startChild(t)
 			c.do("grow 32", "name "+name)
-			if !rings {
+			if !reports {
 				wantSilence(t, p, c.pid)
 			} else if event := wantOne(t, p, c.pid, Appeared); event.RSS < 16*mib {
 				t.Errorf("appeared with %d bytes, want about %d", event.RSS, c.rss())
@@ -166,8 +166,8 @@ func TestAProcessAppearsOnceASecond(t *testing.T) {
 		c.do("name heartbeat")
 	}
 	allowed := 1 + int(time.Since(began).Seconds())
-	if rings := len(pending(t, p, c.pid)); rings < 1 || rings > allowed {
-		t.Errorf("rang %d times, want 1 to %d", rings, allowed)
+	if reports := len(pending(t, p, c.pid)); reports < 1 || reports > allowed {
+		t.Errorf("reported %d times, want 1 to %d", reports, allowed)
 	}
 }
 

@@ -123,3 +123,13 @@ func Cgroup(pid int) (string, error) {
 	}
 	return "", fmt.Errorf("process %d is in no cgroup v2", pid)
 }
+
+// PIDNamespace identifies the pid namespace of a process, and is 0 if that cannot be read.
+func PIDNamespace(pid int) uint32 {
+	p, err := procfs.NewProc(pid)
+	if err != nil {
+		return 0
+	}
+	namespaces, _ := p.Namespaces()
+	return namespaces["pid"].Inode
+}

@@ -39,8 +39,9 @@ type Status struct {
 	UID, GID int // the real ones
 	Groups   []int
 	// PIDs holds its pid in each nested pid namespace, from the outermost.
-	PIDs            []int
-	caught, ignored uint64
+	PIDs []int
+	// Caught and Ignored are masks of signals.
+	Caught, Ignored uint64
 }
 
 // ReadStatus reads a process's Status.
@@ -69,9 +70,9 @@ func parseStatus(text string) (s Status, ok bool) {
 		case "NSpid":
 			s.PIDs = numbers(value)
 		case "SigCgt":
-			s.caught, _ = strconv.ParseUint(strings.TrimSpace(value), 16, 64)
+			s.Caught, _ = strconv.ParseUint(strings.TrimSpace(value), 16, 64)
 		case "SigIgn":
-			s.ignored, _ = strconv.ParseUint(strings.TrimSpace(value), 16, 64)
+			s.Ignored, _ = strconv.ParseUint(strings.TrimSpace(value), 16, 64)
 		}
 	}
 	if len(uids) == 0 || len(gids) == 0 || len(s.PIDs) == 0 {
@@ -82,10 +83,10 @@ func parseStatus(text string) (s Status, ok bool) {
 }
 
 // Catches says whether the process has a handler for a signal.
-func (s Status) Catches(signal syscall.Signal) bool { return s.caught&(1<<(signal-1)) != 0 }
+func (s Status) Catches(signal syscall.Signal) bool { return s.Caught&(1<<(signal-1)) != 0 }
 
 // Ignores says whether the process ignores a signal.
-func (s Status) Ignores(signal syscall.Signal) bool { return s.ignored&(1<<(signal-1)) != 0 }
+func (s Status) Ignores(signal syscall.Signal) bool { return s.Ignored&(1<<(signal-1)) != 0 }
 
 // InnerPID is the pid by which the process knows itself.
 func (s Status) InnerPID() int { return s.PIDs[len(s.PIDs)-1] }

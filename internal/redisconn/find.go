@@ -8,7 +8,6 @@ import (
 
 	"github.com/memkiller/memkiller/internal/appenv"
 	"github.com/memkiller/memkiller/internal/confined"
-	"github.com/memkiller/memkiller/internal/policy"
 )
 
 const (
@@ -17,13 +16,13 @@ const (
 )
 
 // Reads reports whether Find looks at the variable, given the worker's others.
-func Reads(name string, variables policy.Variables) bool {
+func Reads(name string, variables appenv.Variables) bool {
 	return strings.HasPrefix(strings.TrimPrefix(name, "SIDEKIQ_"), "REDIS_") ||
 		name == "SSL_CERT_FILE" || name == variables["REDIS_PROVIDER"].Value
 }
 
 // Find works out the Redis of a living worker, which is then dialled as the worker's user. It connects to nothing.
-func Find(access confined.Access, variables policy.Variables) (Target, error) {
+func Find(access confined.Access, variables appenv.Variables) (Target, error) {
 	target, err := locate(access, variables)
 	if err != nil {
 		return Target{}, fmt.Errorf("find Redis: %w", err)
@@ -45,7 +44,7 @@ func Find(access confined.Access, variables policy.Variables) (Target, error) {
 	return target, nil
 }
 
-func locate(access confined.Access, variables policy.Variables) (Target, error) {
+func locate(access confined.Access, variables appenv.Variables) (Target, error) {
 	// Mastodon lets Sidekiq have a Redis of its own.
 	for _, prefix := range []string{"SIDEKIQ_REDIS_", "REDIS_"} {
 		if target, found, err := fromVariables(variables, prefix); found {
@@ -68,7 +67,7 @@ func locate(access confined.Access, variables policy.Variables) (Target, error) 
 }
 
 // fromVariables reads the variables of Sidekiq itself, Mastodon and Chatwoot.
-func fromVariables(variables policy.Variables, prefix string) (target Target, found bool, err error) {
+func fromVariables(variables appenv.Variables, prefix string) (target Target, found bool, err error) {
 	get := func(name string) string { return variables[prefix+name].Value }
 	urlName := cmp.Or(get("PROVIDER"), prefix+"URL")
 	sentinels := splitSentinels(get("SENTINELS"), cmp.Or(get("SENTINEL_PORT"), defaultSentinelPort))

@@ -9,8 +9,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/memkiller/memkiller/internal/appenv"
 	"github.com/memkiller/memkiller/internal/confined"
-	"github.com/memkiller/memkiller/internal/policy"
 	"github.com/memkiller/memkiller/internal/redisconn/redistest"
 )
 
@@ -50,7 +50,7 @@ func TestEveryWayToARealServer(t *testing.T) {
 		"REDIS_URL=redis://:hunter2@" + stopped.Address:                            "connection refused",
 		secure: "unknown authority",
 	} {
-		target, err := Find(confined.Self(), policy.Environ(strings.Fields(variables), "test"))
+		target, err := Find(confined.Self(), appenv.Environ(strings.Fields(variables), "test"))
 		if err != nil {
 			t.Fatal(err)
 		}

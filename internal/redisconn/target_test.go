@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/memkiller/memkiller/internal/appenv"
 	"github.com/memkiller/memkiller/internal/confined"
-	"github.com/memkiller/memkiller/internal/policy"
 )
 
 func describe(target Target, err error) string {
@@ -82,7 +82,7 @@ func TestFind(t *testing.T) {
 		"REDIS_PROVIDER=redis://:pw@h":                                      "error: find Redis: REDIS_PROVIDER holds a URL, not the name of a variable",
 		"REDIS_HOST=h REDIS_DB=x":                                           "error: find Redis: REDIS_DB: the database is not a number",
 	} {
-		if got := describe(Find(confined.Self(), policy.Environ(strings.Fields(variables), "test"))); got != want {
+		if got := describe(Find(confined.Self(), appenv.Environ(strings.Fields(variables), "test"))); got != want {
 			t.Errorf("%s: got %s", variables, got)
 		}
 	}

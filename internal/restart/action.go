@@ -7,24 +7,24 @@ type Verb string
 
 // Things for the agent to do, in the order given.
 const (
-	// Save stores the unit. It comes before any signal, so that an agent
+	// Save stores the target. It comes before any signal, so that an agent
 	// that dies at any point leaves no quiet worker unrecorded.
-	Save        Verb = "save"
-	Forget      Verb = "forget"
-	Measure     Verb = "measure"     // answered by Measured
-	CheckJobs   Verb = "check_jobs"  // answered by JobsChecked
-	CheckStop   Verb = "check_stop"  // answered by StopChecked; Workers are those that may hold jobs
-	CheckSpare  Verb = "check_spare" // answered by SpareChecked
-	SendTSTP    Verb = "TSTP"        // answered by Signalled
-	SendTERM    Verb = "TERM"        // answered by Signalled
-	SendKILL    Verb = "KILL"
-	RestartUnit Verb = "restart_unit" // unless it is no longer the drained invocation
-	StartUnit   Verb = "start_unit"
-	StopUnit    Verb = "stop_unit"
-	StopSpare   Verb = "stop_spare" // a standby that never became ready
+	Save          Verb = "save"
+	Forget        Verb = "forget"
+	Measure       Verb = "measure"       // answered by Measured
+	CheckJobs     Verb = "check_jobs"    // answered by JobsChecked
+	CheckStop     Verb = "check_stop"    // answered by StopChecked
+	CheckStandby  Verb = "check_standby" // answered by StandbyChecked
+	QuietWorkers  Verb = "quiet"         // answered by Signalled
+	StopWorkers   Verb = "stop"          // answered by Signalled
+	KillWorkers   Verb = "kill"
+	RestartTarget Verb = "restart_target" // unless it is no longer the drained instance
+	StartTarget   Verb = "start_target"
+	StopTarget    Verb = "stop_target"
+	StopStandby   Verb = "stop_standby" // one that never became ready
 )
 
-// Things for the agent to tell.
+// Things for the agent to report.
 const (
 	GraceStarted   Verb = "grace_started"
 	GraceCancelled Verb = "grace_cancelled"
@@ -32,27 +32,34 @@ const (
 	Waits          Verb = "waits"
 	Began          Verb = "began"
 	Reported       Verb = "reported" // a restart that is due but only logged
-	TermPutOff     Verb = "term_put_off"
+	StopPutOff     Verb = "stop_put_off"
 	KillPutOff     Verb = "kill_put_off"
 	Drained        Verb = "drained"
 	Overdue        Verb = "overdue"
 	Ended          Verb = "ended"
 	BacksOff       Verb = "backs_off"
-	ForeignQuiet   Verb = "foreign_quiet"
-	SpareSkipped   Verb = "spare_skipped"
+	FoundQuiet     Verb = "quieted_externally"
+	StandbySkipped Verb = "standby_skipped"
 )
 
-// Action is one thing to do or to tell. Fields that its verb has no use for are zero.
+// Action is one thing to do or to report. It shares no memory with the machine. Fields that its verb has no use for are zero.
 type Action struct {
-	Verb    Verb
-	Unit    string
+	Verb Verb
+	Key  string
+	// Restart is the one that it belongs to, as that stood at the time.
 	Restart *Restart
 	Workers []WorkerID
-	Why     string
+	Why     Why
+	// Reason is why a target joins the queue, and WaitsFor what holds it there.
+	Reason   Reason
+	WaitsFor Wait
+	// Standby is the key of the standby that it is about.
+	Standby string
 	Outcome Outcome
-	// Successor is the unit that has taken the place of this one, under another name.
+	// Successor is the target that has taken the place of this one, under another key.
 	Successor string
-	Hold      Hold
+	// Continued says that a later restart of the target, which cut this one short, goes on.
+	Continued bool
 	Size      uint64
 	Limit     uint64
 	// Wait is the longest time until the next step.

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"slices"
 	"time"
-
-	"github.com/memkiller/memkiller/internal/policy"
 )
 
 const (
@@ -15,23 +13,23 @@ const (
 	clockTick = 10 * time.Millisecond
 )
 
-func (m *Machine) newRestart(u *Unit, reason Reason, worker *Worker) *Restart {
+func (m *Machine) newRestart(t *Target, reason Reason, worker *Worker) *Restart {
 	r := &Restart{
-		State: Quiet, Reason: reason, Handler: u.Limits.Handler,
-		Worker: worker.ID, Group: worker.Group, Invocation: worker.Invocation, LastInvocation: worker.Invocation,
-		Size: u.Size, Limit: u.Limits.of(reason), KillAfter: u.Limits.KillAfter,
-		Expected: len(u.Workers), Began: m.now, QuietEnds: m.now + u.Limits.ShutdownWait,
+		ID: m.newID(), WorkerAge: m.now - worker.Born, State: Quiet, Reason: reason, Handler: t.Limits.Handler,
+		Worker: worker.ID, Group: worker.Group, Instance: worker.Instance, LastInstance: worker.Instance,
+		Size: t.Size, Limit: t.Limits.of(reason), KillAfter: t.Limits.KillAfter,
+		Expected: len(t.Workers), Began: m.now, QuietEnds: m.now + t.Limits.ShutdownWait,
 	}
 	if m.closing {
 		r.QuietEnds = min(r.QuietEnds, m.now+ClosingWait)
 	}
-	if u.Limits.ProtectFor != 0 && (reason == SoftLimit || reason == MaxAge) {
-		r.ProtectUntil = cmp.Or(u.PutOffAt, m.now) + u.Limits.ProtectFor
+	if t.Limits.ProtectFor != 0 && (reason == SoftLimit || reason == MaxAge) {
+		r.ProtectUntil = cmp.Or(t.PutOffAt, m.now) + t.Limits.ProtectFor
 	}
-	if u.OverSince != 0 {
-		r.OverFor = m.now - u.OverSince
+	if t.OverSince != 0 {
+		r.OverFor = m.now - t.OverSince
 	}
-	for _, w := range u.Workers {
+	for _, w := range t.Workers {
 		if r.takes(w) {
 			r.Old = append(r.Old, w.ID)
 		} else {
@@ -43,8 +41,8 @@ func (m *Machine) newRestart(u *Unit, reason Reason, worker *Worker) *Restart {
 
 // takes says whether the restart ends this worker.
 func (r *Restart) takes(w Worker) bool {
-	if r.Handler == BySystemd || r.Reason == StandbyDone {
-		return w.Invocation == r.Invocation
+	if r.Handler == BySupervisor || r.Reason == StandbyDone {
+		return w.Instance == r.Instance
 	}
 	return w.Group == r.Group
 }
@@ -54,43 +52,43 @@ func (r *Restart) lose(w *Worker) {
 	r.Old = slices.DeleteFunc(r.Old, func(id WorkerID) bool { return id == w.ID })
 	if i := slices.Index(r.Bystanders, w.ID); i >= 0 {
 		r.Bystanders = slices.Delete(r.Bystanders, i, i+1)
-		// Nothing replaces what a deploy or an earlier invocation has left behind.
-		if w.Foreign || r.Handler == BySystemd {
+		// Nothing replaces what a deploy or an earlier instance has left behind.
+		if w.QuietedExternally || r.Handler == BySupervisor {
 			r.Expected--
 		}
 	}
 }
 
 // begin starts a drain. There is no way back from here: quiet cannot be undone.
-func (m *Machine) begin(u *Unit, reason Reason, worker *Worker) {
-	r := m.newRestart(u, reason, worker)
-	u.Restart, u.OverSince, u.Condemned = r, 0, WorkerID{}
-	m.dequeue(u)
-	m.save(u)
-	m.emit(u, Action{Verb: Began})
-	if u.Limits.Kind == policy.KindPuma {
-		m.term(u, "Puma finishes its requests on TERM")
+func (m *Machine) begin(t *Target, reason Reason, worker *Worker) {
+	r := m.newRestart(t, reason, worker)
+	t.Restart, t.OverSince, t.Committed = r, 0, WorkerID{}
+	m.dequeue(t)
+	m.save(t)
+	m.emit(t, Action{Verb: Began})
+	if !t.Limits.QuietPhase {
+		m.stop(t, Why{Cause: NoQuietPhase})
 		return
 	}
-	m.quiet(u, r.Old, "stop fetching new jobs")
-	m.advanceRestart(u)
+	m.quiet(t, r.Old, DrainBegins)
+	m.advanceRestart(t)
 }
 
-func (m *Machine) quiet(u *Unit, workers []WorkerID, why string) {
-	m.emit(u, Action{Verb: SendTSTP, Workers: slices.Clone(workers), Why: why, Wait: max(u.Restart.QuietEnds-m.now, 0)})
+func (m *Machine) quiet(t *Target, workers []WorkerID, cause Cause) {
+	m.emit(t, Action{Verb: QuietWorkers, Workers: slices.Clone(workers), Why: Why{Cause: cause}, Wait: max(t.Restart.QuietEnds-m.now, 0)})
 }
 
-func (w *Worker) predates(r *Restart) bool { return w.born()+clockTick <= r.Began }
+func (w *Worker) predates(r *Restart) bool { return w.Born+clockTick <= r.Began }
 
 // joinDrain places a worker that becomes ready during a restart. One that was
 // already booting when the drain began must not be taken for the replacement.
-func (m *Machine) joinDrain(u *Unit, w Worker) {
-	r := u.Restart
+func (m *Machine) joinDrain(t *Target, w Worker) {
+	r := t.Restart
 	if r == nil {
 		return
 	}
 	if len(r.Earlier) > 0 && !w.predates(r.Earlier[0]) {
-		m.concludeEarlier(u, Action{Outcome: Restarted})
+		m.concludeEarlier(t, Action{Outcome: Restarted, Continued: true})
 	}
 	sibling := w.predates(r) && (r.takes(w) || r.Handler == BySignal)
 	if sibling {
@@ -103,47 +101,47 @@ func (m *Machine) joinDrain(u *Unit, w Worker) {
 		}
 	case r.State == Quiet:
 		r.Old = append(r.Old, w.ID)
-		m.quiet(u, []WorkerID{w.ID}, "it is replaced together with the quiet workers")
+		m.quiet(t, []WorkerID{w.ID}, JoinsDrain)
 	case sibling:
 		r.Old = append(r.Old, w.ID)
-		m.term(u, "a worker that was still booting is replaced together with the others")
+		m.stop(t, Why{Cause: WasBooting})
 	}
 }
 
 // On a starved host a signal can leave seconds after the decision, and that time is not the worker's to lose.
 func (e Signalled) apply(m *Machine) {
-	u := m.byID[e.Unit]
+	t := m.restarting(e.Key, e.Restart)
 	switch {
-	case u == nil:
-	case u.State() == Quiet && u.Restart.Began == e.Decided:
-		u.Restart.QuietEnds += m.now - e.Decided
-	case u.State() == Stopping && u.Restart.TermAt == e.Decided:
-		u.Restart.TermAt = m.now
+	case t == nil:
+	case t.State() == Quiet && t.Restart.Began == e.Decided:
+		t.Restart.QuietEnds += m.now - e.Decided
+	case t.State() == Stopping && t.Restart.StopSentAt == e.Decided:
+		t.Restart.StopSentAt = m.now
 	}
 }
 
 func (e Idle) apply(m *Machine) {
-	if u := m.byID[e.Unit]; u != nil && u.Restart != nil && slices.Contains(u.Restart.Busy(), e.Worker) {
-		u.Restart.idle, u.Restart.idleAt = append(u.Restart.idle, e.Worker), m.now
+	if t := m.restarting(e.Key, e.Restart); t != nil && slices.Contains(t.Restart.Busy(), e.Worker) {
+		t.Restart.idle, t.Restart.idleAt = append(t.Restart.idle, e.Worker), m.now
 	}
 }
 
-func (m *Machine) advanceRestart(u *Unit) {
-	r := u.Restart
+func (m *Machine) advanceRestart(t *Target) {
+	r := t.Restart
 	switch {
 	case r.State == Starting:
-		m.awaitReplacement(u)
+		m.awaitReplacement(t)
 	case len(r.Old) == 0:
-		m.drained(u)
+		m.drained(t)
 	case r.State == Quiet:
-		m.endQuiet(u)
-	case r.TermAt == 0:
-		if m.due(r.AskedAt + systemdPatience) {
-			m.term(u, "systemd has not begun to stop the unit")
+		m.endQuiet(t)
+	case r.StopSentAt == 0:
+		if m.due(r.AskedAt + supervisorPatience) {
+			m.stop(t, Why{Cause: SupervisorSilent})
 		}
-	case len(r.terminated()) == 0:
-		m.term(u, whyIdle)
-	case !r.killSent && m.due(r.TermAt+u.killAfter()):
-		m.killWhenSafe(u)
+	case len(r.toldToStop()) == 0:
+		m.stop(t, Why{Cause: JobsDone})
+	case !r.killSent && m.due(r.StopSentAt+t.killAfter()):
+		m.killWhenSafe(t)
 	}
 }

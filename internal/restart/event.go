@@ -1,44 +1,46 @@
 package restart
 
+import "github.com/memkiller/memkiller/internal/workload"
+
 // Event is something that the agent has observed or been told.
 type Event interface{ apply(*Machine) }
 
 // Tick says only that time has passed.
 type Tick struct{}
 
-// Ready announces a ready worker, and its unit if that is new.
+// Ready announces a ready worker, and its target if that is new.
 type Ready struct {
-	Unit   string
+	Key    string
 	Limits Limits
 	Worker Worker
-	// Program tells what runs in a unit whose name does not last. See Unit.Program.
+	// Program tells what runs in a target whose name does not last. See Target.Program.
 	Program string
 }
 
-// Configured gives a unit new limits. Its timers keep running.
+// Configured gives a target new limits. Its timers keep running.
 type Configured struct {
-	Unit   string
+	Key    string
 	Limits Limits
 }
 
 // Exited says that a worker is gone.
 type Exited struct {
-	Unit   string
+	Key    string
 	Worker WorkerID
 }
 
-// Quieted says that a worker has had a TSTP, from whomever.
+// Quieted says that a worker has had a quiet signal, from whomever.
 type Quieted struct {
-	Unit   string
+	Key    string
 	Worker WorkerID
 }
 
 // Measured carries a size that was read just now.
 type Measured struct {
-	Unit    string
+	Key     string
 	Size    uint64
 	Largest WorkerID
-	// Dipped says that the unit has been under its soft limit since the last size.
+	// Dipped says that the target has been under its soft limit since the last size.
 	Dipped bool
 	// AfterJob says that a job has just succeeded, which is when legacy mode checks.
 	AfterJob bool
@@ -46,88 +48,79 @@ type Measured struct {
 
 // Signalled says that the signals which were decided on at an earlier instant have gone out by now.
 type Signalled struct {
-	Unit    string
+	Key     string
+	Restart ID
 	Decided Time
 }
 
 // Idle says that a drained worker has finished its jobs, or pushed them back. It takes no new ones.
 type Idle struct {
-	Unit   string
-	Worker WorkerID
+	Key     string
+	Restart ID
+	Worker  WorkerID
 }
 
 // StopChecked answers CheckStop.
 type StopChecked struct {
-	Unit string
-	// Hold is why a worker that holds jobs must not get TERM now, or is empty.
+	Key     string
+	Restart ID
+	// Hold is why a worker that holds jobs must not get the stop signal now, or is empty.
 	Hold Hold
-	// Spreads says that a restart by systemd would restart other units too, or may.
+	// Spreads says that a restart by the supervisor would restart other targets too, or may.
 	Spreads bool
 }
 
-// Squeezed says that a unit in a drain is about to run out of memory.
-type Squeezed struct{ Unit, Why string }
+// LowMemory says that a target in a drain is about to run out of memory.
+type LowMemory struct {
+	Key     string
+	Restart ID
+	// Free and Ceiling are as in Why.
+	Free, Ceiling uint64
+}
 
-// RunChanged carries systemd's view of a unit that is being restarted.
+// RunChanged carries the supervisor's view of a target that is being restarted.
 type RunChanged struct {
-	Unit string
-	Run  Run
+	Key     string
+	Restart ID
+	Run     workload.Run
 }
 
-// Run is systemd's view of a unit.
-type Run struct {
-	State      RunState
-	Invocation string
-	// StopRequested says that a stop job has been seen since the drain began.
-	StopRequested bool
-	// Restarting says that a restart job is pending.
-	Restarting bool
+// Leased says that the target may go on: it holds the lease, or has given up on Redis.
+type Leased struct{ Key string }
+
+// StandbyChecked answers CheckStandby.
+type StandbyChecked struct {
+	Key, Standby string
+	Down         bool
 }
 
-// RunState is a unit's activity, reduced to what a restart depends on.
-type RunState string
-
-// The zero RunState is "not known".
-const (
-	RunUp       RunState = "up"       // active, with no job
-	RunStopping RunState = "stopping" // its processes have had their TERM
-	RunChanging RunState = "changing" // starting, or waiting on a job
-	RunDown     RunState = "down"     // inactive or failed, with no job
-)
-
-// Leased says that the unit may go on: it holds the lease, or has given up on Redis.
-type Leased struct{ Unit string }
-
-// SpareChecked answers CheckSpare.
-type SpareChecked struct {
-	Unit, Spare string
-	Down        bool
+// StandbyFailed says that the target's standby will not come up.
+type StandbyFailed struct {
+	Key string
+	Why Why
 }
-
-// SpareFailed says that the unit's standby will not come up.
-type SpareFailed struct{ Unit, Why string }
 
 // JobsChecked answers CheckJobs.
 type JobsChecked struct {
-	Unit      string
+	Key       string
 	Protected bool
 }
 
 // Requested asks for a restart now.
-type Requested struct{ Unit string }
+type Requested struct{ Key string }
 
-// Paused holds back the restarts of a unit, or of all if Unit is empty.
+// Paused holds back the restarts of a target, or of all if Key is empty.
 type Paused struct {
-	Unit  string
+	Key   string
 	Until Time
 }
 
-// Resumed ends the pause of a unit, or every pause if Unit is empty. It also
+// Resumed ends the pause of a target, or every pause if Key is empty. It also
 // gives up on failed replacements, so that their rule's soft restarts go on.
-type Resumed struct{ Unit string }
+type Resumed struct{ Key string }
 
-// Restored brings back the units that an earlier agent stored.
-type Restored struct{ Units []*Unit }
+// Restored brings back the targets that an earlier agent stored.
+type Restored struct{ Targets []*Target }
 
 // Closing says that the agent is being stopped for good: drains are finished, and none begins.
 type Closing struct{}

@@ -9,19 +9,20 @@ import (
 // remeasureAfter is how long an unanswered Measure stands.
 const remeasureAfter = time.Second
 
-// Machine holds the state of all units. Its zero value is ready for use.
+// Machine holds the state of all targets. Its zero value is ready for use.
 type Machine struct {
-	units       []*Unit // in a fixed order, so that a run can be repeated
-	byID        map[string]*Unit
+	targets     []*Target // in a fixed order, so that a run can be repeated
+	byKey       map[string]*Target
 	pausedUntil Time
 	closing     bool
+	lastID      ID
 
 	// These last for one step.
 	now     Time
 	next    Time
-	fresh   *Unit // measured in this very step
-	changed []*Unit
-	yielded []*Unit // gave their slot back
+	fresh   *Target // measured in this very step
+	changed []*Target
+	yielded []*Target // gave their slot back
 	actions []Action
 }
 
@@ -30,25 +31,25 @@ func (m *Machine) Step(now Time, event Event) []Action {
 	m.now, m.next, m.fresh, m.changed, m.yielded, m.actions = now, 0, nil, m.changed[:0], nil, nil
 	event.apply(m)
 
-	var queue []*Unit
-	for _, u := range m.units {
-		if u.Restart != nil {
-			m.advanceRestart(u)
+	var queue []*Target
+	for _, t := range m.targets {
+		if t.Restart != nil {
+			m.advanceRestart(t)
 		}
-		if (u.Restart == nil || u.Restart.State == Starting) && m.watch(u) {
-			queue = append(queue, u)
+		if (t.Restart == nil || t.Restart.State == Starting) && m.watch(t) {
+			queue = append(queue, t)
 		}
 	}
 	m.serve(queue)
-	for _, u := range m.units {
-		m.releaseSpare(u)
+	for _, t := range m.targets {
+		m.releaseStandby(t)
 	}
-	m.units = slices.DeleteFunc(m.units, m.forget)
+	m.targets = slices.DeleteFunc(m.targets, m.forget)
 
 	saves := make([]Action, 0, len(m.changed)+len(m.actions))
-	for _, u := range m.changed {
-		if m.byID[u.ID] == u {
-			saves = append(saves, Action{Verb: Save, Unit: u.ID})
+	for _, t := range m.changed {
+		if m.byKey[t.Key] == t {
+			saves = append(saves, Action{Verb: Save, Key: t.Key})
 		}
 	}
 	return append(saves, m.actions...)
@@ -57,26 +58,26 @@ func (m *Machine) Step(now Time, event Event) []Action {
 // Next is when a Tick is due, or 0 if only an event can change anything.
 func (m *Machine) Next() Time { return m.next }
 
-// Unit returns the unit with this ID, or nil.
-func (m *Machine) Unit(id string) *Unit { return m.byID[id] }
+// Target returns the target with this key, or nil.
+func (m *Machine) Target(key string) *Target { return m.byKey[key] }
 
-// Units returns every unit. The slice is valid until the next step.
-func (m *Machine) Units() []*Unit { return m.units }
+// Targets returns every target. The slice is valid until the next step.
+func (m *Machine) Targets() []*Target { return m.targets }
 
-// PausedUntil is the end of the pause of all units.
+// PausedUntil is the end of the pause of all targets.
 func (m *Machine) PausedUntil() Time { return m.pausedUntil }
 
 // NeedsAgent says whether a worker would be left quiet or down, or a standby running, if the agent
 // exited now and none came after it. A replacement that is slow to boot does not hold it up.
 func (m *Machine) NeedsAgent(now Time) bool {
-	return slices.ContainsFunc(m.units, func(u *Unit) bool { return u.NeedsAgent(now) })
+	return slices.ContainsFunc(m.targets, func(t *Target) bool { return t.NeedsAgent(now) })
 }
 
-// NeedsAgent is Machine.NeedsAgent for one unit.
-func (u *Unit) NeedsAgent(now Time) bool {
-	r := u.Restart
+// NeedsAgent is Machine.NeedsAgent for one target.
+func (t *Target) NeedsAgent(now Time) bool {
+	r := t.Restart
 	if r == nil {
-		return u.Spare != ""
+		return t.OwnStandby != ""
 	}
 	return r.State != Starting || !r.Failed && now < r.GoneAt+ClosingWait
 }
@@ -92,155 +93,166 @@ func (m *Machine) due(at Time) bool {
 	return false
 }
 
-func (m *Machine) emit(u *Unit, a Action) {
-	a.Unit = u.ID
-	if a.Restart == nil {
-		a.Restart = u.Restart
+// restarting returns the target if this is its restart under way, and otherwise nil.
+func (m *Machine) restarting(key string, id ID) *Target {
+	if t := m.byKey[key]; t != nil && t.Restart != nil && t.Restart.ID == id {
+		return t
+	}
+	return nil
+}
+
+func (m *Machine) newID() ID {
+	m.lastID++
+	return m.lastID
+}
+
+func (m *Machine) emit(t *Target, a Action) {
+	a.Key = t.Key
+	if a.Verb != Measure {
+		a.Restart = cmp.Or(a.Restart, t.Restart).Copy()
 	}
 	m.actions = append(m.actions, a)
 }
 
-func (m *Machine) save(u *Unit) {
-	if !slices.Contains(m.changed, u) {
-		m.changed = append(m.changed, u)
+func (m *Machine) save(t *Target) {
+	if !slices.Contains(m.changed, t) {
+		m.changed = append(m.changed, t)
 	}
 }
 
-// measured says whether the unit's size is of this very step, and otherwise asks for one.
-func (m *Machine) measured(u *Unit) bool {
-	if m.fresh == u {
+// measured says whether the target's size is of this very step, and otherwise asks for one.
+func (m *Machine) measured(t *Target) bool {
+	if m.fresh == t {
 		return true
 	}
-	if u.measureAsked == 0 || m.due(u.measureAsked+remeasureAfter) {
-		m.askSize(u)
+	if t.measureAsked == 0 || m.due(t.measureAsked+remeasureAfter) {
+		m.askSize(t)
 		m.due(m.now + remeasureAfter)
 	}
 	return false
 }
 
-func (m *Machine) askSize(u *Unit) {
-	if len(u.Workers) > 0 {
-		u.measureAsked = m.now
-		m.emit(u, Action{Verb: Measure})
+func (m *Machine) askSize(t *Target) {
+	if len(t.Workers) > 0 {
+		t.measureAsked = m.now
+		m.emit(t, Action{Verb: Measure})
 	}
 }
 
-func (m *Machine) add(u *Unit) {
-	if m.byID == nil {
-		m.byID = map[string]*Unit{}
+func (m *Machine) add(t *Target) {
+	if m.byKey == nil {
+		m.byKey = map[string]*Target{}
 	}
-	m.units = append(m.units, u)
-	m.byID[u.ID] = u
+	m.targets = append(m.targets, t)
+	m.byKey[t.Key] = t
 }
 
-// forget drops a unit of which nothing is left to remember.
-func (m *Machine) forget(u *Unit) bool {
-	if len(u.Workers) > 0 || u.Restart != nil || u.Spare != "" || !m.due(u.PausedUntil) {
+// forget drops a target of which nothing is left to remember.
+func (m *Machine) forget(t *Target) bool {
+	if len(t.Workers) > 0 || t.Restart != nil || t.OwnStandby != "" || !m.due(t.PausedUntil) {
 		return false
 	}
-	delete(m.byID, u.ID)
-	m.emit(u, Action{Verb: Forget})
+	delete(m.byKey, t.Key)
+	m.emit(t, Action{Verb: Forget})
 	return true
 }
 
 func (Tick) apply(*Machine) {}
 
 func (e Ready) apply(m *Machine) {
-	u := m.byID[e.Unit]
-	if u == nil {
-		u = &Unit{ID: e.Unit}
-		m.replaceVanished(u, e)
-		m.add(u)
+	t := m.byKey[e.Key]
+	if t == nil {
+		t = &Target{Key: e.Key}
+		m.replaceVanished(t, e)
+		m.add(t)
 	}
-	u.Limits, u.Program = e.Limits, e.Program
-	if known := u.Worker(e.Worker.ID); known != nil {
-		known.Born = cmp.Or(known.Born, e.Worker.Born)
-	} else {
-		u.Workers = append(u.Workers, e.Worker)
-		u.reported = nil
-		m.judgeBoot(u, e.Worker)
-		m.joinDrain(u, e.Worker)
+	t.Limits, t.Program = e.Limits, e.Program
+	if t.Worker(e.Worker.ID) == nil {
+		t.Workers = append(t.Workers, e.Worker)
+		t.reported = nil
+		m.checkBootSize(t, e.Worker)
+		m.joinDrain(t, e.Worker)
 	}
-	m.save(u)
-	m.askSize(u)
+	m.save(t)
+	m.askSize(t)
 }
 
 func (e Configured) apply(m *Machine) {
-	if u := m.byID[e.Unit]; u != nil {
-		u.Limits = e.Limits
-		if !u.Limits.Legacy || u.Limits.Soft == 0 {
-			u.Condemned = WorkerID{}
+	if t := m.byKey[e.Key]; t != nil {
+		t.Limits = e.Limits
+		if !t.Limits.Legacy || t.Limits.Soft == 0 {
+			t.Committed = WorkerID{}
 		}
-		m.save(u)
-		m.askSize(u)
+		m.save(t)
+		m.askSize(t)
 	}
 }
 
 func (e Exited) apply(m *Machine) {
-	u := m.byID[e.Unit]
-	if u == nil {
+	t := m.byKey[e.Key]
+	if t == nil {
 		return
 	}
-	if w := u.Worker(e.Worker); w != nil && u.Restart != nil {
-		u.Restart.lose(w)
+	if w := t.Worker(e.Worker); w != nil && t.Restart != nil {
+		t.Restart.lose(w)
 	}
-	u.Workers = slices.DeleteFunc(u.Workers, func(w Worker) bool { return w.ID == e.Worker })
-	if len(u.Workers) == 0 || u.Condemned == e.Worker {
-		u.Size, u.OverSince, u.Condemned = 0, 0, WorkerID{}
+	t.Workers = slices.DeleteFunc(t.Workers, func(w Worker) bool { return w.ID == e.Worker })
+	if len(t.Workers) == 0 || t.Committed == e.Worker {
+		t.Size, t.OverSince, t.Committed = 0, 0, WorkerID{}
 	}
-	m.save(u)
-	m.askSize(u)
+	m.save(t)
+	m.askSize(t)
 }
 
 func (e Quieted) apply(m *Machine) {
-	u := m.byID[e.Unit]
-	if u == nil || u.Draining(e.Worker) {
+	t := m.byKey[e.Key]
+	if t == nil || t.Draining(e.Worker) {
 		return
 	}
-	if w := u.Worker(e.Worker); w != nil && !w.Foreign {
-		w.Foreign = true
-		if u.Condemned == w.ID {
-			u.OverSince, u.Condemned = 0, WorkerID{}
+	if w := t.Worker(e.Worker); w != nil && !w.QuietedExternally {
+		w.QuietedExternally = true
+		if t.Committed == w.ID {
+			t.OverSince, t.Committed = 0, WorkerID{}
 		}
-		m.save(u)
-		m.emit(u, Action{Verb: ForeignQuiet, Workers: []WorkerID{w.ID}})
-		m.askSize(u)
+		m.save(t)
+		m.emit(t, Action{Verb: FoundQuiet, Workers: []WorkerID{w.ID}})
+		m.askSize(t)
 	}
 }
 
 func (e Paused) apply(m *Machine) {
-	if e.Unit == "" {
+	if e.Key == "" {
 		m.pausedUntil = e.Until
-	} else if u := m.byID[e.Unit]; u != nil {
-		u.PausedUntil = e.Until
-		m.save(u)
+	} else if t := m.byKey[e.Key]; t != nil {
+		t.PausedUntil = e.Until
+		m.save(t)
 	}
 }
 
 func (e Resumed) apply(m *Machine) {
-	if e.Unit == "" {
+	if e.Key == "" {
 		m.pausedUntil = 0
 	}
-	for _, u := range m.units {
-		if e.Unit != "" && e.Unit != u.ID {
+	for _, t := range m.targets {
+		if e.Key != "" && e.Key != t.Key {
 			continue
 		}
-		if u.PausedUntil != 0 {
-			u.PausedUntil = 0
-			m.save(u)
+		if t.PausedUntil != 0 {
+			t.PausedUntil = 0
+			m.save(t)
 		}
-		if u.replacementFailed() {
-			m.end(u, Failed)
+		if t.replacementFailed() {
+			m.end(t, Failed)
 		}
 	}
 }
 
 func (Closing) apply(m *Machine) {
 	m.closing = true
-	for _, u := range m.units {
-		if r := u.Restart; r != nil && r.State == Quiet {
+	for _, t := range m.targets {
+		if r := t.Restart; r != nil && r.State == Quiet {
 			r.QuietEnds, r.ProtectUntil = min(r.QuietEnds, m.now+ClosingWait), min(r.ProtectUntil, m.now+ClosingWait)
-			m.save(u)
+			m.save(t)
 		}
 	}
 }

@@ -15,17 +15,9 @@ type Sighting struct {
 	Restarts int    `json:"restarts"`
 }
 
-// Sightings holds the jobs of the latest restarts of all units, since a job
+// Sightings holds the jobs of the latest restarts of all targets, since a job
 // that goes back to Redis may be taken up by any worker. The latest is last.
 type Sightings []Sighting
-
-// Count is the number of restarts at which a job has been running.
-func (s Sightings) Count(jid string) int {
-	if i := slices.IndexFunc(s, func(seen Sighting) bool { return seen.JID == jid }); i >= 0 {
-		return s[i].Restarts
-	}
-	return 0
-}
 
 // Note records that a job was running at a restart, and returns at how many it has been.
 func (s *Sightings) Note(jid string) int {

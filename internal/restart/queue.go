@@ -7,10 +7,10 @@ import (
 )
 
 // protectFresh is how long "no protected job runs" may be relied on. A job can still begin between the
-// answer and TSTP, so CheckStop looks once more.
+// answer and the quiet signal, so CheckStop looks once more.
 const protectFresh = time.Second
 
-// protectCheck is the last word on a queued unit's protected jobs.
+// protectCheck is the last word on a queued target's protected jobs.
 type protectCheck struct {
 	asked     bool
 	at        Time
@@ -24,132 +24,132 @@ type slots struct {
 	halted bool
 }
 
-// serve hands out the free slots, to the largest unit first.
-func (m *Machine) serve(queue []*Unit) {
+// serve hands out the free slots, to the largest target first.
+func (m *Machine) serve(queue []*Target) {
 	if len(queue) == 0 {
 		return
 	}
 	byRule := map[string]*slots{}
-	for _, u := range queue {
-		byRule[u.Limits.Rule] = &slots{}
+	for _, t := range queue {
+		byRule[t.Limits.Rule] = &slots{}
 	}
-	for _, u := range m.units {
-		s := byRule[u.Limits.Rule]
+	for _, t := range m.targets {
+		s := byRule[t.Limits.Rule]
 		switch {
 		case s == nil:
 			continue
-		case u.Slot:
+		case t.Slot:
 			s.held++
-		case u.Restart != nil && u.Restart.Reason != StandbyDone:
+		case t.Restart != nil && t.Restart.Reason != StandbyDone:
 			s.others++
 		}
-		s.halted = s.halted || u.replacementFailed()
+		s.halted = s.halted || t.replacementFailed()
 	}
 
-	slices.SortStableFunc(queue, func(a, b *Unit) int { return cmp.Compare(b.Size, a.Size) })
-	for _, u := range queue {
-		s := byRule[u.Limits.Rule]
+	slices.SortStableFunc(queue, func(a, b *Target) int { return cmp.Compare(b.Size, a.Size) })
+	for _, t := range queue {
+		s := byRule[t.Limits.Rule]
 		taken := s.held + s.others
-		if u.Slot {
+		if t.Slot {
 			s.held--
 			taken = s.held
 		}
 		switch {
 		case s.halted:
-			m.releaseSlot(u)
-			m.wait(u, ForReplacement)
-		case taken >= max(u.Limits.MaxConcurrent, 1):
-			m.releaseSlot(u)
-			m.wait(u, ForSlot)
-		case slices.Contains(m.yielded, u):
+			m.releaseSlot(t)
+			m.wait(t, ForReplacement)
+		case taken >= max(t.Limits.MaxConcurrent, 1):
+			m.releaseSlot(t)
+			m.wait(t, ForSlot)
+		case slices.Contains(m.yielded, t):
 			// It keeps its turn until the next step. The agent gives the lease back only if it sees the slot free.
 			s.held++
 			m.due(m.now + remeasureAfter)
-		case !u.Slot && !m.unprotected(u):
-			// A unit keeps its turn while its first answer is on the way, and loses it to a protected job.
-			if !u.protect.protected {
+		case !t.Slot && !m.unprotected(t):
+			// A target keeps its turn while its first answer is on the way, and loses it to a protected job.
+			if !t.protect.protected {
 				s.held++
 			}
 		default:
 			s.held++
-			m.prepare(u)
+			m.prepare(t)
 		}
 	}
 }
 
-// prepare takes a unit that has its turn through the lease and the standby to its drain.
-func (m *Machine) prepare(u *Unit) {
-	if !u.Slot {
-		u.Slot = true
-		m.save(u)
+// prepare takes a target that has its turn through the lease and the standby to its drain.
+func (m *Machine) prepare(t *Target) {
+	if !t.Slot {
+		t.Slot = true
+		m.save(t)
 	}
 	switch {
-	case u.Limits.Lease && !u.leased:
-		m.wait(u, ForLease)
-	case !m.spareSettled(u):
-		m.wait(u, ForStandby)
-	case m.unprotected(u) && m.measured(u):
-		reason, worker := m.cause(u)
-		m.begin(u, reason, worker)
+	case t.Limits.Lease && !t.leased:
+		m.wait(t, ForLease)
+	case !m.standbySettled(t):
+		m.wait(t, ForStandby)
+	case m.unprotected(t) && m.measured(t):
+		reason, worker := m.cause(t)
+		m.begin(t, reason, worker)
 	}
 }
 
 // unprotected says whether no protected job stands in the way, and otherwise finds out when to look again.
-func (m *Machine) unprotected(u *Unit) bool {
-	check := &u.protect
-	if u.Limits.ProtectFor == 0 || u.PutOffAt != 0 && m.due(u.PutOffAt+u.Limits.ProtectFor) {
+func (m *Machine) unprotected(t *Target) bool {
+	check := &t.protect
+	if t.Limits.ProtectFor == 0 || t.PutOffAt != 0 && m.due(t.PutOffAt+t.Limits.ProtectFor) {
 		return true
 	}
 	if check.protected {
-		m.wait(u, ForJob)
+		m.wait(t, ForJob)
 	} else if check.at != 0 && m.now-check.at <= protectFresh {
 		return true
 	}
-	if !check.asked && (!check.protected || m.due(check.at+min(u.Limits.CheckInterval, 3*time.Second))) {
+	if !check.asked && (!check.protected || m.due(check.at+min(t.Limits.CheckInterval, 3*time.Second))) {
 		check.asked = true
-		m.emit(u, Action{Verb: CheckJobs})
+		m.emit(t, Action{Verb: CheckJobs})
 	}
 	return false
 }
 
 func (e JobsChecked) apply(m *Machine) {
-	if u := m.byID[e.Unit]; u != nil && u.protect.asked {
-		u.protect = protectCheck{at: m.now, protected: e.Protected}
-		if e.Protected && u.PutOffAt == 0 {
-			u.PutOffAt = m.now
-			m.save(u)
+	if t := m.byKey[e.Key]; t != nil && t.protect.asked {
+		t.protect = protectCheck{at: m.now, protected: e.Protected}
+		if e.Protected && t.PutOffAt == 0 {
+			t.PutOffAt = m.now
+			m.save(t)
 		}
 	}
 }
 
 func (e Leased) apply(m *Machine) {
-	if u := m.byID[e.Unit]; u != nil && u.Slot {
-		u.leased = true
+	if t := m.byKey[e.Key]; t != nil && t.Slot {
+		t.leased = true
 	}
 }
 
-func (m *Machine) wait(u *Unit, what Wait) {
-	if u.Waiting != what {
-		u.Waiting = what
-		m.save(u)
-		m.emit(u, Action{Verb: Waits, Why: string(what)})
+func (m *Machine) wait(t *Target, what Wait) {
+	if t.Waiting != what {
+		t.Waiting = what
+		m.save(t)
+		m.emit(t, Action{Verb: Waits, WaitsFor: what})
 	}
 }
 
-func (m *Machine) releaseSlot(u *Unit) {
-	if u.Slot {
-		u.Slot, u.leased, u.SpareDeadline, u.SpareFailed, u.spareCheck = false, false, 0, false, question{}
-		m.yielded = append(m.yielded, u)
-		m.save(u)
+func (m *Machine) releaseSlot(t *Target) {
+	if t.Slot {
+		t.Slot, t.leased, t.StandbyDeadline, t.StandbyFailed, t.standbyCheck = false, false, 0, false, question{}
+		m.yielded = append(m.yielded, t)
+		m.save(t)
 	}
 }
 
-func (m *Machine) dequeue(u *Unit) {
-	if u.QueuedAt != 0 {
-		u.QueuedAt, u.Waiting, u.PutOffAt, u.protect = 0, "", 0, protectCheck{}
-		m.save(u)
+func (m *Machine) dequeue(t *Target) {
+	if t.QueuedAt != 0 {
+		t.QueuedAt, t.Waiting, t.PutOffAt, t.protect = 0, "", 0, protectCheck{}
+		m.save(t)
 	}
-	if u.Restart == nil {
-		m.releaseSlot(u)
+	if t.Restart == nil {
+		m.releaseSlot(t)
 	}
 }

@@ -3,6 +3,8 @@ package restart
 import (
 	"slices"
 	"time"
+
+	"github.com/memkiller/memkiller/internal/workload"
 )
 
 const (
@@ -15,151 +17,151 @@ const (
 )
 
 func (e RunChanged) apply(m *Machine) {
-	u := m.byID[e.Unit]
-	if u == nil || u.Restart == nil {
+	t := m.restarting(e.Key, e.Restart)
+	if t == nil {
 		return
 	}
-	r := u.Restart
+	r := t.Restart
 	r.run = e.Run
 	r.OperatorStopped = r.OperatorStopped || e.Run.StopRequested
 	if r.State == Quiet && e.Run.Restarting {
 		r.Superseded = true
 	}
-	if r.State == Stopping && r.TermAt == 0 && e.Run.State == RunStopping {
-		r.TermAt = m.now
+	if r.State == Stopping && r.StopSentAt == 0 && e.Run.State == workload.RunStopping {
+		r.StopSentAt = m.now
 	}
-	if id := e.Run.Invocation; id != "" && id != r.LastInvocation {
-		r.LastInvocation = id
+	if id := e.Run.Instance; id != "" && id != r.LastInstance {
+		r.LastInstance = id
 		r.Boots++
 	}
-	m.save(u)
+	m.save(t)
 }
 
 // drained follows the exit of the last old worker.
-func (m *Machine) drained(u *Unit) {
-	r := u.Restart
+func (m *Machine) drained(t *Target) {
+	r := t.Restart
 	r.State, r.GoneAt, r.ReadyBy = Starting, m.now, m.now+StartTimeout
-	m.save(u)
-	m.emit(u, Action{Verb: Drained})
+	m.save(t)
+	m.emit(t, Action{Verb: Drained})
 	if r.Reason == StandbyDone {
-		// Its Restart= would bring it back after a direct TERM.
-		m.emit(u, Action{Verb: StopUnit})
-		m.end(u, Stopped)
+		// Its supervisor would bring it back after a direct stop signal.
+		m.emit(t, Action{Verb: StopTarget})
+		m.end(t, Stopped)
 		return
 	}
-	m.awaitReplacement(u)
+	m.awaitReplacement(t)
 }
 
 // expects is the number of ready workers that ends the restart.
 func (r *Restart) expects() int { return max(r.Expected, r.Inherited) }
 
-// succeededBy says whether a worker can stand for the drained ones: it is new, or they were left from an earlier invocation.
+// succeededBy says whether a worker can stand for the drained ones: it is new, or they were left from an earlier instance.
 func (r *Restart) succeededBy(w Worker) bool {
-	return !slices.Contains(r.Bystanders, w.ID) || r.Handler == BySystemd && w.Invocation == r.run.Invocation
+	return !slices.Contains(r.Bystanders, w.ID) || r.Handler == BySupervisor && w.Instance == r.run.Instance
 }
 
-// replacementFailed says whether the unit's old workers are gone and their replacement is overdue.
-func (u *Unit) replacementFailed() bool { return u.State() == Starting && u.Restart.Failed }
+// replacementFailed says whether the target's old workers are gone and their replacement is overdue.
+func (t *Target) replacementFailed() bool { return t.State() == Starting && t.Restart.Failed }
 
-func (m *Machine) awaitReplacement(u *Unit) {
-	r := u.Restart
+func (m *Machine) awaitReplacement(t *Target) {
+	r := t.Restart
 	late := r.Failed || m.due(r.ReadyBy)
-	// A deploy may have left the unit with fewer workers than it had.
-	replaced := len(u.Workers) >= r.expects() || late && slices.ContainsFunc(u.Workers, r.succeededBy)
+	// A deploy may have left the target with fewer workers than it had.
+	replaced := len(t.Workers) >= r.expects() || late && slices.ContainsFunc(t.Workers, r.succeededBy)
 	switch {
 	case r.OperatorStopped:
-		m.end(u, Stopped)
+		m.end(t, Stopped)
 		return
 	case replaced && r.Superseded:
-		m.end(u, Superseded)
+		m.end(t, Superseded)
 		return
 	case replaced:
-		m.end(u, Restarted)
+		m.end(t, Restarted)
 		return
 	}
 
-	down := r.run.State == RunDown && u.Limits.Service
+	down := r.run.State == workload.RunDown && t.Limits.CanStart
 	retry := down && m.due(r.NextStart)
 	if !r.Failed && (late || r.Boots > maxAttempts || retry && r.Starts >= maxAttempts) {
 		r.Failed = true
-		m.save(u)
-		m.emit(u, Action{Verb: Overdue})
+		m.save(t)
+		m.emit(t, Action{Verb: Overdue})
 	}
 	switch {
 	case retry:
-		m.startAgain(u, Action{Verb: StartUnit})
-	case r.run.State == RunUp && r.run.Invocation == r.Invocation && len(u.Workers) == 0 && u.systemdMayRestart():
-		if m.due(max(r.GoneAt+systemdPatience, r.NextStart)) {
-			m.startAgain(u, Action{Verb: RestartUnit, Why: "the unit is still active without its workers"})
+		m.startAgain(t, Action{Verb: StartTarget})
+	case r.run.State == workload.RunUp && r.run.Instance == r.Instance && len(t.Workers) == 0 && t.supervisorMayRestart():
+		if m.due(max(r.GoneAt+supervisorPatience, r.NextStart)) {
+			m.startAgain(t, Action{Verb: RestartTarget, Why: Why{Cause: UpWithoutWorkers}})
 		}
 	}
 }
 
-func (m *Machine) startAgain(u *Unit, action Action) {
-	r := u.Restart
+func (m *Machine) startAgain(t *Target, action Action) {
+	r := t.Restart
 	r.NextStart = m.now + min(firstStartDelay<<min(r.Starts+1, 16), lastStartDelay)
 	r.Starts++
-	m.save(u)
-	m.emit(u, action)
+	m.save(t)
+	m.emit(t, action)
 	m.due(r.NextStart)
 }
 
-// replaceVanished takes a new unit as the replacement of a scope that ran the same program:
+// replaceVanished takes a new target as the replacement of a scope that ran the same program:
 // a container or a login session may come back under another name.
-func (m *Machine) replaceVanished(successor *Unit, e Ready) {
-	i := slices.IndexFunc(m.units, func(u *Unit) bool {
-		return !u.Limits.Service && u.State() == Starting && u.Limits.Rule == e.Limits.Rule &&
-			u.Program != "" && u.Program == e.Program && !e.Worker.predates(u.Restart)
+func (m *Machine) replaceVanished(successor *Target, e Ready) {
+	i := slices.IndexFunc(m.targets, func(t *Target) bool {
+		return !t.Limits.CanStart && t.State() == Starting && t.Limits.Rule == e.Limits.Rule &&
+			t.Program != "" && t.Program == e.Program && !e.Worker.predates(t.Restart)
 	})
 	if i < 0 {
 		return
 	}
-	old := m.units[i]
-	m.conclude(old, Action{Outcome: Restarted, Successor: successor.ID})
+	old := m.targets[i]
+	m.conclude(old, Action{Outcome: Restarted, Successor: successor.Key})
 	m.releaseSlot(old)
 	successor.Restarts, successor.Backoff, successor.BackoffUntil = old.Restarts, old.Backoff, old.BackoffUntil
 }
 
 // cutShort begins a restart while the replacement of another is awaited. The new one takes over the slot
 // and the wait for the missing workers, and the old one ends only once a replacement is ready.
-func (m *Machine) cutShort(u *Unit, reason Reason, worker *Worker) {
-	old, expected := u.Restart, u.Restart.expects()
+func (m *Machine) cutShort(t *Target, reason Reason, worker *Worker) {
+	old, expected := t.Restart, t.Restart.expects()
 	var waiting []*Restart
-	if slices.ContainsFunc(u.Workers, old.succeededBy) {
-		m.conclude(u, Action{Outcome: Restarted})
+	if slices.ContainsFunc(t.Workers, old.succeededBy) {
+		m.conclude(t, Action{Outcome: Restarted})
 	} else {
-		waiting, old.Earlier = append(old.Earlier, old), nil
+		waiting, old.Earlier = slices.Concat(old.Earlier, []*Restart{old}), nil
 	}
-	m.begin(u, reason, worker)
-	u.Restart.Inherited, u.Restart.Earlier = expected, waiting
+	m.begin(t, reason, worker)
+	t.Restart.Inherited, t.Restart.Earlier = expected, waiting
 }
 
 // concludeEarlier ends the oldest of the restarts that were cut short.
-func (m *Machine) concludeEarlier(u *Unit, ending Action) {
-	r := u.Restart
+func (m *Machine) concludeEarlier(t *Target, ending Action) {
+	r := t.Restart
 	ending.Restart, r.Earlier = r.Earlier[0], r.Earlier[1:]
-	m.emitEnd(u, ending)
+	m.emitEnd(t, ending)
 }
 
-func (m *Machine) end(u *Unit, outcome Outcome) {
-	m.conclude(u, Action{Outcome: outcome})
-	m.releaseSlot(u)
-	m.askSize(u)
+func (m *Machine) end(t *Target, outcome Outcome) {
+	m.conclude(t, Action{Outcome: outcome})
+	m.releaseSlot(t)
+	m.askSize(t)
 }
 
-func (m *Machine) conclude(u *Unit, ending Action) {
-	for len(u.Restart.Earlier) > 0 {
-		m.concludeEarlier(u, ending)
+func (m *Machine) conclude(t *Target, ending Action) {
+	for len(t.Restart.Earlier) > 0 {
+		m.concludeEarlier(t, ending)
 	}
-	m.emitEnd(u, ending)
-	u.Restart = nil
+	m.emitEnd(t, ending)
+	t.Restart = nil
 }
 
-func (m *Machine) emitEnd(u *Unit, ending Action) {
+func (m *Machine) emitEnd(t *Target, ending Action) {
 	ending.Verb = Ended
-	m.emit(u, ending)
+	m.emit(t, ending)
 	if ending.Outcome == Restarted {
-		u.Restarts++
+		t.Restarts++
 	}
-	m.save(u)
+	m.save(t)
 }

@@ -11,43 +11,43 @@ import (
 // longest keeps the sum of a stored instant and a stored duration from overflowing.
 const longest = time.Duration(math.MaxInt64 / 2)
 
-// Check says why a stored unit cannot be one that a Machine wrote. Only a unit that passes may be Restored.
-func (u *Unit) Check() error {
-	l := &u.Limits
+// Check says why a stored target cannot be one that a Machine wrote. Only a target that passes may be Restored.
+func (t *Target) Check() error {
+	l := &t.Limits
 	switch {
-	case !plausible(l.Grace, l.CheckInterval, l.ShutdownWait, l.KillAfter, l.KillLeeway, l.MaxAge, l.ProtectFor, u.Backoff):
+	case !plausible(l.Grace, l.CheckInterval, l.ShutdownWait, l.KillAfter, l.KillLeeway, l.LastFetch, l.MaxAge, l.ProtectFor, t.Backoff):
 		return errors.New("a duration is out of range")
 	case l.ProtectFor != 0 && l.CheckInterval == 0:
 		return errors.New("it protects jobs and has no check_interval")
-	case u.Spare == u.ID:
+	case t.OwnStandby == t.Key:
 		return errors.New("it is its own standby, or has no name")
 	}
-	for i, w := range u.Workers {
-		if u.Worker(w.ID) != &u.Workers[i] {
+	for i, w := range t.Workers {
+		if t.Worker(w.ID) != &t.Workers[i] {
 			return fmt.Errorf("worker %d is listed twice", w.ID.PID)
 		}
 	}
-	if u.Restart == nil {
+	if t.Restart == nil {
 		return nil
 	}
-	return u.checkRestart()
+	return t.checkRestart()
 }
 
-func (u *Unit) checkRestart() error {
-	r := u.Restart
-	unknown := func(id WorkerID) bool { return u.Worker(id) == nil }
+func (t *Target) checkRestart() error {
+	r := t.Restart
+	unknown := func(id WorkerID) bool { return t.Worker(id) == nil }
 	switch {
 	case !slices.Contains([]State{Quiet, Stopping, Starting}, r.State):
 		return fmt.Errorf("unknown state %q", r.State)
 	case !slices.Contains([]Reason{SoftLimit, HardLimit, MaxAge, OnRequest, StandbyDone}, r.Reason):
 		return fmt.Errorf("unknown reason %q", r.Reason)
-	case !slices.Contains([]Handler{BySystemd, BySignal, ByNobody}, r.Handler):
+	case !slices.Contains([]Handler{BySupervisor, BySignal, ByNobody}, r.Handler):
 		return fmt.Errorf("unknown handler %q", r.Handler)
 	case slices.ContainsFunc(r.Old, unknown) || slices.ContainsFunc(r.Bystanders, unknown):
 		return errors.New("its restart names a worker that it does not have")
 	case r.State == Starting && (len(r.Old) > 0 || r.Reason == StandbyDone):
 		return errors.New("it is starting before its drain has ended")
-	case !plausible(r.KillAfter) || u.killAfter() == 0:
+	case !plausible(r.KillAfter) || t.killAfter() == 0:
 		return errors.New("it has no kill_after")
 	case slices.Contains(r.Earlier, nil):
 		return errors.New("an earlier restart is empty")
@@ -62,33 +62,33 @@ func plausible(durations ...time.Duration) bool {
 }
 
 func (e Restored) apply(m *Machine) {
-	for _, u := range e.Units {
-		m.add(u)
-		m.save(u)
-		// No stored instant may hold the unit up for longer than the wait that it stands for.
-		u.OverSince, u.PutOffAt = min(u.OverSince, m.now), min(u.PutOffAt, m.now)
-		u.BackoffUntil = min(u.BackoffUntil, m.now+lastBackoff)
-		u.SpareDeadline = 0 // nobody has been raising the standby meanwhile
-		if u.Restart != nil {
-			m.resumeRestart(u)
+	for _, t := range e.Targets {
+		m.add(t)
+		m.save(t)
+		// No stored instant may hold the target up for longer than the wait that it stands for.
+		t.OverSince, t.PutOffAt = min(t.OverSince, m.now), min(t.PutOffAt, m.now)
+		t.BackoffUntil = min(t.BackoffUntil, m.now+lastBackoff)
+		t.StandbyDeadline = 0 // nobody has been raising the standby meanwhile
+		if t.Restart != nil {
+			m.resumeRestart(t)
 		}
 	}
 }
 
 // resumeRestart repeats the last signal, which a dying agent may have recorded and not sent.
-// A second TSTP or TERM does nothing, and the time to the KILL starts anew.
-func (m *Machine) resumeRestart(u *Unit) {
-	r := u.Restart
-	const why = "the agent was interrupted"
+// A second quiet or stop signal does nothing, and the time to the kill starts anew.
+func (m *Machine) resumeRestart(t *Target) {
+	r := t.Restart
+	m.lastID = max(m.lastID, r.ID)
 	r.GoneAt, r.NextStart = min(r.GoneAt, m.now), min(r.NextStart, m.now+lastStartDelay)
 	switch {
 	case len(r.Old) == 0:
 		// The replacement may be up, and only not found yet.
 		r.ReadyBy = m.now + StartTimeout
 	case r.State == Quiet:
-		r.QuietEnds, r.ProtectUntil = min(r.QuietEnds, m.now+u.Limits.ShutdownWait), min(r.ProtectUntil, m.now+u.Limits.ProtectFor)
-		m.quiet(u, r.Old, why)
+		r.QuietEnds, r.ProtectUntil = min(r.QuietEnds, m.now+t.Limits.ShutdownWait), min(r.ProtectUntil, m.now+t.Limits.ProtectFor)
+		m.quiet(t, r.Old, AgentInterrupted)
 	default:
-		m.term(u, why)
+		m.stop(t, Why{Cause: AgentInterrupted})
 	}
 }

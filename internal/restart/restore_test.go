@@ -17,7 +17,7 @@ import (
 // phase. Whatever Check lets through must neither panic nor spin, and must
 // leave the unit guarded once its worker has been replaced.
 func TestNonsenseThatPassesCheckWedgesNothing(t *testing.T) {
-	life := []string{"ready a 1", "size a 1 150", "pause all 1h", "wait 15m", "resume all", "idle a", "systemd a stopping", "exit a 1", "systemd a down"}
+	life := []string{"ready a 1", "size a 1 150", "pause all 1h", "wait 15m", "resume all", "idle a", "supervisor a stopping", "exit a 1", "supervisor a down"}
 	var records []string
 	p := newPlayer(t)
 	for _, line := range life {
@@ -31,20 +31,20 @@ func TestNonsenseThatPassesCheckWedgesNothing(t *testing.T) {
 		for range 1 + rng.IntN(4) {
 			garble(rng, u)
 		}
-		if u.ID != "a" || u.Check() != nil {
+		if u.Key != "a" || u.Check() != nil {
 			continue
 		}
 		passed++
 		p := newPlayer(t)
 		p.now, p.where = 2*time.Hour, string(must(json.Marshal(u)))
-		p.step(restart.Restored{Units: []*restart.Unit{u}})
+		p.step(restart.Restored{Targets: []*restart.Target{u}})
 		for _, w := range slices.Clone(u.Workers) {
-			p.step(restart.Exited{Unit: "a", Worker: w.ID})
+			p.step(restart.Exited{Key: "a", Worker: w.ID})
 		}
-		for _, line := range []string{"systemd a down", "wait 10m", "ready a 7 run=2", "resume all", "wait 10m", "size a 7 150", "wait 15m"} {
+		for _, line := range []string{"supervisor a down", "wait 10m", "ready a 7 run=2", "resume all", "wait 10m", "size a 7 150", "wait 15m"} {
 			p.play(strings.Fields(line))
 		}
-		if !slices.Contains(p.heard, "+15m a TSTP 7") {
+		if !slices.Contains(p.heard, "+15m a quiet 7") {
 			t.Fatalf("after %s the next worker is not restarted: %q", p.where, p.heard)
 		}
 	}
@@ -54,7 +54,7 @@ func TestNonsenseThatPassesCheckWedgesNothing(t *testing.T) {
 }
 
 // garble gives one stored field an odd value.
-func garble(rng *rand.Rand, u *restart.Unit) {
+func garble(rng *rand.Rand, u *restart.Target) {
 	holders := []any{u, &u.Limits}
 	if u.Restart != nil {
 		holders = append(holders, u.Restart, u.Restart)

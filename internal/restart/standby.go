@@ -7,110 +7,110 @@ import (
 	"time"
 )
 
-// recheckSpare spaces the looks at a standby that is up and has no ready worker. It may be on its way down.
-const recheckSpare = 2 * time.Second
+// recheckStandby spaces the looks at a standby that is up and has no ready worker. It may be on its way down.
+const recheckStandby = 2 * time.Second
 
-// WantsSpare says whether the agent should be bringing the unit's standby up.
-func (m *Machine) WantsSpare(u *Unit) bool {
-	return u.Slot && u.Restart == nil && u.Spare != "" && !u.SpareFailed && m.spare(u.Spare) == nil
+// WantsStandby says whether the agent should be bringing the target's standby up.
+func (m *Machine) WantsStandby(t *Target) bool {
+	return t.Slot && t.Restart == nil && t.OwnStandby != "" && !t.StandbyFailed && m.standby(t.OwnStandby) == nil
 }
 
-// within says whether the unit is the service with this ID, or is supervised inside it.
-func (u *Unit) within(id string) bool { return u.ID == id || strings.HasPrefix(u.ID, id+"/") }
+// within says whether the target is the service with this key, or is supervised inside it.
+func (t *Target) within(key string) bool { return t.Key == key || strings.HasPrefix(t.Key, key+"/") }
 
-// spare returns the unit of a standby, or nil if that has no worker and is not about to get one.
-func (m *Machine) spare(id string) *Unit {
-	if i := slices.IndexFunc(m.units, func(u *Unit) bool { return u.within(id) && (len(u.Workers) > 0 || u.Restart != nil) }); i >= 0 {
-		return m.units[i]
+// standby returns the target of a standby, or nil if that has no worker and is not about to get one.
+func (m *Machine) standby(key string) *Target {
+	if i := slices.IndexFunc(m.targets, func(t *Target) bool { return t.within(key) && (len(t.Workers) > 0 || t.Restart != nil) }); i >= 0 {
+		return m.targets[i]
 	}
 	return nil
 }
 
-// spareSettled says whether the unit's standby is ready, or the restart is to go on without one.
-func (m *Machine) spareSettled(u *Unit) bool {
-	id := u.Limits.Standby
-	if id == "" || u.within(id) || u.SpareFailed {
+// standbySettled says whether the target's standby is ready, or the restart is to go on without one.
+func (m *Machine) standbySettled(t *Target) bool {
+	key := t.Limits.Standby
+	if key == "" || t.within(key) || t.StandbyFailed {
 		return true
 	}
-	if u.SpareDeadline == 0 {
-		u.SpareDeadline = m.now + StartTimeout
-		m.save(u)
+	if t.StandbyDeadline == 0 {
+		t.StandbyDeadline = m.now + StartTimeout
+		m.save(t)
 	}
-	id = cmp.Or(u.Spare, id) // the one that is on its way, should a reload have named another
-	spare := m.spare(id)
+	key = cmp.Or(t.OwnStandby, key) // the one that is on its way, should a reload have named another
+	standby := m.standby(key)
 	switch {
-	case u.Spare != "":
-	case m.spareInUse(id):
-		u.Spare = id
-		m.save(u)
-	case spare == nil && !u.spareCheck.open && m.due(u.spareCheck.again):
-		u.spareCheck.open = true
-		m.emit(u, Action{Verb: CheckSpare, Why: id})
+	case t.OwnStandby != "":
+	case m.standbyInUse(key):
+		t.OwnStandby = key
+		m.save(t)
+	case standby == nil && !t.standbyCheck.open && m.due(t.standbyCheck.again):
+		t.standbyCheck.open = true
+		m.emit(t, Action{Verb: CheckStandby, Standby: key})
 	}
-	if spare != nil && spare.Restart == nil && slices.ContainsFunc(spare.Workers, func(w Worker) bool { return !w.Foreign }) {
+	if standby != nil && standby.Restart == nil && slices.ContainsFunc(standby.Workers, func(w Worker) bool { return !w.QuietedExternally }) {
 		return true
 	}
-	if m.due(u.SpareDeadline) {
-		why := "it was not ready in time"
-		if u.Spare == "" {
-			why = "it was running already, and has no ready worker"
+	if m.due(t.StandbyDeadline) {
+		why := Why{Cause: StandbyIsLate}
+		if t.OwnStandby == "" {
+			why.Cause = StandbyRanAlready
 		}
-		SpareFailed{Unit: u.ID, Why: why}.apply(m)
+		StandbyFailed{Key: t.Key, Why: why}.apply(m)
 	}
-	return u.SpareFailed
+	return t.StandbyFailed
 }
 
 // Only a standby that is down becomes the agent's, to start and to stop. One that runs is used and left running.
-func (e SpareChecked) apply(m *Machine) {
-	u := m.byID[e.Unit]
-	if u == nil || !u.spareCheck.open {
+func (e StandbyChecked) apply(m *Machine) {
+	t := m.byKey[e.Key]
+	if t == nil || !t.standbyCheck.open {
 		return
 	}
-	u.spareCheck = question{again: m.now + recheckSpare}
-	if e.Down && u.Restart == nil && u.Spare == "" && !u.SpareFailed && e.Spare == u.Limits.Standby && m.spare(e.Spare) == nil {
-		u.Spare = e.Spare
-		m.save(u)
+	t.standbyCheck = question{again: m.now + recheckStandby}
+	if e.Down && t.Restart == nil && t.OwnStandby == "" && !t.StandbyFailed && e.Standby == t.Limits.Standby && m.standby(e.Standby) == nil {
+		t.OwnStandby = e.Standby
+		m.save(t)
 	}
 }
 
-func (e SpareFailed) apply(m *Machine) {
-	if u := m.byID[e.Unit]; u != nil && u.Slot && !u.SpareFailed {
-		u.SpareFailed = true
-		m.save(u)
-		m.emit(u, Action{Verb: SpareSkipped, Why: e.Why})
+func (e StandbyFailed) apply(m *Machine) {
+	if t := m.byKey[e.Key]; t != nil && t.Slot && !t.StandbyFailed {
+		t.StandbyFailed = true
+		m.save(t)
+		m.emit(t, Action{Verb: StandbySkipped, Why: e.Why})
 	}
 }
 
-func (m *Machine) spareInUse(id string) bool {
-	return slices.ContainsFunc(m.units, func(u *Unit) bool { return u.Spare == id })
+func (m *Machine) standbyInUse(key string) bool {
+	return slices.ContainsFunc(m.targets, func(t *Target) bool { return t.OwnStandby == key })
 }
 
-// releaseSpare drains and stops a standby once the last unit that it stood in for is done.
-func (m *Machine) releaseSpare(u *Unit) {
-	id := u.Spare
-	if id == "" || u.Slot || u.Restart != nil {
+// releaseStandby drains and stops a standby once the last target that it stood in for is done.
+func (m *Machine) releaseStandby(t *Target) {
+	key := t.OwnStandby
+	if key == "" || t.Slot || t.Restart != nil {
 		return
 	}
-	spare := m.spare(id)
-	if spare != nil && spare.Restart != nil && !spare.replacementFailed() {
+	standby := m.standby(key)
+	if standby != nil && standby.Restart != nil && !standby.replacementFailed() {
 		return // it is in a restart of its own
 	}
-	u.Spare = ""
-	if !m.spareInUse(id) {
-		m.dismiss(u, id)
+	t.OwnStandby = ""
+	if !m.standbyInUse(key) {
+		m.stopOwnStandby(t, key)
 	}
 	// Last, so that an agent that dies between two saves leaves a record that still owns the standby.
-	m.changed = append(slices.DeleteFunc(m.changed, func(other *Unit) bool { return other == u }), u)
+	m.changed = append(slices.DeleteFunc(m.changed, func(other *Target) bool { return other == t }), t)
 }
 
-func (m *Machine) dismiss(owner *Unit, id string) {
-	spare := m.spare(id)
-	if spare != nil && spare.Restart != nil {
-		m.end(spare, Failed) // or it would be started again
+func (m *Machine) stopOwnStandby(owner *Target, key string) {
+	standby := m.standby(key)
+	if standby != nil && standby.Restart != nil {
+		m.end(standby, Failed) // or it would be started again
 	}
-	if spare == nil || len(spare.Workers) == 0 {
-		m.emit(owner, Action{Verb: StopSpare, Why: id})
+	if standby == nil || len(standby.Workers) == 0 {
+		m.emit(owner, Action{Verb: StopStandby, Standby: key})
 		return
 	}
-	m.begin(spare, StandbyDone, &spare.Workers[0])
+	m.begin(standby, StandbyDone, &standby.Workers[0])
 }

@@ -6,160 +6,157 @@ import (
 )
 
 const (
-	// Backstop is the longest that a signal is put off for the sake of jobs: TERM past
-	// shutdown_wait, and KILL past an automatic kill_after.
+	// Backstop is the longest that a signal is put off for the sake of jobs: the stop signal past
+	// shutdown_wait, and the kill past an automatic kill_after.
 	Backstop = 30 * time.Minute
-	// systemdPatience is how long systemd has to act before the agent does without it.
-	systemdPatience = 5 * time.Second
-	// recheckHold spaces the checks while TERM is put off.
+	// supervisorPatience is how long the supervisor has to act before the agent does without it.
+	supervisorPatience = 5 * time.Second
+	// recheckHold spaces the checks while the stop signal is put off.
 	recheckHold = time.Second
-	// FetchTime is how long a quiet thread may still be inside its last fetch, which blocks for 2 s.
-	// It would take a job that is pushed back meanwhile, be killed, and lose it.
-	FetchTime = 5 * time.Second
-	// exitTime is what a worker whose KILL was put off gets to push its jobs back, or to exit once it has.
+	// exitTime is what a worker whose the kill was put off gets to push its jobs back, or to exit once it has.
 	exitTime = 10 * time.Second
-
-	whyIdle = "its jobs are done"
 )
 
-// endQuiet sends a quiet unit on to its TERM, once its jobs are done or can safely be pushed back.
-func (m *Machine) endQuiet(u *Unit) {
-	r := u.Restart
+// endQuiet sends a quiet target on to its stop signal, once its jobs are done or can safely be pushed back.
+func (m *Machine) endQuiet(t *Target) {
+	r := t.Restart
 	busy := r.Busy()
 	switch {
 	case len(busy) > 0 && !m.due(r.QuietEnds):
-	case m.due(r.lastTerm()):
-		m.term(u, "it has been put off for as long as it may")
-	case len(busy) > 0 && u.Limits.ShortStopTimeout:
-		m.putTermOff(u, HoldForStopTimeout)
-	case len(busy) > 1 && u.Limits.ExitEndsOthers:
-		m.putTermOff(u, HoldForSiblings)
+	case m.due(r.lastStop()):
+		m.stop(t, Why{Cause: BackstopReached})
+	case len(busy) > 0 && t.Limits.ShortStopTimeout:
+		m.putStopOff(t, HoldForStopTimeout)
+	case len(busy) > 1 && t.Limits.ExitEndsOthers:
+		m.putStopOff(t, HoldForSiblings)
 	case !r.stopCheck.open && (len(busy) == 0 || m.due(r.stopCheck.again)):
 		r.stopCheck.open = true
-		m.emit(u, Action{Verb: CheckStop, Workers: busy})
+		m.emit(t, Action{Verb: CheckStop})
 	}
 }
 
-// lastTerm is when TERM goes out whatever stands in its way.
-func (r *Restart) lastTerm() Time { return max(r.QuietEnds+Backstop, r.ProtectUntil) }
+// lastStop is when the stop signal goes out whatever stands in its way.
+func (r *Restart) lastStop() Time { return max(r.QuietEnds+Backstop, r.ProtectUntil) }
 
-func (m *Machine) putTermOff(u *Unit, hold Hold) {
-	r := u.Restart
-	if r.hold == hold {
+func (m *Machine) putStopOff(t *Target, hold Hold) {
+	r := t.Restart
+	if r.Hold == hold {
 		return
 	}
-	r.hold = hold
-	until := r.lastTerm()
+	r.Hold = hold
+	m.save(t)
+	until := r.lastStop()
 	if hold == HoldForJob {
 		until = r.ProtectUntil
 	}
-	m.emit(u, Action{Verb: TermPutOff, Hold: hold, Wait: until - m.now})
+	m.emit(t, Action{Verb: StopPutOff, Wait: until - m.now})
 }
 
 func (e StopChecked) apply(m *Machine) {
-	u := m.byID[e.Unit]
-	if u == nil || u.State() != Quiet || !u.Restart.stopCheck.open {
+	t := m.restarting(e.Key, e.Restart)
+	if t == nil || t.State() != Quiet || !t.Restart.stopCheck.open {
 		return
 	}
-	r := u.Restart
+	r := t.Restart
 	r.stopCheck = question{again: m.now + recheckHold}
 	idle := len(r.Busy()) == 0
 	switch {
-	case idle && u.Limits.SafeStop && !e.Spreads && u.systemdMayRestart():
-		m.leaveToSystemd(u)
+	case idle && t.Limits.SafeStop && !e.Spreads && t.supervisorMayRestart():
+		m.leaveToSupervisor(t)
 	case idle:
-		m.term(u, whyIdle)
+		m.stop(t, Why{Cause: JobsDone})
 	case m.now < r.QuietEnds:
 		// A worker that was booting has joined the drain since the question.
 	case e.Hold == HoldForRedis, e.Hold == HoldForJob && m.now < r.ProtectUntil:
-		m.putTermOff(u, e.Hold)
-	case r.hold == HoldForRedis:
+		m.putStopOff(t, e.Hold)
+	case r.Hold == HoldForRedis:
 		// The fetches that hung on Redis have to end first.
-		r.hold, r.stopCheck.again = "", m.now+FetchTime
+		r.Hold, r.stopCheck.again = "", m.now+t.Limits.LastFetch
+		m.save(t)
 	default:
-		m.term(u, "jobs still run at the end of shutdown_wait")
+		m.stop(t, Why{Cause: WaitIsOver})
 	}
 }
 
-func (e Squeezed) apply(m *Machine) {
-	u := m.byID[e.Unit]
+func (e LowMemory) apply(m *Machine) {
+	t := m.restarting(e.Key, e.Restart)
 	switch {
-	case u == nil:
-	case u.State() == Quiet:
-		m.term(u, "TERM comes early because "+e.Why)
-	case u.State() == Stopping && u.Restart.killPutOff && !u.Restart.killSent && m.now >= u.Restart.TermAt+u.killAfter()+exitTime:
-		m.kill(u, "it can wait no longer because "+e.Why)
+	case t == nil:
+	case t.State() == Quiet:
+		m.stop(t, Why{Cause: MemoryIsLow, Free: e.Free, Ceiling: e.Ceiling})
+	case t.State() == Stopping && t.Restart.killPutOff && !t.Restart.killSent && m.now >= t.Restart.StopSentAt+t.killAfter()+exitTime:
+		m.kill(t, Why{Cause: MemoryIsLow, Free: e.Free, Ceiling: e.Ceiling})
 	}
 }
 
-// systemdMayRestart looks at today's limits too, since the unit may have turned out to be shared.
-func (u *Unit) systemdMayRestart() bool {
-	r := u.Restart
-	return r.Handler == BySystemd && u.Limits.Handler == BySystemd && !r.OperatorStopped && !r.Superseded
+// supervisorMayRestart looks at today's limits too, since the target may have turned out to be shared.
+func (t *Target) supervisorMayRestart() bool {
+	r := t.Restart
+	return r.Handler == BySupervisor && t.Limits.Handler == BySupervisor && !r.OperatorStopped && !r.Superseded
 }
 
-// leaveToSystemd is only for workers that hold no job: systemd signals every process of the unit.
-func (m *Machine) leaveToSystemd(u *Unit) {
-	r := u.Restart
+// leaveToSupervisor is only for workers that hold no job: the supervisor signals every process of the target.
+func (m *Machine) leaveToSupervisor(t *Target) {
+	r := t.Restart
 	r.State, r.AskedAt = Stopping, m.now
-	m.save(u)
-	verb := RestartUnit
+	m.save(t)
+	verb := RestartTarget
 	if r.Reason == StandbyDone {
-		verb = StopUnit
+		verb = StopTarget
 	}
-	m.emit(u, Action{Verb: verb, Workers: slices.Clone(r.Old), Why: whyIdle, Wait: u.killAfter()})
+	m.emit(t, Action{Verb: verb, Workers: slices.Clone(r.Old), Why: Why{Cause: JobsDone}, Wait: t.killAfter()})
 }
 
-// term signals the workers themselves. The idle ones go last, since the
-// first exit may have their parent or systemd end the whole unit.
-func (m *Machine) term(u *Unit, why string) {
-	r := u.Restart
-	r.State, r.TermAt, r.lastToStop, r.killPutOff, r.killSent = Stopping, m.now, nil, false, false
+// stop signals the workers themselves. The idle ones go last, since the
+// first exit may have their parent or the supervisor end the whole target.
+func (m *Machine) stop(t *Target, why Why) {
+	r := t.Restart
+	r.State, r.StopSentAt, r.lastToStop, r.killPutOff, r.killSent = Stopping, m.now, nil, false, false
 	if busy := r.Busy(); len(busy) > 0 {
 		r.lastToStop = without(r.Old, busy)
 	}
-	m.save(u)
-	m.emit(u, Action{Verb: SendTERM, Workers: r.terminated(), Why: why, Wait: u.killAfter()})
-	m.due(m.now + u.killAfter())
+	m.save(t)
+	m.emit(t, Action{Verb: StopWorkers, Workers: r.toldToStop(), Why: why, Wait: t.killAfter()})
+	m.due(m.now + t.killAfter())
 }
 
-// terminated lists the old workers that have had their TERM.
-func (r *Restart) terminated() []WorkerID { return without(r.Old, r.lastToStop) }
+// toldToStop lists the old workers that have had their stop signal.
+func (r *Restart) toldToStop() []WorkerID { return without(r.Old, r.lastToStop) }
 
-// killAfter is the time from TERM to KILL. A reload may lengthen it, but a drain keeps what it was promised.
-func (u *Unit) killAfter() time.Duration { return max(u.Restart.KillAfter, u.Limits.KillAfter) }
+// killAfter is the time from the stop signal to the kill. A reload may lengthen it, but a drain keeps what it was promised.
+func (t *Target) killAfter() time.Duration { return max(t.Restart.KillAfter, t.Limits.KillAfter) }
 
-// lastKill is when a KILL that has been put off goes out.
-func (u *Unit) lastKill() Time {
-	r := u.Restart
-	last := r.TermAt + u.killAfter() + u.Limits.KillLeeway
+// lastKill is when a kill that has been put off goes out.
+func (t *Target) lastKill() Time {
+	r := t.Restart
+	last := r.StopSentAt + t.killAfter() + t.Limits.KillLeeway
 	if len(r.Busy()) == 0 {
 		return min(last, r.idleAt+exitTime)
 	}
 	return last
 }
 
-// killWhenSafe ends workers that have outlived kill_after. KILL loses every job that a worker holds, and its
+// killWhenSafe ends workers that have outlived kill_after. A kill loses every job that a worker holds, and its
 // timeout may be longer than the agent knows or may have begun late. So one that may hold any gets the leeway.
-func (m *Machine) killWhenSafe(u *Unit) {
-	r := u.Restart
+func (m *Machine) killWhenSafe(t *Target) {
+	r := t.Restart
 	busy := len(r.Busy()) > 0
 	switch {
-	case (busy || r.killPutOff) && !m.due(u.lastKill()):
+	case (busy || r.killPutOff) && !m.due(t.lastKill()):
 		if !r.killPutOff {
 			r.killPutOff = true
-			m.emit(u, Action{Verb: KillPutOff, Wait: u.lastKill() - m.now})
+			m.emit(t, Action{Verb: KillPutOff, Wait: t.lastKill() - m.now})
 		}
 	case busy && r.killPutOff:
-		m.kill(u, "it has been put off for as long as it may")
+		m.kill(t, Why{Cause: BackstopReached})
 	default:
-		m.kill(u, "it outlived kill_after")
+		m.kill(t, Why{Cause: KillAfterIsOver})
 	}
 }
 
-func (m *Machine) kill(u *Unit, why string) {
-	r := u.Restart
+func (m *Machine) kill(t *Target, why Why) {
+	r := t.Restart
 	r.Killed, r.killSent = true, true
-	m.save(u)
-	m.emit(u, Action{Verb: SendKILL, Workers: r.terminated(), Why: why})
+	m.save(t)
+	m.emit(t, Action{Verb: KillWorkers, Workers: r.toldToStop(), Why: why})
 }

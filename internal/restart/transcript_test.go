@@ -16,6 +16,7 @@ import (
 
 	"github.com/memkiller/memkiller/internal/policy"
 	"github.com/memkiller/memkiller/internal/restart"
+	"github.com/memkiller/memkiller/internal/workload"
 )
 
 // TestTranscripts plays each file of testdata. A line at the margin is a
@@ -23,7 +24,7 @@ import (
 // must follow. "---" starts over with a new machine.
 //
 // The player does what the agent does by itself: it answers Measure, CheckStop and
-// CheckSpare, ticks only when the machine has asked for that, and stores a unit only on Save.
+// CheckStandby, ticks only when the machine has asked for that, and stores a unit only on Save.
 func TestTranscripts(t *testing.T) {
 	files, _ := filepath.Glob("testdata/*.txt")
 	if len(files) == 0 {
@@ -69,9 +70,9 @@ type player struct {
 	disk    map[string]string
 	// blind says that Measure goes unanswered, as it does until a new agent has found the workers.
 	blind bool
-	// These answer CheckStop and CheckSpare.
-	hold               restart.Hold
-	spreads, spareRuns bool
+	// These answer CheckStop and CheckStandby.
+	hold                 restart.Hold
+	spreads, standbyRuns bool
 
 	suspended time.Duration
 	stamp     string
@@ -83,9 +84,9 @@ func newPlayer(t *testing.T) *player {
 		t: t, machine: new(restart.Machine), now: time.Hour,
 		workers: map[int]restart.WorkerID{}, sizes: map[restart.WorkerID]uint64{}, disk: map[string]string{},
 		limits: restart.Limits{
-			Rule: "jobs", Kind: policy.KindSidekiq, Soft: 100, Hard: 200, Grace: 15 * time.Minute, CheckInterval: 3 * time.Second,
+			Rule: "jobs", QuietPhase: true, LastFetch: 5 * time.Second, Soft: 100, Hard: 200, Grace: 15 * time.Minute, CheckInterval: 3 * time.Second,
 			ShutdownWait: 30 * time.Second, KillAfter: 27 * time.Second, MaxConcurrent: 1,
-			Handler: restart.BySystemd, SafeStop: true, Service: true,
+			Handler: restart.BySupervisor, SafeStop: true, CanStart: true,
 		},
 	}
 }
@@ -103,27 +104,31 @@ func (p *player) play(words []string) {
 	unit := strings.TrimSuffix(args[0], "all")
 	pid, _ := strconv.Atoi(args[1])
 	has := func(flag string) bool { return slices.Contains(args, flag) }
+	var id restart.ID
+	if u := p.machine.Target(unit); u != nil && u.Restart != nil && !has("stale") {
+		id = u.Restart.ID
+	}
 	plain := map[string]restart.Event{
-		"squeezed": restart.Squeezed{Unit: unit}, "request": restart.Requested{Unit: unit},
-		"leased": restart.Leased{Unit: unit}, "spare_failed": restart.SpareFailed{Unit: unit}, "closing": restart.Closing{},
-		"jobs": restart.JobsChecked{Unit: unit, Protected: has("protected")}, "resume": restart.Resumed{Unit: unit},
-		"exit": restart.Exited{Unit: unit, Worker: p.workers[pid]}, "quieted": restart.Quieted{Unit: unit, Worker: p.workers[pid]},
+		"low_memory": restart.LowMemory{Key: unit, Restart: id}, "request": restart.Requested{Key: unit},
+		"leased": restart.Leased{Key: unit}, "standby_failed": restart.StandbyFailed{Key: unit}, "closing": restart.Closing{},
+		"jobs": restart.JobsChecked{Key: unit, Protected: has("protected")}, "resume": restart.Resumed{Key: unit},
+		"exit": restart.Exited{Key: unit, Worker: p.workers[pid]}, "quieted": restart.Quieted{Key: unit, Worker: p.workers[pid]},
 	}
 	switch verb {
 	case "limits": // for the workers and reloads that follow
 		p.setLimits(words[1:])
 	case "reload":
-		p.step(restart.Configured{Unit: unit, Limits: p.limits})
+		p.step(restart.Configured{Key: unit, Limits: p.limits})
 	case "spawn": // a worker that begins to boot; any other starts at the instant at which it is ready
 		p.workers[pid] = restart.WorkerID{PID: pid, Started: p.now + p.suspended}
 	case "idle": // one worker, or all that are being drained
 		for _, known := range slices.Sorted(maps.Keys(p.workers)) {
 			if pid == 0 || known == pid {
-				p.step(restart.Idle{Unit: unit, Worker: p.workers[known]})
+				p.step(restart.Idle{Key: unit, Restart: id, Worker: p.workers[known]})
 			}
 		}
 	case "host": // how the questions that follow are answered
-		p.hold, p.spreads, p.spareRuns = restart.Hold(option(args, "hold", "")), has("dependents"), has("standby_runs")
+		p.hold, p.spreads, p.standbyRuns = restart.Hold(option(args, "hold", "")), has("dependents"), has("standby_runs")
 	case "suspend": // the kernel's start times run ahead of the machine's clock from now on
 		p.suspended += must(time.ParseDuration(args[0]))
 	case "ready":
@@ -131,23 +136,23 @@ func (p *player) play(words []string) {
 	case "size":
 		p.sizes[p.workers[pid]] = must(strconv.ParseUint(args[2], 10, 64))
 		if !has("unseen") {
-			p.measure(restart.Measured{Unit: unit, Dipped: has("dipped"), AfterJob: has("after_job")})
+			p.measure(restart.Measured{Key: unit, Dipped: has("dipped"), AfterJob: has("after_job")})
 		}
-	case "systemd":
-		run := restart.Run{State: restart.RunState(args[1]), Invocation: option(args, "run", "1"), StopRequested: has("stop_job"), Restarting: has("restart_job")}
-		p.step(restart.RunChanged{Unit: unit, Run: run})
+	case "supervisor":
+		run := workload.Run{State: workload.RunState(args[1]), Instance: option(args, "run", "1"), StopRequested: has("stop_job"), Restarting: has("restart_job")}
+		p.step(restart.RunChanged{Key: unit, Restart: id, Run: run})
 	case "signalled": // so long after the last command
 		decided := p.now
 		p.now += must(time.ParseDuration(args[1]))
-		p.step(restart.Signalled{Unit: unit, Decided: decided})
+		p.step(restart.Signalled{Key: unit, Restart: id, Decided: decided})
 	case "pause":
-		p.step(restart.Paused{Unit: unit, Until: p.now + must(time.ParseDuration(args[1]))})
+		p.step(restart.Paused{Key: unit, Until: p.now + must(time.ParseDuration(args[1]))})
 	case "wait":
 		p.wait(must(time.ParseDuration(args[0])))
 	case "crash": // and the next agent starts after so long
 		p.crash(must(time.ParseDuration(args[0])))
 	case "show":
-		p.show(p.machine.Unit(unit))
+		p.show(p.machine.Target(unit))
 	default:
 		if plain[verb] == nil {
 			p.t.Fatalf("%s: unknown command", p.where)
@@ -187,7 +192,7 @@ func (p *player) ready(unit string, pid int, args []string) {
 		p.workers[pid] = restart.WorkerID{PID: pid, Started: p.now + p.suspended}
 	}
 	w := restart.Worker{
-		ID: p.workers[pid], Born: p.workers[pid].Started - p.suspended, Invocation: option(args, "run", "1"),
+		ID: p.workers[pid], Born: p.workers[pid].Started - p.suspended, Instance: option(args, "run", "1"),
 		Group:    must(strconv.Atoi(option(args, "group", args[1]))),
 		BootSize: must(strconv.ParseUint(option(args, "boot", "50"), 10, 64)),
 		Jitter:   must(strconv.ParseFloat(option(args, "jitter", "0"), 64)),
@@ -195,16 +200,16 @@ func (p *player) ready(unit string, pid int, args []string) {
 	if p.blind = slices.Contains(args, "unmeasured"); p.sizes[w.ID] == 0 {
 		p.sizes[w.ID] = w.BootSize
 	}
-	p.step(restart.Ready{Unit: unit, Limits: p.limits, Worker: w, Program: option(args, "program", "")})
+	p.step(restart.Ready{Key: unit, Limits: p.limits, Worker: w, Program: option(args, "program", "")})
 }
 
 func (p *player) measure(event restart.Measured) {
-	u := p.machine.Unit(event.Unit)
+	u := p.machine.Target(event.Key)
 	if u == nil || p.blind || u.State() == restart.Quiet || u.State() == restart.Stopping {
 		return
 	}
 	for _, w := range u.Workers {
-		if event.Size == 0 || !w.Foreign && (p.sizes[w.ID] > event.Size || u.Worker(event.Largest).Foreign) {
+		if event.Size == 0 || !w.QuietedExternally && (p.sizes[w.ID] > event.Size || u.Worker(event.Largest).QuietedExternally) {
 			event.Size, event.Largest = p.sizes[w.ID], w.ID
 		}
 	}
@@ -226,28 +231,28 @@ func (p *player) wait(d time.Duration) {
 func (p *player) crash(down time.Duration) {
 	var restored restart.Restored
 	for _, id := range slices.Sorted(maps.Keys(p.disk)) {
-		restored.Units = append(restored.Units, decode([]byte(p.disk[id])))
+		restored.Targets = append(restored.Targets, decode([]byte(p.disk[id])))
 	}
 	p.machine, p.now, p.blind = new(restart.Machine), p.now+down, true
 	p.step(restored)
 }
 
 // decode reads a record that the machine wrote, which must always pass its own check.
-func decode(record []byte) *restart.Unit {
-	u := new(restart.Unit)
+func decode(record []byte) *restart.Target {
+	u := new(restart.Target)
 	return must(must(u, json.Unmarshal(record, u)), u.Check())
 }
 
-func (p *player) show(u *restart.Unit) {
-	line := u.ID + " is " + string(u.State())
+func (p *player) show(u *restart.Target) {
+	line := u.Key + " is " + string(u.State())
 	if deadline := u.Deadline(); deadline != 0 {
 		line += " for " + policy.FormatDuration(deadline-p.now)
 	}
 	if u.Slot {
 		line += ", holds a slot"
 	}
-	if p.machine.WantsSpare(u) {
-		line += ", wants " + u.Spare
+	if p.machine.WantsStandby(u) {
+		line += ", wants " + u.OwnStandby
 	}
 	if u.Restart != nil && u.Restart.Killed {
 		line += ", was killed"
@@ -258,15 +263,15 @@ func (p *player) show(u *restart.Unit) {
 func (p *player) step(event restart.Event) {
 	actions := p.machine.Step(p.now, event)
 	for _, a := range actions {
-		switch u := p.machine.Unit(a.Unit); a.Verb {
+		switch u := p.machine.Target(a.Key); a.Verb {
 		case restart.Save:
-			p.disk[a.Unit] = string(must(json.Marshal(u)))
-		case restart.Measure, restart.CheckStop, restart.CheckSpare:
+			p.disk[a.Key] = string(must(json.Marshal(u)))
+		case restart.Measure, restart.CheckStop, restart.CheckStandby:
 		case restart.Forget:
-			delete(p.disk, a.Unit)
+			delete(p.disk, a.Key)
 			p.hear(a)
-		case restart.SendTSTP, restart.SendTERM, restart.SendKILL, restart.RestartUnit:
-			if p.disk[a.Unit] != string(must(json.Marshal(u))) {
+		case restart.QuietWorkers, restart.StopWorkers, restart.KillWorkers, restart.RestartTarget:
+			if p.disk[a.Key] != string(must(json.Marshal(u))) {
 				p.t.Fatalf("%s: %s comes before the unit is saved", p.where, a.Verb)
 			}
 			fallthrough
@@ -277,20 +282,20 @@ func (p *player) step(event restart.Event) {
 	for _, a := range actions {
 		switch a.Verb {
 		case restart.Measure:
-			p.measure(restart.Measured{Unit: a.Unit})
+			p.measure(restart.Measured{Key: a.Key})
 		case restart.CheckStop:
-			p.step(restart.StopChecked{Unit: a.Unit, Hold: p.hold, Spreads: p.spreads})
-		case restart.CheckSpare:
-			p.step(restart.SpareChecked{Unit: a.Unit, Spare: a.Why, Down: !p.spareRuns})
+			p.step(restart.StopChecked{Key: a.Key, Restart: a.Restart.ID, Hold: p.hold, Spreads: p.spreads})
+		case restart.CheckStandby:
+			p.step(restart.StandbyChecked{Key: a.Key, Standby: a.Standby, Down: !p.standbyRuns})
 		}
 	}
 }
 
 func (p *player) hear(a restart.Action) {
-	words := []any{p.stamp + a.Unit, a.Verb}
+	words := []any{p.stamp + a.Key, a.Verb}
 	short := func(reason string) string { return strings.TrimPrefix(reason, "rss_memory_") }
 	switch a.Verb {
-	case restart.SendTSTP, restart.SendTERM, restart.SendKILL, restart.ForeignQuiet:
+	case restart.QuietWorkers, restart.StopWorkers, restart.KillWorkers, restart.FoundQuiet:
 		for _, w := range a.Workers {
 			words = append(words, w.PID)
 		}
@@ -299,14 +304,16 @@ func (p *player) hear(a restart.Action) {
 		if a.Restart.Limit != 0 {
 			words = append(words, a.Restart.Size, ">", a.Restart.Limit)
 		}
-	case restart.Enqueued, restart.StopSpare:
-		words = append(words, short(a.Why))
+	case restart.Enqueued:
+		words = append(words, short(string(a.Reason)))
+	case restart.StopStandby:
+		words = append(words, a.Standby)
 	case restart.Waits:
-		words = append(words, "for", a.Why)
+		words = append(words, "for", a.WaitsFor)
 	case restart.Ended:
 		words = append(words, a.Outcome, a.Successor)
-	case restart.TermPutOff:
-		words = append(words, a.Hold)
+	case restart.StopPutOff:
+		words = append(words, a.Restart.Hold)
 	case restart.BacksOff:
 		words = append(words, policy.FormatDuration(a.Wait), "at", a.Size, ">", a.Limit)
 	}

@@ -17,26 +17,25 @@ import (
 	"strings"
 
 	"github.com/memkiller/memkiller/internal/blame"
-	"github.com/memkiller/memkiller/internal/discover"
 	"github.com/memkiller/memkiller/internal/process"
 	"github.com/memkiller/memkiller/internal/restart"
-	"github.com/memkiller/memkiller/internal/sidekiq"
+	"github.com/memkiller/memkiller/internal/workload"
 )
 
 // version changes when a stored field changes its meaning. Adding a field does not.
-const version = 1
+const version = 2
 
 const (
-	hostFile   = "host.json"
-	unitSuffix = ".unit.json"
-	// maxRecord is far beyond the record of a unit with a thousand workers.
+	hostFile     = "host.json"
+	targetSuffix = ".unit.json"
+	// maxRecord is far beyond the record of a target with a thousand workers.
 	maxRecord = 4 << 20
 )
 
-// Unit is the record of one unit.
-type Unit struct {
-	Address discover.Address `json:"address"`
-	Machine *restart.Unit    `json:"machine"`
+// Target is the record of one target.
+type Target struct {
+	Target  *workload.Target `json:"target"`
+	Machine *restart.Target  `json:"machine"`
 	// CorrelationID ties together the log lines from the start of grace to the end of the restart.
 	CorrelationID string `json:"correlation_id"`
 	Drain         *Drain `json:"drain,omitempty"`
@@ -47,16 +46,16 @@ type Unit struct {
 
 // Worker is what an agent has learnt of a worker that the next one might not be able to.
 type Worker struct {
-	ID      process.ID      `json:"id"`
-	Timeout sidekiq.Timeout `json:"timeout"`
+	ID      process.ID       `json:"id"`
+	Timeout workload.Timeout `json:"timeout"`
 	// AnsweringRedis names the Redis that has answered for it, without credentials.
 	AnsweringRedis string `json:"answering_redis,omitempty"`
 }
 
 // Worker returns what the record holds of a worker, which may be nothing.
-func (u *Unit) Worker(id process.ID) Worker {
-	if i := slices.IndexFunc(u.Workers, func(w Worker) bool { return w.ID == id }); i >= 0 {
-		return u.Workers[i]
+func (t *Target) Worker(id process.ID) Worker {
+	if i := slices.IndexFunc(t.Workers, func(w Worker) bool { return w.ID == id }); i >= 0 {
+		return t.Workers[i]
 	}
 	return Worker{}
 }
@@ -80,12 +79,12 @@ type Drain struct {
 // Findings is what was learnt about the worker at the start of its drain.
 type Findings struct {
 	// RunningJobs is nil for unknown and empty for none.
-	RunningJobs []sidekiq.Job   `json:"running_jobs"`
+	RunningJobs []workload.Job  `json:"running_jobs"`
 	Source      string          `json:"running_jobs_source"`
 	Suspects    []blame.Suspect `json:"suspects,omitempty"`
 }
 
-// Host is what belongs to no unit.
+// Host is what belongs to no target.
 type Host struct {
 	PausedUntil restart.Time      `json:"paused_until"`
 	Sightings   restart.Sightings `json:"sightings"`
@@ -96,25 +95,25 @@ type envelope[T any] struct {
 	Record  *T  `json:"record"`
 }
 
-// Store is a directory with a file for each unit, so that a write costs the same with one unit or a thousand.
+// Store is a directory with a file for each target, so that a write costs the same with one target or a thousand.
 type Store struct{ dir string }
 
 // Open returns the store below a runtime directory. Any failure shows at its first use.
 func Open(runtimeDir string) Store { return Store{dir: filepath.Join(runtimeDir, "state")} }
 
-// SaveUnit replaces a unit's record.
-func (s Store) SaveUnit(u *Unit) error { return save(s, FileOf(u.Machine.ID), u) }
+// SaveTarget replaces a target's record.
+func (s Store) SaveTarget(t *Target) error { return save(s, FileOf(t.Machine.Key), t) }
 
 // SaveHost replaces the host's record.
 func (s Store) SaveHost(h *Host) error { return save(s, hostFile, h) }
 
-// Forget removes a unit's record, if it has one.
-func (s Store) Forget(id string) { _ = os.Remove(filepath.Join(s.dir, FileOf(id))) }
+// Forget removes a target's record, if it has one.
+func (s Store) Forget(key string) { _ = os.Remove(filepath.Join(s.dir, FileOf(key))) }
 
 // Contents is all that a store holds.
 type Contents struct {
-	Host  Host
-	Units []*Unit
+	Host    Host
+	Targets []*Target
 	// Damaged says, by file name, why a record could not be used.
 	Damaged map[string]error
 }
@@ -132,10 +131,10 @@ func (s Store) Load() Contents {
 		switch {
 		case name == hostFile:
 			err = load(path, &c.Host)
-		case strings.HasSuffix(name, unitSuffix):
-			var u *Unit
-			if u, err = loadUnit(path); err == nil {
-				c.Units = append(c.Units, u)
+		case strings.HasSuffix(name, targetSuffix):
+			var t *Target
+			if t, err = loadTarget(path); err == nil {
+				c.Targets = append(c.Targets, t)
 			}
 		}
 		if err != nil {
@@ -146,22 +145,22 @@ func (s Store) Load() Contents {
 	return c
 }
 
-func loadUnit(path string) (*Unit, error) {
-	u := new(Unit)
-	if err := load(path, u); err != nil {
+func loadTarget(path string) (*Target, error) {
+	t := new(Target)
+	if err := load(path, t); err != nil {
 		return nil, err
 	}
-	if u.Machine == nil || u.Address.Name == "" || FileOf(u.Machine.ID) != filepath.Base(path) {
-		return nil, errors.New("it is not the record of that unit")
+	if t.Machine == nil || t.Target == nil || t.Target.Name == "" || t.Target.Key != t.Machine.Key || FileOf(t.Machine.Key) != filepath.Base(path) {
+		return nil, errors.New("it is not the record of that target")
 	}
-	return u, u.Machine.Check()
+	return t, t.Machine.Check()
 }
 
-// FileOf names a unit's file. The hash keeps apart IDs that are too long for a file name, or hold a slash.
-func FileOf(id string) string {
-	sum := sha256.Sum256([]byte(id))
-	start := strings.ToValidUTF8(id[:min(len(id), 100)], "")
-	return fmt.Sprintf("%s-%x%s", strings.ReplaceAll(start, "/", "-"), sum[:4], unitSuffix)
+// FileOf names a target's file. The hash keeps apart keys that are too long for a file name, or hold a slash.
+func FileOf(key string) string {
+	sum := sha256.Sum256([]byte(key))
+	start := strings.ToValidUTF8(key[:min(len(key), 100)], "")
+	return fmt.Sprintf("%s-%x%s", strings.ReplaceAll(start, "/", "-"), sum[:4], targetSuffix)
 }
 
 // save replaces a record whole, or leaves it visibly damaged.
@@ -170,7 +169,7 @@ func save[T any](s Store, name string, record *T) error {
 	if err != nil {
 		return fmt.Errorf("encode %s: %w", name, err)
 	}
-	// Not renameio, which syncs: this runs between the doorbell and TSTP.
+	// Not renameio, which syncs: this runs between a crossing and its signal.
 	draft := filepath.Join(s.dir, "draft")
 	if err = os.WriteFile(draft, text, 0o600); errors.Is(err, fs.ErrNotExist) {
 		if err = os.MkdirAll(s.dir, 0o700); err == nil {
@@ -198,10 +197,15 @@ func load[T any](path string, into *T) error {
 	switch err := json.Unmarshal(text, &stored); {
 	case err != nil:
 		return err
-	case stored.Version != version:
+	case stored.Version != version && stored.Version != 1:
 		return fmt.Errorf("unknown format version %d", stored.Version)
 	case stored.Record == nil:
 		return errors.New("it holds no record")
+	}
+	if stored.Version == 1 {
+		if *stored.Record, err = fromVersion1(*stored.Record); err != nil {
+			return err
+		}
 	}
 	var record T
 	if err := json.Unmarshal(*stored.Record, &record); err != nil {

@@ -14,7 +14,7 @@ import (
 	"github.com/memkiller/memkiller/internal/doctor"
 	"github.com/memkiller/memkiller/internal/history"
 	"github.com/memkiller/memkiller/internal/policy"
-	"github.com/memkiller/memkiller/internal/sidekiq"
+	"github.com/memkiller/memkiller/internal/workload"
 )
 
 var (
@@ -131,9 +131,9 @@ func TestHistoryLayout(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	var jobs []sidekiq.Job
+	var jobs []workload.Job
 	for _, class := range []string{"A", "B", "C", "D\x1b[0m", "D\x1b[0m", "E"} {
-		jobs = append(jobs, sidekiq.Job{Class: class})
+		jobs = append(jobs, workload.Job{Class: class})
 	}
 	table.Add(history.Record{Time: noon, Unit: "a.service", Reason: "max_age", Outcome: "restarted", RunningJobs: jobs})
 	matchGolden(t, "history", table.table.Lines())

@@ -17,7 +17,7 @@ import (
 
 	"github.com/memkiller/memkiller/internal/blame"
 	"github.com/memkiller/memkiller/internal/confined"
-	"github.com/memkiller/memkiller/internal/sidekiq"
+	"github.com/memkiller/memkiller/internal/kind/sidekiq"
 )
 
 const patience = 2 * time.Minute

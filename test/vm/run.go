@@ -23,7 +23,7 @@ type Run struct {
 	Sources    []string // one package, or files of one, as `go test` takes them
 	Only, Skip string   // as go test's -run and -skip
 	Timeout    time.Duration
-	Quiet      bool     // leave out go test's own lines, for a binary that tells its own story
+	Quiet      bool     // leave out go test's own lines, for a binary that prints its own report
 	Env        []string // NAME=value, for the binary
 	Results    string   // receives what the binary saved and, after a failure, console and journal
 

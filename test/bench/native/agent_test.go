@@ -18,11 +18,9 @@ import (
 	"time"
 
 	"github.com/memkiller/memkiller/internal/agent"
-	"github.com/memkiller/memkiller/internal/discover"
-	"github.com/memkiller/memkiller/internal/policy"
+	"github.com/memkiller/memkiller/internal/kind/sidekiq"
 	"github.com/memkiller/memkiller/internal/process"
-	"github.com/memkiller/memkiller/internal/sidekiq"
-	"github.com/memkiller/memkiller/internal/systemd"
+	"github.com/memkiller/memkiller/internal/workload"
 	"github.com/memkiller/memkiller/test/bench"
 )
 
@@ -56,33 +54,29 @@ func runAgent() error {
 	signal.Notify(signals, syscall.SIGTERM)
 	return agent.Run(agent.Config{
 		PolicyPath: *agentPolicy, RuntimeDir: "/run", StateDir: "/run",
-		Log: os.Stdout, Signals: signals, Finder: siblings{},
+		Log: os.Stdout, Signals: signals, Registry: workload.Registry{Kinds: workload.Kinds{sidekiq.Kind}, Supervisors: []workload.Supervisor{siblings{}}},
 	})
 }
 
-// siblings finds the benchmark's stand-ins and nothing else. To the agent, the benchmark is their supervisor.
-type siblings struct{}
+// siblings claims the benchmark's stand-ins and nothing else. To the agent, the benchmark is their supervisor.
+type siblings struct{ workload.Supervisor }
 
-func (siblings) Recognise(pid int) (*discover.Worker, error) {
-	info, err := process.Stat(pid)
-	if err != nil {
-		return nil, err
+func (siblings) Name() string { return "benchmark" }
+
+func (s siblings) Claim(w *workload.Worker, _ *workload.Target) (*workload.Target, error) {
+	if w.Parent != os.Getppid() {
+		return nil, nil
 	}
-	args, _ := process.Args(pid) // A process that has ended has none.
-	if info.Parent != os.Getppid() || len(args) == 0 {
-		return nil, os.ErrProcessDone
-	}
-	status, err := process.ReadStatus(pid)
-	if _, titled := sidekiq.ParseTitle(args[0]); err != nil || !titled || !status.Catches(syscall.SIGTSTP) {
-		return nil, discover.ErrNotReady
-	}
-	// No such cgroup exists, so the agent finds no other process to take for a job's.
-	const group = "/memkiller-bench-nowhere"
-	return &discover.Worker{
-		ID: info.ID, Kind: policy.KindSidekiq, Status: status, Group: pid,
-		Unit: systemd.Unit{Name: unitOf(pid)}, Cgroup: group, Origin: group,
-	}, nil
+	name := unitOf(w.PID)
+	return &workload.Target{Supervisor: s.Name(), Key: name, Name: name}, nil
 }
+
+func (siblings) Inspect(_ context.Context, _ *workload.Target, _ *workload.Surroundings, into *workload.Supervision) error {
+	*into = workload.Supervision{Shared: true, Respawns: true, OneProgram: true, Commands: [][]string{{"sidekiq", "-t", "25"}}}
+	return nil
+}
+
+func (siblings) Follow(context.Context, *workload.Target, <-chan struct{}, func(workload.Run)) {}
 
 // unitVariable, in a stand-in's environment, puts it in a unit apart from the others.
 const unitVariable = "BENCH_UNIT"
@@ -95,13 +89,6 @@ func unitOf(pid int) string {
 		}
 	}
 	return "bench.scope"
-}
-
-func (siblings) Inspect(_ context.Context, w *discover.Worker) (*discover.Worker, *discover.Site, error) {
-	return w, &discover.Site{
-		Address: discover.Address{Unit: w.Unit}, Kind: w.Kind, Shared: "it is the benchmark", Supervised: true,
-		Timeout: sidekiq.Timeout{Value: 25 * time.Second, Known: true},
-	}, nil
 }
 
 // A runningAgent guards each stand-in that the test starts.

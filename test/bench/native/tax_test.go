@@ -11,6 +11,7 @@ import (
 	"github.com/cilium/ebpf/link"
 	"golang.org/x/sys/unix"
 
+	"github.com/memkiller/memkiller/internal/kind/sidekiq"
 	"github.com/memkiller/memkiller/internal/probe"
 	"github.com/memkiller/memkiller/test/bench"
 )
@@ -46,7 +47,7 @@ func TestTax(t *testing.T) {
 		empty = append(empty, faultTime()-base)
 		bench.Must(t, attached.Close())
 
-		p, err := probe.Load()
+		p, err := probe.Load(sidekiq.Kind.Threads)
 		bench.Must(t, err)
 		unwatched = append(unwatched, faultTime()-base)
 		bench.Must(t, p.Watch(worker.PID, probe.Band{High: 1024 * bench.MiB}))

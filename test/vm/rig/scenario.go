@@ -24,7 +24,7 @@ const pollInterval = 200 * time.Millisecond
 
 var (
 	scenarioCount atomic.Int32
-	notInNames    = regexp.MustCompile(`^test(core|long)?|[^a-z0-9]`)
+	notInNames    = regexp.MustCompile(`^test(long)?(core)?|[^a-z0-9]`)
 )
 
 // Scenario owns every unit whose name begins with its Name and a hyphen, and removes them all
@@ -77,15 +77,15 @@ func begin(t *testing.T, exclusive bool) *Scenario {
 func (s *Scenario) end() {
 	defer os.RemoveAll(s.Dir)
 	defer s.removeUnits()
-	var story strings.Builder
+	var lines strings.Builder
 	for _, line := range s.Journal() {
-		fmt.Fprintf(&story, "%s %s: %s\n", line.Time.Format("15:04:05.000"), strings.TrimPrefix(line.Unit, s.Name+"-"), line.Message)
+		fmt.Fprintf(&lines, "%s %s: %s\n", line.Time.Format("15:04:05.000"), strings.TrimPrefix(line.Unit, s.Name+"-"), line.Message)
 		if strings.HasPrefix(line.Message, "panic: ") || strings.HasPrefix(line.Message, "fatal error: ") {
 			s.t.Errorf("%s crashed: %s", line.Unit, line.Message)
 		}
 	}
 	if s.t.Failed() || os.Getenv("RIG_JOURNAL") != "" {
-		s.t.Logf("journal of %s:\n%s", s.Name, story.String())
+		s.t.Logf("journal of %s:\n%s", s.Name, lines.String())
 	}
 }
 

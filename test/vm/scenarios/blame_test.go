@@ -17,7 +17,7 @@ import (
 )
 
 // The agent reads another user's memory from inside its sandbox, and job lines from the journal.
-func TestCoreBlameNamesTheLeakOnRequestAndAfterGrace(t *testing.T) {
+func TestLongCoreBlameNamesTheLeakOnRequestAndAfterGrace(t *testing.T) {
 	s := rig.New(t)
 	worker := s.StartWorker(rig.Options{BootMiB: 32})
 	agent := s.StartAgent("soft_limit: 60MiB", "grace_time: 1h")

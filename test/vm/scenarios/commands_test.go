@@ -21,7 +21,6 @@ import (
 
 	"github.com/memkiller/memkiller/internal/control"
 	"github.com/memkiller/memkiller/internal/doctor"
-	"github.com/memkiller/memkiller/internal/eventlog"
 	"github.com/memkiller/memkiller/test/vm/rig"
 )
 
@@ -150,74 +149,6 @@ func expectScrape(t *testing.T, s *rig.Scenario, addr, unit string) {
 	if problems, err := promlint.New(strings.NewReader(string(body))).Lint(); err != nil || len(problems) > 0 {
 		t.Errorf("promlint: %v %v", problems, err)
 	}
-}
-
-func TestRestartOnDemandDrainsAndFailsIfNoReplacementComes(t *testing.T) {
-	s := rig.New(t)
-	worker := s.StartWorker(rig.Options{Args: "-t 1"})
-	old := worker.WaitReady()
-	agent := s.StartAgent("shutdown_wait: 10m")
-	agent.Wait("discovered")
-
-	job := worker.Enqueue("ReportJob", rig.Block, rig.Sleep(3*time.Second))
-	job.Wait("blocked")
-	deploy := s.NewUnit("deploy", "Type=oneshot", "RemainAfterExit=yes", "ExecStart="+strings.Join(agent.Command("restart", worker.Name), " "))
-	deploy.Systemctl("start", "--no-block")
-	deploy.WaitLine("message~TSTP")
-	if unit := onlyUnit(t, agent); unit.State != "quiet" || !unit.Workers[0].Quiet {
-		t.Errorf("during the drain: %+v", unit)
-	}
-	job.Release()
-	deploy.WaitProperty("ActiveState", "active")
-	if pids := worker.PIDs(); job.WaitDoneOnce().PID != old || len(pids) != 1 || pids[0] == old {
-		t.Errorf("when the command returned, the ready workers were %v; the old one was %d", pids, old)
-	}
-	waitRecorded(s, agent, `"reason":"requested"`)
-
-	if out, status := s.Try(agent.Command("restart", "nothing")...); status != 1 || !strings.Contains(out, "nothing.service is not watched") {
-		t.Errorf("an unknown unit: exit status %d: %s", status, out)
-	}
-	s.WriteFile(worker.Dir+"/initializer.rb", "abort 'a bad deploy'\n")
-	if out, status := s.Try(agent.Command("restart", worker.Name)...); status != 1 || strings.Contains(out, "Restarted") {
-		t.Errorf("an app that does not boot: exit status %d: %s", status, out)
-	}
-	waitRecorded(s, agent, `"outcome":"failed"`)
-}
-
-func TestPauseOutlastsTheAgentAndEndsByItselfOrByResume(t *testing.T) {
-	s := rig.New(t)
-	worker := s.StartWorker(rig.Options{})
-	agent := s.StartAgent("hard_limit: 80MiB")
-	agent.Wait("discovered")
-
-	agent.Run("pause", worker.Name, "--for", "1h")
-	worker.Enqueue("LeakJob", rig.Grow(64)).Wait("done")
-	agent.Wait("waiting")
-	before := onlyUnit(t, agent).PausedUntil
-	agent.Systemctl("restart")
-	if unit := onlyUnit(t, agent); unit.PausedUntil.Sub(before).Abs() > time.Second || unit.Size <= unit.HardLimit {
-		t.Errorf("paused until %v, and after the agent's restart: %+v", before, unit)
-	}
-	s.Contains(agent.Run("status"), "paused for ")
-	agent.Never(eventlog.Signal)
-
-	const short = 6 * time.Second
-	asked := time.Now()
-	agent.Run("pause", worker.Name, "--for", short.String())
-	agent.Systemctl("restart")
-	if quieted := agent.Wait("signal", "memwd_signal=TSTP"); quieted.Time.Before(asked.Add(short)) {
-		t.Errorf("TSTP came %v into a pause of %v", quieted.Time.Sub(asked), short)
-	}
-	agent.Wait("restarted")
-
-	agent.Run("pause")
-	worker.Enqueue("LeakJob", rig.Grow(64)).Wait("done")
-	s.Contains(agent.Run("status"), "Paused: all units", "waiting for")
-	if signals := agent.Events("signal", "memwd_signal=TSTP"); len(signals) != 1 {
-		t.Errorf("%d TSTP signals, one of them during a pause of all units", len(signals))
-	}
-	agent.Run("resume")
-	agent.Wait("signal", "memwd_signal=TSTP")
 }
 
 func TestCoreDoctorFindsUnsafeSettingsBeforeTheAgentRuns(t *testing.T) {

@@ -73,7 +73,7 @@ func TestContainerWithRunitInside(t *testing.T) {
 	}
 }
 
-func TestContainerWithSidekiqAsPID1(t *testing.T) {
+func TestLongContainerWithSidekiqAsPID1(t *testing.T) {
 	s := rig.New(t)
 	app := s.NewApp(rig.Options{})
 	startContainer(s, app, "chpst -u app "+app.Command)

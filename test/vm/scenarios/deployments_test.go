@@ -131,7 +131,7 @@ func TestExampleUnitNamesItsRunningJobs(t *testing.T) {
 }
 
 // Mastodon's unit would have systemd kill the worker ten seconds before Sidekiq pushes its jobs back.
-func TestMastodonLosesNoJobToItsStopTimeout(t *testing.T) {
+func TestLongMastodonLosesNoJobToItsStopTimeout(t *testing.T) {
 	s := rig.New(t)
 	app := s.NewApp(rig.Options{Name: "mastodon-sidekiq", Initializer: fmt.Sprintf("ENV['REDIS_URL'] = %q", s.Redis().URL)})
 	s.WriteFile(app.Dir+"/.env.production", fmt.Sprintf("# Redis\r\nREDIS_HOST=127.0.0.1\r\nREDIS_PORT=%d\r\nREDIS_PASSWORD=\r\n"+
@@ -155,7 +155,7 @@ func TestMastodonLosesNoJobToItsStopTimeout(t *testing.T) {
 	agent.Never(eventlog.Warning)
 }
 
-func TestChatwoot(t *testing.T) {
+func TestLongChatwoot(t *testing.T) {
 	s := rig.New(t)
 	worker := s.NewWorker(rig.Options{
 		Name: "chatwoot-worker.1",
@@ -177,7 +177,7 @@ Sidekiq.logger.formatter = Sidekiq::Logger::Formatters::JSON.new`,
 }
 
 // Two instances of Foreman's template: what is wrong with one, or done to it, leaves the other alone.
-func TestForemanInstancesAndTheirSubprocesses(t *testing.T) {
+func TestLongForemanInstancesAndTheirSubprocesses(t *testing.T) {
 	s := rig.New(t)
 	leaky, other := s.NewApp(rig.Options{Name: "leaky"}), s.NewApp(rig.Options{Name: "other"})
 	s.WriteFile("other.env", "SIDEKIQ_MEMORY_KILLER_HARD_LIMIT_RSS=plenty\n")
@@ -231,7 +231,7 @@ func expectUndisturbed(t *testing.T, pids ...int) {
 	}
 }
 
-func TestLegacyModeChecksAfterEachSuccessfulJob(t *testing.T) {
+func TestLongLegacyModeChecksAfterEachSuccessfulJob(t *testing.T) {
 	s := rig.New(t)
 	worker := s.StartWorker(rig.Options{Unit: []string{"Environment=SIDEKIQ_DAEMON_MEMORY_KILLER=0 SIDEKIQ_MEMORY_KILLER_MAX_RSS=81920"}})
 	agent := s.StartAgent("grace_time: 20s")

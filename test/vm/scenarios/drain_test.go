@@ -76,7 +76,7 @@ func TestCoreJobLongerThanTheDrainGoesBackToRedis(t *testing.T) {
 }
 
 // A suspended worker stands for one that is starved, or deep in a native call, when its TERM comes.
-func TestWorkerThatIsLateToActOnTERMLosesNoJob(t *testing.T) {
+func TestLongWorkerThatIsLateToActOnTERMLosesNoJob(t *testing.T) {
 	s := rig.New(t)
 	worker := s.StartWorker(rig.Options{Args: "-t 1 -c 1"})
 	agent := s.StartAgent("soft_limit: 0")
@@ -121,7 +121,7 @@ func TestCoreWorkerThatHangsAtExitIsKilled(t *testing.T) {
 
 // Each unit is restarted twice: idle, by a restart job of systemd, and then busy, by the agent's
 // own TERM.
-func TestRestartWorksWithEveryKindOfUnit(t *testing.T) {
+func TestLongRestartWorksWithEveryKindOfUnit(t *testing.T) {
 	t.Parallel()
 	for _, serviceType := range []string{"simple", "notify"} {
 		t.Run(serviceType, func(t *testing.T) {

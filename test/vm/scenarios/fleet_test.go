@@ -93,18 +93,18 @@ func stateFiles(s *rig.Scenario, agent *rig.Agent) []string {
 	return files
 }
 
-// lifeStory lists the boots and quiets of all workers as they themselves saw them, such as "quiet jobs".
-func lifeStory(s *rig.Scenario) []string {
-	var story []string
+// bootsAndQuiets lists the boots and quiets of all workers as they themselves saw them, such as "quiet jobs".
+func bootsAndQuiets(s *rig.Scenario) []string {
+	var sequence []string
 	for _, record := range s.Records() {
 		if record.Stage == "boot" || record.Stage == "quiet" {
-			story = append(story, fmt.Sprint(record.Stage, " ", record.App))
+			sequence = append(sequence, fmt.Sprint(record.Stage, " ", record.App))
 		}
 	}
-	return story
+	return sequence
 }
 
-func expectStory(t *testing.T, got []string, want ...string) {
+func expectSequence(t *testing.T, got []string, want ...string) {
 	t.Helper()
 	if !slices.Equal(got, want) {
 		t.Errorf("the workers saw\n\t%s\nand not\n\t%s", strings.Join(got, ", "), strings.Join(want, ", "))

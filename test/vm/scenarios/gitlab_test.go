@@ -135,7 +135,7 @@ func TestOmnibusIsPlacedAndReplacedByRunit(t *testing.T) {
 }
 
 // This worker also has no log, and a Redis that never answers.
-func TestSharedUnitWithALimitIsSignalledInPlace(t *testing.T) {
+func TestLongSharedUnitWithALimitIsSignalledInPlace(t *testing.T) {
 	s := rig.New(t)
 	silent, err := net.Listen("tcp", "127.0.0.1:0")
 	s.Must(err)

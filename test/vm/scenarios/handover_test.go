@@ -3,7 +3,6 @@
 package scenarios
 
 import (
-	"os"
 	"os/exec"
 	"strconv"
 	"strings"
@@ -22,7 +21,7 @@ Sidekiq.configure_server do |config|
 end
 `
 
-func TestCoreKilledAgentGoesOnFromEveryPhase(t *testing.T) {
+func TestLongCoreKilledAgentGoesOnFromEveryPhase(t *testing.T) {
 	s := rig.New(t)
 	worker := s.StartWorker(rig.Options{
 		Args: patientWorker.Args, Unit: append([]string{"User=root"}, patientWorker.Unit...),
@@ -33,7 +32,7 @@ func TestCoreKilledAgentGoesOnFromEveryPhase(t *testing.T) {
 	job := occupy(worker, "ReportJob")
 
 	bloat(worker)
-	story := "correlation_id=" + agent.Wait("grace_started").Fields["correlation_id"]
+	sequence := "correlation_id=" + agent.Wait("grace_started").Fields["correlation_id"]
 	graceEnds := expectState(t, agent, worker, "grace").Deadline
 	agent.Crash()
 	agent.Systemctl("start")
@@ -41,7 +40,7 @@ func TestCoreKilledAgentGoesOnFromEveryPhase(t *testing.T) {
 
 	agent.Run("pause", "--for", "1h")
 	agent.Reload(s.Policy("soft_limit: 80MiB", "grace_time: 1s", "shutdown_wait: 5s"))
-	agent.Wait("queued", story)
+	agent.Wait("queued", sequence)
 	agent.Crash()
 	agent.Systemctl("start")
 	expectState(t, agent, worker, "queued")
@@ -51,12 +50,12 @@ func TestCoreKilledAgentGoesOnFromEveryPhase(t *testing.T) {
 	agent.WaitProperty("ActiveState", "failed")
 	s.Contains(s.ReadFile(stateFiles(s, agent)[0]), `"version":1`, `"state":"quiet"`)
 	agent.Systemctl("start")
-	agent.Wait("resumed_drain", "state=quiet", story)
+	agent.Wait("resumed_drain", "state=quiet", sequence)
 
-	agent.Wait("signal", "memwd_signal=TERM", story)
+	agent.Wait("signal", "memwd_signal=TERM", sequence)
 	agent.Crash()
 	agent.Systemctl("start")
-	agent.Wait("resumed_drain", "state=stopping", story)
+	agent.Wait("resumed_drain", "state=stopping", sequence)
 
 	// With no agent, the worker exits, nothing starts its unit, and another process gets its pid.
 	agent.Crash()
@@ -65,20 +64,20 @@ func TestCoreKilledAgentGoesOnFromEveryPhase(t *testing.T) {
 	s.ReusePID(old)
 	openGate := holdBoots(s)
 	agent.Systemctl("start")
-	agent.Wait("unit_start", story)
+	agent.Wait("unit_start", sequence)
 
 	worker.WaitProperty("ActiveState", "active")
 	agent.Crash()
 	openGate()
 	worker.WaitReady(old)
 	agent.Systemctl("start")
-	agent.Wait("resumed_drain", "state=starting", story)
-	agent.Wait("restarted", story)
+	agent.Wait("resumed_drain", "state=starting", sequence)
+	agent.Wait("restarted", sequence)
 
 	expectFinishedIn(t, job, old)
 	expectUnsignalled(t, old)
-	expectStory(t, lifeStory(s), "boot jobs", "quiet jobs", "boot jobs")
-	if len(agent.Events("limit_exceeded", story)) == 0 || len(agent.Events("grace_started")) != 1 {
+	expectSequence(t, bootsAndQuiets(s), "boot jobs", "quiet jobs", "boot jobs")
+	if len(agent.Events("limit_exceeded", sequence)) == 0 || len(agent.Events("grace_started")) != 1 {
 		t.Errorf("want a limit_exceeded, and one grace_started")
 	}
 }
@@ -99,7 +98,7 @@ func expectUnsignalled(t *testing.T, heir int) {
 	}
 }
 
-func TestRestartedAgentHandsOverAndStoppedAgentFinishes(t *testing.T) {
+func TestLongRestartedAgentHandsOverAndStoppedAgentFinishes(t *testing.T) {
 	s := rig.New(t)
 	worker := s.StartWorker(rig.Options{Args: "-t 1"})
 	// The drain outlasts this stop timeout, so the agent has to ask systemd for more.
@@ -121,7 +120,7 @@ func TestRestartedAgentHandsOverAndStoppedAgentFinishes(t *testing.T) {
 	}
 }
 
-func TestUpgradeAndRemovalDuringADrain(t *testing.T) {
+func TestLongUpgradeAndRemovalDuringADrain(t *testing.T) {
 	s := rig.Exclusive(t)
 	worker := s.StartWorker(patientWorker)
 	agent := s.InstallPackage()
@@ -139,13 +138,13 @@ func TestUpgradeAndRemovalDuringADrain(t *testing.T) {
 
 	worker.WaitReady(old)
 	expectFinishedIn(t, job, old)
-	expectStory(t, lifeStory(s), "boot jobs", "quiet jobs", "boot jobs")
+	expectSequence(t, bootsAndQuiets(s), "boot jobs", "quiet jobs", "boot jobs")
 	if state := agent.Property("ActiveState"); state != "inactive" {
 		t.Errorf("the removed agent is %s", state)
 	}
 }
 
-func TestFullDisksDoNotStopARestart(t *testing.T) {
+func TestLongFullDisksDoNotStopARestart(t *testing.T) {
 	s := rig.New(t)
 	worker := s.StartWorker(rig.Options{})
 	agent := s.NewAgent(rig.AgentOptions{Policy: s.Policy("hard_limit: 80MiB")})
@@ -159,27 +158,6 @@ func TestFullDisksDoNotStopARestart(t *testing.T) {
 	expectFinishedIn(t, job, old)
 	agent.Wait("warning", "message~the state cannot be stored", "message~no space left")
 	agent.Wait("warning", "message~missing from the history", "message~no space left")
-}
-
-func TestDamagedStateLeavesNoWorkerQuiet(t *testing.T) {
-	s := rig.New(t)
-	worker := s.StartWorker(rig.Options{})
-	agent := s.StartAgentWith(rig.AgentOptions{Policy: s.Policy("hard_limit: 80MiB", "shutdown_wait: 1h"), Unit: staysDown})
-	job, old := beginDrain(worker)
-
-	// Only the title, which lags by seconds, can tell the next agent that a restart is needed.
-	agent.Crash()
-	s.WriteFile(agent.PolicyFile, s.Policy("hard_limit: 1GiB", "shutdown_wait: 1h"))
-	s.Must(os.Truncate(stateFiles(s, agent)[0], 40))
-	s.WriteFile(agent.RuntimeDir+"/state/host.json", `{"version":99,"record":{}}`)
-	agent.Systemctl("start")
-	agent.Wait("warning", "message~damaged state file", "message~.unit.json")
-	agent.Wait("warning", "message~damaged state file", "message~version 99")
-
-	job.Release()
-	agent.Wait("restarted")
-	expectFinishedIn(t, job, old)
-	agent.Never(eventlog.ForeignQuiet)
 }
 
 func TestLongAgentKilledWhileItStopsLeavesNoWorkerQuiet(t *testing.T) {

@@ -12,7 +12,7 @@ import (
 )
 
 // One scenario has all the faults that disturb the whole guest, since every other one waits for it.
-func TestDrainsOutlastClockJumpsAndRestartsOfSystemd(t *testing.T) {
+func TestLongDrainsOutlastClockJumpsAndRestartsOfSystemd(t *testing.T) {
 	s := rig.Exclusive(t)
 	workers := startFleet(s, "kept", "dropped")
 	kept, dropped := workers[0], workers[1]
@@ -50,7 +50,7 @@ func TestDrainsOutlastClockJumpsAndRestartsOfSystemd(t *testing.T) {
 	}
 }
 
-func TestFullRingLosesNoCrossingAndNoWorker(t *testing.T) {
+func TestLongFullRingLosesNoCrossingAndNoWorker(t *testing.T) {
 	s := rig.New(t)
 	leaking, late := s.StartWorker(rig.Options{Name: "jobs-leaking"}), s.NewWorker(rig.Options{Name: "jobs-late"})
 	decoys := s.StartDecoys()
@@ -86,7 +86,7 @@ func TestReusedPIDIsNotSignalled(t *testing.T) {
 	expectUnsignalled(t, old)
 }
 
-func TestHostNearlyOutOfMemory(t *testing.T) {
+func TestLongHostNearlyOutOfMemory(t *testing.T) {
 	s := rig.Exclusive(t)
 	worker := s.StartWorker(patientWorker)
 	spare := s.NewWorker(rig.Options{Name: "spare", Queue: worker.Queue})
@@ -104,7 +104,7 @@ func TestHostNearlyOutOfMemory(t *testing.T) {
 
 	agent.Wait("restarted")
 	expectFinishedIn(t, job, old)
-	expectStory(t, lifeStory(s), "boot jobs", "quiet jobs", "boot jobs")
+	expectSequence(t, bootsAndQuiets(s), "boot jobs", "quiet jobs", "boot jobs")
 	if pid := agent.MainPID(); pid != agentPID {
 		t.Errorf("agent %d was replaced by %d", agentPID, pid)
 	}

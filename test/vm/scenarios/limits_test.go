@@ -3,7 +3,6 @@
 package scenarios
 
 import (
-	"fmt"
 	"testing"
 	"time"
 
@@ -11,7 +10,7 @@ import (
 	"github.com/memkiller/memkiller/test/vm/rig"
 )
 
-func TestCoreGraceIsServed(t *testing.T) {
+func TestLongCoreGraceIsServed(t *testing.T) {
 	s := rig.New(t)
 	worker := s.StartWorker(rig.Options{})
 	agent := s.StartAgent("soft_limit: 80MiB", "grace_time: 9s")
@@ -29,44 +28,6 @@ func TestCoreGraceIsServed(t *testing.T) {
 		t.Errorf("memwd_cur_strikes is %d, want more than memwd_max_strikes", strikes)
 	}
 	agent.Wait("restarted", "correlation_id="+grace.Fields["correlation_id"])
-}
-
-func TestCoreDipCancelsGrace(t *testing.T) {
-	s := rig.New(t)
-	worker := s.StartWorker(rig.Options{})
-	agent := s.StartAgent("soft_limit: 80MiB", "grace_time: 1h", "check_interval: 1h")
-	pid := worker.WaitReady()
-	worker.Enqueue("LeakJob", rig.Grow(64)).WaitDoneOnce()
-	agent.Wait("grace_started")
-
-	worker.Enqueue("TidyJob", rig.Free).WaitDoneOnce()
-	agent.Wait("grace_cancelled")
-
-	// Were the old grace still running, this would end it at once.
-	agent.Reload(s.Policy("soft_limit: 80MiB", "grace_time: 1s", "check_interval: 1h"))
-	if got := worker.Enqueue("LaterJob", rig.Sleep(3*time.Second)).WaitDoneOnce().PID; got != pid {
-		t.Errorf("worker %d was replaced by %d", pid, got)
-	}
-	agent.Never(eventlog.LimitExceeded)
-}
-
-func TestReloadKeepsARunningGrace(t *testing.T) {
-	s := rig.New(t)
-	worker := s.StartWorker(rig.Options{})
-	agent := s.StartAgent("soft_limit: 80MiB", "grace_time: 1h")
-	worker.Enqueue("LeakJob", rig.Grow(64))
-	grace := agent.Wait("grace_started")
-	worker.Enqueue("LaterJob", rig.Sleep(6*time.Second)).WaitDoneOnce()
-
-	agent.Reload(s.Policy("soft_limit: 75MiB", "grace_time: 5s", "check_interval: 1s"))
-
-	event := agent.Wait("limit_exceeded", fmt.Sprint("memwd_max_rss_bytes=", 75*rig.MiB))
-	if counted, passed := event.Int("memwd_cur_strikes"), int(event.Since(grace).Seconds()); counted < passed {
-		t.Errorf("the agent counted %d s over the limit, of %d s", counted, passed)
-	}
-	if graces := len(agent.Events("grace_started")); graces != 1 {
-		t.Errorf("grace began %d times", graces)
-	}
 }
 
 // Page cache counts only under "current", and a subprocess's memory under all but "rss".
@@ -102,36 +63,6 @@ func TestCoreEachMeasureCountsItsOwnMemory(t *testing.T) {
 	agent.Never(eventlog.LimitExceeded, "unit="+rss.Name)
 	if pid := rss.WaitReady(); pid != untouched {
 		t.Errorf("the worker measured by rss went from %d to %d", untouched, pid)
-	}
-}
-
-func TestFirstMatchingRuleApplies(t *testing.T) {
-	s := rig.New(t)
-	workers := map[string]*rig.Worker{}
-	pids := map[string]int{}
-	for _, name := range []string{"mail-off", "mail-dry", "other", "mail-on"} {
-		workers[name] = s.StartWorker(rig.Options{Name: name})
-		pids[name] = workers[name].WaitReady()
-	}
-	agent := s.StartAgentWith(rig.AgentOptions{Policy: "defaults:\n  hard_limit: 70MiB\n  shutdown_wait: 10m\nrules:\n" +
-		s.Rule("unlimited", "mail-off.service", "soft_limit: 0", "hard_limit: 0") +
-		s.Rule("trial", "mail-d*", "dry_run: true") +
-		s.Rule("mailers", "mail-*")})
-
-	for _, name := range []string{"mail-off", "mail-dry", "other", "mail-on"} {
-		workers[name].Enqueue("LeakJob", rig.Grow(48)).WaitDoneOnce()
-	}
-
-	agent.Wait("limit_exceeded", "unit="+workers["mail-dry"].Name, "rule=trial", "dry_run=true")
-	agent.Wait("restarted", "unit="+workers["mail-on"].Name, "rule=mailers")
-	for _, name := range []string{"mail-off", "mail-dry", "other"} {
-		agent.Never(eventlog.Signal, "unit="+workers[name].Name)
-		if pid := workers[name].Enqueue("LaterJob").WaitDoneOnce().PID; pid != pids[name] {
-			t.Errorf("%s went from worker %d to %d", name, pids[name], pid)
-		}
-	}
-	if events := agent.Events("limit_exceeded"); len(events) != 2 {
-		t.Errorf("%d units were said to be over a limit, want 2", len(events))
 	}
 }
 

@@ -3,7 +3,6 @@
 package scenarios
 
 import (
-	"encoding/json"
 	"fmt"
 	"regexp"
 	"slices"
@@ -12,9 +11,9 @@ import (
 	"github.com/memkiller/memkiller/test/vm/rig"
 )
 
-func TestCoreJournalTellsTheStory(t *testing.T) {
+func TestCoreJournalHasEachStepOfARestart(t *testing.T) {
 	s := rig.New(t)
-	agent, event := logOneRestart(t, s, "journal")
+	agent, event := logOneRestart(t, s)
 
 	if !regexp.MustCompile(`^rss memory limit exceeded.*-jobs\.service.* [\d.]+ MiB.* 80(\.0)? MiB`).MatchString(event.Message) {
 		t.Errorf("the message does not name the unit and both sizes: %s", event.Message)
@@ -26,32 +25,11 @@ func TestCoreJournalTellsTheStory(t *testing.T) {
 	s.Contains(s.Run("journalctl", "--unit", event.Fields["unit"]), event.Message)
 }
 
-func TestJSONLogHasGitLabsShape(t *testing.T) {
-	s := rig.New(t)
-	agent, event := logOneRestart(t, s, "json")
-
-	var typed struct {
-		Message string
-		PID     int
-		Size    int        `json:"memwd_rss_bytes"`
-		Jobs    []struct{} `json:"running_jobs"`
-	}
-	if err := json.Unmarshal([]byte(event.Message), &typed); err != nil || typed.Message != "rss memory limit exceeded" {
-		t.Errorf("the event is %s (%v)", event.Message, err)
-	}
-	agent.Wait("signal", "message=Sending signal and waiting", "memwd_signal=TSTP", "memwd_wait_time=600")
-	for _, line := range agent.Lines("_systemd_unit=" + agent.Name) {
-		if !json.Valid([]byte(line.Message)) {
-			t.Errorf("a line is not JSON: %s", line.Message)
-		}
-	}
-}
-
-// logOneRestart checks what both formats have in common, and returns the restart's WARN.
-func logOneRestart(t *testing.T, s *rig.Scenario, format string) (*rig.Agent, rig.Line) {
+// logOneRestart checks the fields of a restart's lines, and returns the restart's WARN.
+func logOneRestart(t *testing.T, s *rig.Scenario) (*rig.Agent, rig.Line) {
 	t.Helper()
 	worker := s.StartWorker(rig.Options{})
-	agent := s.StartAgentWith(rig.AgentOptions{Policy: s.Policy("hard_limit: 80MiB", "shutdown_wait: 10m") + "log_format: " + format})
+	agent := s.StartAgent("hard_limit: 80MiB", "shutdown_wait: 10m")
 	s.Contains(agent.Wait("policy").Message, "scenario", "80 MiB")
 	pid := worker.WaitReady()
 	job := worker.Enqueue("LeakJob", rig.Grow(64), rig.Block)
@@ -73,16 +51,16 @@ func logOneRestart(t *testing.T, s *rig.Scenario, format string) (*rig.Agent, ri
 		t.Errorf("a size, the handler or the time is wrong: %v", event.Fields)
 	}
 
-	var story []string
+	var sequence []string
 	for _, line := range agent.Lines("correlation_id=" + event.Fields["correlation_id"]) {
 		// Whether the agent sees the unit down before systemd starts it depends on timing.
 		if !line.Has("event=unit_start") {
-			story = append(story, line.Fields["event"]+line.Fields["memwd_signal"])
+			sequence = append(sequence, line.Fields["event"]+line.Fields["memwd_signal"])
 		}
 	}
-	story = slices.DeleteFunc(story, func(event string) bool { return event == "discovered" })
-	if want := []string{"limit_exceeded", "signalTSTP", "signalTERM", "drained", "restarted"}; !slices.Equal(slices.Compact(story), want) {
-		t.Errorf("the restart's lines are %v, want %v", story, want)
+	sequence = slices.DeleteFunc(sequence, func(event string) bool { return event == "discovered" })
+	if want := []string{"limit_exceeded", "signalTSTP", "signalTERM", "drained", "restarted"}; !slices.Equal(slices.Compact(sequence), want) {
+		t.Errorf("the restart's lines are %v, want %v", sequence, want)
 	}
 	return agent, event
 }

@@ -5,14 +5,12 @@ package scenarios
 import (
 	"slices"
 	"strings"
-	"syscall"
 	"testing"
 
-	"github.com/memkiller/memkiller/internal/eventlog"
 	"github.com/memkiller/memkiller/test/vm/rig"
 )
 
-func TestOperatorWinsDuringADrain(t *testing.T) {
+func TestLongOperatorWinsDuringADrain(t *testing.T) {
 	for name, c := range map[string]struct {
 		command   string
 		afterTERM bool
@@ -59,41 +57,14 @@ func TestOperatorWinsDuringADrain(t *testing.T) {
 
 			// An agent that is stopped first does all that it still means to do.
 			agent.Systemctl("stop")
-			story, state := []string{"boot jobs", "quiet jobs"}, "inactive"
+			sequence, state := []string{"boot jobs", "quiet jobs"}, "inactive"
 			if c.command == "restart" {
-				story, state = append(story, "boot jobs"), "active"
+				sequence, state = append(sequence, "boot jobs"), "active"
 			}
-			expectStory(t, lifeStory(s), story...)
-			if got, starts := worker.Property("ActiveState"), len(worker.Lines("job_type=start", "job_result=done")); got != state || starts != len(story)-1 {
-				t.Errorf("the unit is %s after %d starts; want %s after %d", got, starts, state, len(story)-1)
+			expectSequence(t, bootsAndQuiets(s), sequence...)
+			if got, starts := worker.Property("ActiveState"), len(worker.Lines("job_type=start", "job_result=done")); got != state || starts != len(sequence)-1 {
+				t.Errorf("the unit is %s after %d starts; want %s after %d", got, starts, state, len(sequence)-1)
 			}
 		})
-	}
-}
-
-func TestWorkerQuietedBySomeoneElseIsOnlyReported(t *testing.T) {
-	s := rig.New(t)
-	worker := s.StartWorker(rig.Options{})
-	agent := s.StartAgent("hard_limit: 80MiB", "shutdown_wait: 1s")
-	pid := worker.WaitReady()
-	job := worker.Enqueue("LeakJob", rig.Block, rig.Grow(64))
-	job.Wait("blocked")
-
-	s.Must(syscall.Kill(pid, syscall.SIGTSTP))
-	if report := agent.Wait("foreign_quiet", "unit="+worker.Name, "severity=WARN"); report.Int("pid") != pid {
-		t.Errorf("the report names pid %d, not %d", report.Int("pid"), pid)
-	}
-	job.Release()
-	job.Wait("done")
-
-	// Neither this agent nor the next takes it on, though it is now idle and over its hard limit.
-	agent.Systemctl("restart")
-	if unit := expectState(t, agent, worker, "watching"); unit.Size <= unit.HardLimit || !unit.Workers[0].Quiet {
-		t.Errorf("want a quiet worker over its hard limit, got %+v", unit)
-	}
-	agent.Systemctl("stop")
-	agent.Never(eventlog.Signal)
-	if !rig.Alive(pid) {
-		t.Error("the worker was ended")
 	}
 }

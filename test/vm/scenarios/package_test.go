@@ -25,6 +25,10 @@ func TestCorePackageInstallsUpgradesAndPurges(t *testing.T) {
 	s.WaitFor("the agent's session to have its priority", func() bool { return strings.HasSuffix(s.ReadFile(autogroup), " nice -10\n") })
 
 	policy := s.Policy("hard_limit: 80MiB", "shutdown_wait: 10m")
+	s.WriteFile(agent.PolicyFile, "rules: 7")
+	if output, status := s.Try("systemctl", "reload", agent.Name); status == 0 {
+		t.Errorf("the reload of a bad policy succeeded: %s", output)
+	}
 	agent.Reload(policy)
 	worker.Enqueue("LeakJob", rig.Grow(64))
 	restart := agent.Wait("restarted").Fields["correlation_id"]
@@ -47,7 +51,7 @@ func TestCorePackageInstallsUpgradesAndPurges(t *testing.T) {
 }
 
 // The guest has no Go, so this is `make && sudo make install` with the first half done outside.
-func TestInstallFromAClone(t *testing.T) {
+func TestLongInstallFromAClone(t *testing.T) {
 	s := rig.Exclusive(t)
 	worker := s.StartWorker(rig.Options{})
 	agent := s.Service()

@@ -1,0 +1,22 @@
+package main
+
+import (
+	"github.com/memkiller/memkiller/internal/kind/puma"
+	"github.com/memkiller/memkiller/internal/kind/sidekiq"
+	"github.com/memkiller/memkiller/internal/supervisor/parent"
+	"github.com/memkiller/memkiller/internal/supervisor/systemd"
+	"github.com/memkiller/memkiller/internal/workload"
+)
+
+// registry is the only place that lists the kinds and the supervisors.
+var registry = workload.Registry{
+	Kinds: workload.Kinds{
+		sidekiq.Kind, // the default
+		puma.Kind,
+	},
+	// From the outermost to the innermost.
+	Supervisors: []workload.Supervisor{
+		systemd.Supervisor{},
+		parent.Supervisor{},
+	},
+}

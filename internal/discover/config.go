@@ -1,0 +1,74 @@
+package discover
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/memkiller/memkiller/internal/appenv"
+	"github.com/memkiller/memkiller/internal/policy"
+	"github.com/memkiller/memkiller/internal/process"
+	"github.com/memkiller/memkiller/internal/workload"
+)
+
+// readConfig finds a worker's variables and timeout, and keeps what an earlier inspection knew better.
+func (f Finder) readConfig(around *workload.Surroundings, site *Site, earlier workload.Config) workload.Config {
+	w, wanted := around.Worker, policy.VariableNames(f.Kinds)
+	sources := appenv.Sources{
+		Worker: w.Access(), Manager: site.FileAccess, Environment: site.Environment, EnvironmentFiles: site.EnvironmentFiles, Wanted: wanted,
+	}
+	sources.ProcessEnviron, _ = process.Environ(w.PID) // the other sources stand in for it
+	environment, problems := appenv.Read(sources)
+	for _, problem := range problems {
+		site.Problems = append(site.Problems, problem.Error())
+	}
+
+	config := w.Kind.ReadConfig(w, workload.Launch{Commands: commandsOf(around, site.Commands), Environment: environment})
+	if config.Variables == nil {
+		config.Variables = appenv.Variables{}
+	}
+	for _, name := range wanted {
+		if variable, isSet := environment.All[name]; isSet {
+			// A copy, or the value would keep its whole file in memory.
+			config.Variables[name] = appenv.Variable{Value: strings.Clone(variable.Value), Source: variable.Source}
+		}
+	}
+	if file := changedCommandFile(around, site); file != "" && config.Timeout.Source != "" {
+		config.Timeout = config.Timeout.Longer(workload.Timeout{Source: file + " has changed since the worker started"})
+	}
+
+	switch {
+	case earlier.Timeout.Known:
+		config.Timeout = earlier.Timeout
+	case !config.Timeout.Known:
+		config.Timeout.Value = max(config.Timeout.Value, earlier.Timeout.Value)
+	}
+	if earlier.Variables != nil && w.Access().DirRemoved() {
+		config.Variables, config.App = earlier.Variables, earlier.App
+	}
+	return config
+}
+
+// commandsOf lists what may have given a worker its arguments, which its title has overwritten.
+func commandsOf(around *workload.Surroundings, fromSupervisor [][]string) [][]string {
+	if around.Leader != nil {
+		return [][]string{around.Leader.Args} // it decides, and its arguments have no variable left in them
+	}
+	all := slices.Clone(fromSupervisor)
+	for _, p := range slices.Backward(around.Way[1:]) {
+		all = append(all, p.Args)
+	}
+	return all
+}
+
+// changedCommandFile names a file of the supervisor's that may no longer say how the worker was started.
+func changedCommandFile(around *workload.Surroundings, site *Site) string {
+	if around.Leader != nil {
+		return ""
+	}
+	for _, file := range site.CommandFiles {
+		if _, err := site.FileAccess.Stat(file); err == nil && site.FileAccess.ChangedSince(file, around.Top().StartTime().Add(workload.ReadDelay)) {
+			return file
+		}
+	}
+	return ""
+}

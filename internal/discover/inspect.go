@@ -1,0 +1,138 @@
+package discover
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/memkiller/memkiller/internal/cgroup"
+	"github.com/memkiller/memkiller/internal/policy"
+	"github.com/memkiller/memkiller/internal/workload"
+)
+
+// Site is what surrounds a worker. It does not depend on the policy, and is replaced, never changed.
+type Site struct {
+	Target *workload.Target
+	Kind   *workload.Kind
+	// Supervision has no commands and variables.
+	workload.Supervision
+	Config workload.Config
+	// Exclusive says that the target's cgroup holds no memory but that of these workers and their helpers.
+	Exclusive bool
+	// Dependents are the running siblings that a restart by the supervisor would reach.
+	Dependents []workload.Dependent
+	// Program is the same for workers that were started in the same way, and for their replacements.
+	Program string
+	// RAM is the host's.
+	RAM uint64
+	// Problems says what could not be read.
+	Problems []string
+}
+
+// Context is what a rule needs to know of the site.
+func (site *Site) Context() policy.Context {
+	return policy.Context{Variables: site.Config.Variables, MemoryMax: site.MemoryMax, RAM: site.RAM}
+}
+
+// MayGoDown says whether the exit of its workers may stop the target, and so its dependents.
+func (site *Site) MayGoDown() bool { return site.CanStart && !site.Respawns }
+
+// Inspect reads what surrounds a worker, and returns a copy of the worker with its place in that. It changes
+// nothing. It starts from the pid again, since a sibling's placement may have moved the worker.
+func (f Finder) Inspect(ctx context.Context, before *workload.Worker) (*workload.Worker, *Site, error) {
+	w, err := f.Recognise(before.PID)
+	if err != nil {
+		return nil, nil, err
+	}
+	if w.ID != before.ID {
+		return nil, nil, os.ErrProcessDone
+	}
+	around, err := surroundings(w)
+	if err != nil {
+		return nil, nil, err
+	}
+	site := &Site{Target: w.Target, Kind: w.Kind}
+	if err := f.askSupervisors(ctx, w.Target, around, &site.Supervision); err != nil {
+		return nil, nil, err
+	}
+	site.Exclusive = w.Target.Cgroup != "" && (w.Target.Placed() || !site.Shared || holdsOnlyItsBranch(around))
+	if site.HasDependents && site.MayGoDown() {
+		if site.Dependents, err = f.Dependents(ctx, w.Target); err != nil {
+			site.Problems = append(site.Problems, err.Error())
+		}
+	}
+	host, _ := cgroup.HostRoom() // without it, a limit in percent is reported as unusable
+	site.RAM = host.Total
+
+	w.Group, w.Instance = w.PID, site.Instance
+	if around.Leader != nil {
+		w.Group = around.Leader.PID
+	}
+	w.Config = f.readConfig(around, site, before.Config)
+	site.Config, site.Program = w.Config, f.programOf(around)
+	site.Commands, site.CommandFiles, site.Environment, site.EnvironmentFiles = nil, nil, nil, nil
+	return w, site, nil
+}
+
+// askSupervisors goes from the outermost to the innermost.
+func (f Finder) askSupervisors(ctx context.Context, t *workload.Target, around *workload.Surroundings, into *workload.Supervision) error {
+	if t.Within != nil {
+		if err := f.askSupervisors(ctx, t.Within, around, into); err != nil {
+			return err
+		}
+	}
+	return f.SupervisorOf(t).Inspect(ctx, t, around, into)
+}
+
+// Dependents lists the running siblings that a restart of a target would reach.
+func (f Finder) Dependents(ctx context.Context, t *workload.Target) ([]workload.Dependent, error) {
+	if finder, ok := f.SupervisorOf(t.Outermost()).(workload.DependentFinder); ok {
+		return finder.Dependents(ctx, t.Outermost())
+	}
+	return nil, nil
+}
+
+// Place moves a worker's branch into a cgroup of its own, and returns that one's name.
+func (f Finder) Place(ctx context.Context, w *workload.Worker) (string, error) {
+	placer, ok := f.SupervisorOf(w.Target.Outermost()).(workload.Placer)
+	if !ok {
+		return "", errors.ErrUnsupported
+	}
+	around, err := surroundings(w)
+	if err != nil {
+		return "", err
+	}
+	return placer.Place(ctx, w.Target.Outermost(), around)
+}
+
+// Account has the supervisor count a target's memory.
+func (f Finder) Account(ctx context.Context, t *workload.Target) error {
+	if placer, ok := f.SupervisorOf(t.Outermost()).(workload.Placer); ok {
+		return placer.Account(ctx, t.Outermost())
+	}
+	return errors.ErrUnsupported
+}
+
+// programOf goes by the commands above the worker. One that has no parent of its kind also goes by its own
+// title and variables and, with no wrapper either, by its directory.
+func (f Finder) programOf(around *workload.Surroundings) string {
+	w := around.Worker
+	traits := []any{w.Status.UID}
+	for _, p := range around.Way[1:] {
+		traits = append(traits, p.Args)
+	}
+	if around.Leader == nil && around.Respawner == nil {
+		traits = append(traits, w.Concurrency)
+		for _, name := range slices.Concat(policy.VariableNames(f.Kinds), []string{"REDIS_URL"}) {
+			traits = append(traits, w.Config.Variables[name].Value)
+		}
+	}
+	if len(around.Way) == 1 {
+		dir, _ := w.Access().Dir() // a worker that is gone has none
+		traits = append(traits, dir, w.Tag)
+	}
+	return fmt.Sprintf("%.8x", sha256.Sum256(fmt.Appendln(nil, traits...)))
+}

@@ -1,0 +1,163 @@
+package sidekiq
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/memkiller/memkiller/internal/kind/sidekiq/joblog"
+	"github.com/memkiller/memkiller/internal/workload"
+)
+
+const (
+	// sourceTimeout bounds the reading of the log and of Redis, which run side by side. It is long
+	// because no signal waits for it, and the running jobs matter most on a host that struggles.
+	sourceTimeout = 20 * time.Second
+	// lookAhead is how far past a moment the log is read, for the ends of jobs that started before its tail.
+	lookAhead = 5 * time.Second
+	// logLag is how long a line may take to pass through journald or svlogd.
+	logLag      = time.Second
+	logLagCheck = 100 * time.Millisecond
+	// startSlack covers the error of a start time, which the kernel counts from a boot time in whole seconds.
+	startSlack = 2 * time.Second
+)
+
+// Running returns the jobs that ran at a moment of the recent past. It blocks for sourceTimeout at most.
+func (s Sources) Running(ctx context.Context, at time.Time) Running {
+	ctx, cancel := context.WithTimeout(ctx, sourceTimeout)
+	defer cancel()
+	found := s.gather(ctx, at)
+	// Without starts in the log, a job that began since the last heartbeat shows only in the next.
+	complete := found.logErr == nil && !found.lacksStarts()
+	if found.redisErr == nil && !found.showsStarts() {
+		if next, err := nextHeartbeat(ctx, s.redis, found.heartbeat); err == nil {
+			found.heartbeat.work, complete = append(found.heartbeat.work, next.work...), true
+		}
+		if lines, err := s.readLog(ctx, at); err == nil {
+			found.lines, found.logErr = lines, nil
+		}
+	}
+
+	var running Running
+	var names []string
+	if found.logProblem() == nil {
+		names = append(names, "log")
+	}
+	if found.redisErr == nil {
+		names = append(names, "redis")
+	}
+	for _, err := range []error{found.logProblem(), found.redisErr, found.heartbeat.skipped} {
+		if err != nil {
+			running.Problems = append(running.Problems, err)
+		}
+	}
+	if jobs := found.jobsAt(at); len(names) > 0 && (complete || len(jobs) > 0) {
+		running.Jobs, running.Source = jobs, strings.Join(names, "+")
+	}
+	return running
+}
+
+// Runs says whether a job of a wanted class runs now. An error says why that cannot be known.
+// It answers no only from a heartbeat that comes after the call, or from a log of the worker's whole life.
+func (s Sources) Runs(ctx context.Context, wanted func(class string) bool) (bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, sourceTimeout+beatWait)
+	defer cancel()
+	// An instant ahead, so that a job that starts while the sources are being read is counted.
+	at := time.Now().Add(2 * (sourceTimeout + beatWait))
+	found := s.gather(ctx, at)
+	runs := func() bool {
+		return slices.ContainsFunc(found.jobsAt(at), func(job Job) bool { return wanted(job.Class) })
+	}
+	if runs() {
+		return true, nil
+	}
+	if found.redisErr == nil {
+		found.heartbeat, found.redisErr = nextHeartbeat(ctx, s.redis, found.heartbeat)
+	}
+	// Once more, since the wait for Redis has made the lines old.
+	found.lines, found.logErr = s.readLog(ctx, at)
+	switch {
+	case runs():
+		return true, nil
+	case found.redisErr == nil:
+		return false, found.heartbeat.skipped
+	case found.showsStarts() && slices.ContainsFunc(found.lines, func(line JobLine) bool { return line.Boot }):
+		return false, nil
+	}
+	return false, errors.Join(found.logProblem(), found.redisErr)
+}
+
+type gathered struct {
+	lines            []JobLine
+	heartbeat        heartbeat
+	logErr, redisErr error
+}
+
+func (s Sources) gather(ctx context.Context, at time.Time) gathered {
+	found := gathered{redisErr: s.redisErr}
+	var redis sync.WaitGroup
+	if s.redisErr == nil {
+		redis.Go(func() { found.heartbeat, found.redisErr = readHeartbeat(ctx, s.redis, s.identity) })
+	}
+	found.lines, found.logErr = s.readLog(ctx, at)
+	redis.Wait()
+	return found
+}
+
+func (g *gathered) jobLines() []JobLine {
+	return slices.DeleteFunc(slices.Clone(g.lines), func(line JobLine) bool { return line.Stage == joblog.Other })
+}
+
+func (g *gathered) jobsAt(at time.Time) []Job { return merge(g.jobLines(), g.heartbeat.work, at) }
+
+func (g *gathered) showsStarts() bool {
+	return slices.ContainsFunc(g.lines, func(line JobLine) bool { return line.Stage == Started })
+}
+
+// lacksStarts is false for a log with no job in it, which may be that of an idle worker.
+func (g *gathered) lacksStarts() bool { return !g.showsStarts() && len(g.jobLines()) > 0 }
+
+func (g *gathered) logProblem() error {
+	if g.logErr == nil && g.lacksStarts() {
+		return workload.ErrNoStarts
+	}
+	return g.logErr
+}
+
+// readLog returns the worker's last lines, once the log has caught up with a moment. Any later line proves
+// that it has, and a worker logs one when it gets TSTP.
+func (s Sources) readLog(ctx context.Context, at time.Time) ([]JobLine, error) {
+	if s.log == nil {
+		return nil, ErrNoLog
+	}
+	var lines []JobLine
+	for caughtUp := false; !caughtUp; {
+		age := time.Since(at)
+		caughtUp = age < 0 || age >= logLag
+		tail, err := s.log.Tail(ctx, s.identity.pid, at.Add(lookAhead))
+		if err != nil && len(lines) == 0 {
+			return nil, err
+		} else if err != nil {
+			break
+		}
+		// Older lines are those of another process that had this pid. One without a time cannot be placed.
+		lines = slices.DeleteFunc(tail, func(line JobLine) bool {
+			return line.At.IsZero() || line.At.Before(s.identity.started.Add(-startSlack))
+		})
+		if caughtUp = caughtUp || len(lines) > 0 && lines[len(lines)-1].At.After(at); !caughtUp {
+			select {
+			case <-time.After(logLagCheck):
+			case <-ctx.Done():
+				caughtUp = true
+			}
+		}
+	}
+	if len(lines) == 0 {
+		return nil, fmt.Errorf("%s ends with no INFO line of pid %d in a known format", s.log, s.identity.pid)
+	}
+	return lines, nil
+}

@@ -1,0 +1,174 @@
+package loop
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/memkiller/memkiller/internal/discover"
+	"github.com/memkiller/memkiller/internal/process"
+	"github.com/memkiller/memkiller/internal/restart"
+	"github.com/memkiller/memkiller/internal/state"
+	"github.com/memkiller/memkiller/internal/workload"
+)
+
+const (
+	// maxSubprocesses bounds a drain's record.
+	maxSubprocesses = 1024
+	// recheckInspected spaces the looks at whether a restored target has been inspected.
+	recheckInspected = 200 * time.Millisecond
+	// settleTime is how long the tasks of a restart take to end after it.
+	settleTime = time.Second
+)
+
+// drain is the loop's side of one restart.
+type drain struct {
+	state.Drain
+	id            restart.ID
+	correlationID string
+	reason        restart.Reason
+	worker        restart.WorkerID
+	// commands are those with no answer yet. They are cancelled when it ends, so that a late start cannot undo an operator's stop.
+	commands []TaskID
+	// dependentsStartedIn is the last instance after whose start the dependents were started.
+	dependentsStartedIn string
+}
+
+// drainOf returns the drain of a restart, which takes over the correlation id of the grace before it.
+func (t *target) drainOf(r *restart.Restart) *drain {
+	if i := slices.IndexFunc(t.drains, func(d *drain) bool { return d.id == r.ID }); i >= 0 {
+		return t.drains[i]
+	}
+	d := t.newDrain(r)
+	t.drains = append(t.drains, d)
+	slices.SortFunc(t.drains, func(a, b *drain) int { return cmp.Compare(a.id, b.id) })
+	return d
+}
+
+func (t *target) newDrain(r *restart.Restart) *drain {
+	d := &drain{id: r.ID, correlationID: t.correlation(), reason: r.Reason, worker: r.Worker, Drain: state.Drain{WorkerID: t.site.Target.Name}}
+	t.correlationID = ""
+	if w := t.worker(r.Worker); w != nil {
+		d.WorkerID = cmp.Or(w.Config.Label, w.Label, d.WorkerID)
+	}
+	return d
+}
+
+// restarting returns a target with its restart if that is the one under way, and otherwise nils.
+func (l *Loop) restarting(key string, id restart.ID) (*target, *restart.Restart) {
+	if m := l.machine.Target(key); m != nil && m.Restart != nil && m.Restart.ID == id {
+		return l.targets[key], m.Restart
+	}
+	return nil, nil
+}
+
+func (l *Loop) endDrain(t *target, action restart.Action) {
+	d := t.drainOf(action.Restart)
+	if n := len(t.workers); n > 0 && !action.Continued {
+		l.startDependents(t, action.Restart, t.workers[n-1].Instance)
+	}
+	for _, command := range d.commands {
+		l.cancel(command)
+	}
+	t.drains = slices.DeleteFunc(t.drains, func(other *drain) bool { return other == d })
+	l.after(settleTime, releaseMemory{})
+}
+
+// drained names the old workers whose jobs may have started something.
+func (t *target) drained(r *restart.Restart) discover.Drained {
+	old := t.living(r.Old)
+	drained := discover.Drained{Site: t.site, Alone: len(old) == len(t.workers), CopiesOnly: r.Handler == restart.BySupervisor && t.site.EndsSubprocesses}
+	if t.inspected && t.site.Kind.Jobs != nil {
+		drained.PIDs = pidsOf(old)
+	}
+	return drained
+}
+
+// SubprocessesSeen lists what the jobs of the old workers have started, while their parent still shows whose they are.
+type SubprocessesSeen struct {
+	Key     string
+	Restart restart.ID
+	All     []process.ID
+}
+
+func (e SubprocessesSeen) handle(l *Loop) {
+	if t, r := l.restarting(e.Key, e.Restart); t != nil {
+		t.drainOf(r).Subprocesses = e.All[:min(len(e.All), maxSubprocesses)]
+		l.save(t)
+	}
+}
+
+// endSubprocesses follows the exit of the old workers. Their jobs are done or back in the queue, so nobody waits for these.
+func (l *Loop) endSubprocesses(t *target, d *drain) {
+	task := EndSubprocesses{Known: d.Subprocesses}
+	if t.inspected && t.site.Kind.Jobs != nil && len(t.workers) == 0 {
+		task.Site = t.site // for the copies since the last look
+	}
+	l.start(task)
+}
+
+// checkStop asks what a stop signal or a restart would do now: to the jobs of the busy workers, and to other targets.
+type checkStop struct {
+	key     string
+	restart restart.ID
+}
+
+func (e checkStop) handle(l *Loop) {
+	t, r := l.restarting(e.key, e.restart)
+	if t == nil {
+		return
+	}
+	task := CheckStop{Key: t.key, Restart: r.ID, Drained: t.drained(r), Protect: t.plan.Settings.Protect}
+	for _, w := range t.living(r.Busy()) {
+		if w.answeringRedis != "" && w.jobs == nil {
+			// This agent has just started, and does not know yet how to reach that Redis.
+			l.after(recheckInspected, e)
+			return
+		}
+		if w.answeringRedis != "" && w.answeringRedis == w.redisName() {
+			task.NeedRedis = append(task.NeedRedis, w.jobs)
+		}
+		if task.Protect != nil && w.jobs != nil && l.Kernel.Now() < r.ProtectUntil {
+			task.MayBeProtected = append(task.MayBeProtected, w.jobs)
+		}
+	}
+	l.start(task)
+}
+
+// StopChecked answers CheckStop.
+type StopChecked struct {
+	Key          string
+	Restart      restart.ID
+	Hold         restart.Hold
+	Subprocesses []process.ID
+	Dependents   []workload.Dependent
+	// DependentsUnknown says that the supervisor has not answered.
+	DependentsUnknown bool
+}
+
+func (e StopChecked) handle(l *Loop) {
+	t, r := l.restarting(e.Key, e.Restart)
+	if t == nil {
+		return
+	}
+	// The step saves both.
+	d := t.drainOf(r)
+	for _, id := range e.Subprocesses {
+		if !slices.Contains(d.Subprocesses, id) && len(d.Subprocesses) < maxSubprocesses {
+			d.Subprocesses = append(slices.Clip(d.Subprocesses), id)
+		}
+	}
+	if !e.DependentsUnknown && r.State == restart.Quiet {
+		d.Dependents = namesOfRunning(e.Dependents)
+	}
+	l.enqueue(restart.StopChecked{Key: e.Key, Restart: e.Restart, Hold: e.Hold, Spreads: e.DependentsUnknown || len(e.Dependents) > 0})
+}
+
+func namesOfRunning(dependents []workload.Dependent) (names []string) {
+	for _, dependent := range dependents {
+		if dependent.Up {
+			names = append(names, dependent.Name)
+		}
+	}
+	return names
+}

@@ -1,0 +1,82 @@
+package loop
+
+import (
+	"slices"
+
+	"github.com/memkiller/memkiller/internal/report"
+	"github.com/memkiller/memkiller/internal/restart"
+	"github.com/memkiller/memkiller/internal/state"
+)
+
+// lookup finds what a worker was doing when its restart began. It may outlast the restart and the target.
+type lookup struct {
+	target *target
+	drain  *drain
+	began  restart.Time
+	// countsForPoison is true of a restart for memory that is carried out.
+	countsForPoison bool
+	started         bool
+}
+
+func (l *Loop) reportBeginning(t *target, d *drain, r *restart.Restart, onlyReported bool) {
+	l.Reporter.Report(l.subjectOf(t, d), report.Began{Restart: r, OnlyReported: onlyReported, Current: t.measuring().Current(l.Kernel)})
+	forMemory := r.Reason == restart.SoftLimit || r.Reason == restart.HardLimit
+	found := &lookup{target: t, drain: d, began: r.Began, countsForPoison: forMemory && !onlyReported}
+	l.lookups[d.correlationID] = found
+	// Otherwise the agent before this one died before it had logged the restart, and this one does not know the worker yet.
+	if t.inspected || t.worker(d.worker) == nil {
+		l.startLookup(found)
+	}
+}
+
+// startWaitingLookups is called once more is known of a target, or nothing more will be.
+func (l *Loop) startWaitingLookups(t *target, of *worker) {
+	for _, d := range t.drains {
+		if waiting := l.lookups[d.correlationID]; waiting != nil && !waiting.started && d.worker == of.id() {
+			l.startLookup(waiting)
+		}
+	}
+}
+
+func (l *Loop) startLookup(lookup *lookup) {
+	lookup.started = true
+	task := FindJobs{Key: lookup.target.key, CorrelationID: lookup.drain.correlationID, At: lookup.began}
+	if w := lookup.target.worker(lookup.drain.worker); w != nil {
+		task.Jobs = w.jobs
+	}
+	for _, seen := range l.sightings {
+		if seen.Restarts >= restart.PoisonAfter-1 {
+			task.Suspicious = append(task.Suspicious, seen.JID)
+		}
+	}
+	l.start(task)
+}
+
+// JobsFound answers FindJobs.
+type JobsFound struct {
+	CorrelationID string
+	Findings      state.Findings
+	// Resuming are the suspicious jobs that go on from where each restart stops them.
+	Resuming []string
+	Problems []error
+}
+
+func (e JobsFound) handle(l *Loop) {
+	lookup := l.lookups[e.CorrelationID]
+	if lookup == nil {
+		return
+	}
+	delete(l.lookups, e.CorrelationID)
+	lookup.drain.Findings = &e.Findings
+	subject := l.subjectOf(lookup.target, lookup.drain)
+	l.Reporter.Report(subject, report.JobsKnown{Problems: e.Problems})
+	if lookup.countsForPoison {
+		for _, job := range e.Findings.RunningJobs {
+			if n := l.sightings.Note(job.JID); n >= restart.PoisonAfter && !slices.Contains(e.Resuming, job.JID) {
+				l.Reporter.Report(subject, report.Poison{Job: job, Restarts: n})
+			}
+		}
+		l.saveHost()
+	}
+	l.save(lookup.target)
+}

@@ -1,0 +1,194 @@
+package loop
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/memkiller/memkiller/internal/cgroup"
+	"github.com/memkiller/memkiller/internal/policy"
+	"github.com/memkiller/memkiller/internal/probe"
+	"github.com/memkiller/memkiller/internal/process"
+	"github.com/memkiller/memkiller/internal/report"
+	"github.com/memkiller/memkiller/internal/restart"
+	"github.com/memkiller/memkiller/internal/watch"
+)
+
+func (l *Loop) handleProbeEvent(e probe.Event) {
+	switch w := l.workers[e.PID]; {
+	case e.Kind == probe.Overflowed:
+		l.scan()
+		for _, m := range l.machine.Targets() {
+			for _, w := range l.targets[m.Key].workers {
+				l.checkTitle(w, 0)
+			}
+			l.enqueue(measure{key: m.Key})
+		}
+	case e.Kind == probe.Appeared:
+		l.lookAt(e.PID, e.RSS)
+	case e.Kind == probe.OOMKilled:
+		if w == nil && l.lastExited != nil && l.lastExited.PID == e.PID {
+			w = l.lastExited
+		}
+		l.reportOOMKill(w, e.RSS)
+	case w == nil:
+	case w.target == nil:
+		w.quietedEarly = w.quietedEarly || e.Kind == probe.Quieted
+	case e.Kind == probe.Quieted:
+		l.enqueue(restart.Quieted{Key: w.target.key, Worker: w.id()})
+	case e.Kind == probe.Crossed:
+		l.enqueue(measure{key: w.target.key, crossing: watch.Crossing{By: w.process, Event: e}})
+	}
+}
+
+// measure reads a target's size, lets the state machine decide, and sets the bands for the next event.
+type measure struct {
+	key      string
+	crossing watch.Crossing
+	// jobEndedIn is the worker whose job has just succeeded, or nil.
+	jobEndedIn *worker
+}
+
+func (e measure) handle(l *Loop) {
+	t, m := l.targets[e.key], l.machine.Target(e.key)
+	if m == nil || !t.inspected {
+		return
+	}
+	if draining(m) {
+		l.armForRoom(t, m)
+		return
+	}
+	sizes, err := t.measuring().Read(l.Kernel)
+	if err != nil {
+		return // its exit is about to be reported
+	}
+	largest := largestOf(m, t.workers, sizes.RSS)
+	if !t.workers[largest].inspected {
+		return // its inspection is followed by a measuring
+	}
+	measured := restart.Measured{Key: t.key, Size: sizes.Total, Largest: t.workers[largest].id(), AfterJob: e.jobEndedIn != nil}
+	if m.Limits.Measure == policy.MeasureRSS {
+		var hovers bool
+		measured.Size = sizes.RSS[largest]
+		if measured.Dipped, hovers = t.hover.Note(l.Kernel.Now(), m.Limits.Soft, t.processes(), sizes.RSS, e.crossing); hovers {
+			l.enqueue(reportLater{t, report.Hovering{}})
+			l.enqueue(settle{t.key})
+		}
+		if i := slices.Index(t.workers, e.jobEndedIn); i >= 0 {
+			measured.AfterJob = sizes.RSS[i] > m.Limits.Soft
+		}
+	}
+	l.step(measured, e.crossing.At)
+	l.reconcile(t)
+	if !draining(m) {
+		l.arm(t, m, watch.Sizes{Total: measured.Size, RSS: sizes.RSS}, e.crossing)
+	}
+}
+
+func draining(m *restart.Target) bool {
+	return m.State() == restart.Quiet || m.State() == restart.Stopping
+}
+
+// largestOf picks the worker to blame. One that someone else has quieted is not the
+// agent's to restart, and that is not known of a restored one until it has been inspected.
+func largestOf(m *restart.Target, workers []*worker, rss []uint64) int {
+	rank := func(i int) uint64 {
+		switch known := m.Worker(workers[i].id()); {
+		case known == nil, !workers[i].inspected:
+			return 0
+		case known.QuietedExternally:
+			return min(rss[i], 1)
+		}
+		return rss[i]
+	}
+	largest := 0
+	for i := range workers {
+		if rank(i) > rank(largest) {
+			largest = i
+		}
+	}
+	return largest
+}
+
+func (l *Loop) arm(t *target, m *restart.Target, sizes watch.Sizes, crossing watch.Crossing) {
+	again, full := watch.Arm(l.Kernel, &m.Limits, &t.hover, t.processes(), sizes, crossing)
+	if full != nil {
+		l.report(t, report.ProbeFull{Err: full})
+	}
+	// The queue is served largest first, so the sizes in it must not go stale.
+	if m.Waiting == restart.ForSlot || m.Waiting == restart.ForPause {
+		again = min(cmp.Or(again, m.Limits.CheckInterval), m.Limits.CheckInterval)
+	}
+	l.cancelAll(t.tasks[measureSlot : measureSlot+1])
+	l.keep(&t.tasks[measureSlot], again > 0, nil, func() Task { return Timer{Delay: again, Event: measure{key: t.key}} })
+}
+
+// armForRoom ends the waits of a drain that is about to meet the OOM killer, or has the probe report before it can.
+func (l *Loop) armForRoom(t *target, m *restart.Target) {
+	room, err := l.Kernel.Room(t.site.Target.Cgroup)
+	switch {
+	case err != nil:
+	case room.Tight():
+		l.enqueue(LowMemory(t.key, m.Restart.ID, room))
+	default:
+		watch.ArmForRoom(l.Kernel, t.processes(), room)
+	}
+}
+
+// LowMemory is the event for a drain that has only this room left.
+func LowMemory(key string, id restart.ID, room cgroup.Room) restart.LowMemory {
+	low := restart.LowMemory{Key: key, Restart: id, Free: room.Free}
+	if room.Group != "" {
+		low.Ceiling = room.Total
+	}
+	return low
+}
+
+// settle looks whether a target still hovers.
+type settle struct{ key string }
+
+func (e settle) handle(l *Loop) {
+	t, m := l.targets[e.key], l.machine.Target(e.key)
+	if m == nil {
+		return
+	}
+	now := l.Kernel.Now()
+	if left := t.hover.Settle(now); left > 0 {
+		l.after(left, e)
+	} else if m.State() == restart.Grace {
+		l.report(t, report.Action{Verb: restart.GraceStarted, Size: m.Size, Limit: m.Limits.Soft, Wait: (m.Deadline() - now).Round(time.Second)})
+	}
+}
+
+// JobEnded says that a job has succeeded or, with an error, that this cannot be seen.
+type JobEnded struct {
+	Worker process.ID
+	Err    error
+}
+
+func (e JobEnded) handle(l *Loop) {
+	if w := l.held(e.Worker); w != nil {
+		if e.Err != nil {
+			l.report(w.target, report.JobEndsUnseen{Err: e.Err})
+		}
+		l.enqueue(measure{key: w.target.key, jobEndedIn: w})
+	}
+}
+
+// checkForOOMKill stands in for the probe's event, for as long as the worker's cgroup lasts.
+func (l *Loop) checkForOOMKill(w *worker) {
+	if l.Kernel.HasProbe() || w.Target.Cgroup == "" {
+		return
+	}
+	if memory, err := l.Kernel.CgroupMemory(w.Target.Cgroup); err == nil && memory.OOMKills > w.target.oomKills {
+		w.target.oomKills = memory.OOMKills
+		l.reportOOMKill(w, 0)
+	}
+}
+
+func (l *Loop) reportOOMKill(w *worker, rss uint64) {
+	if w != nil && w.target != nil && !w.oomKilled {
+		w.oomKilled = true
+		l.report(w.target, report.OOMKilled{PID: w.PID, RSS: rss})
+	}
+}

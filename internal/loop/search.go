@@ -1,0 +1,153 @@
+package loop
+
+import (
+	"errors"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/memkiller/memkiller/internal/report"
+	"github.com/memkiller/memkiller/internal/restart"
+	"github.com/memkiller/memkiller/internal/watch"
+	"github.com/memkiller/memkiller/internal/workload"
+)
+
+// scanEvery spaces the scans of /proc. They are repeated only without eBPF,
+// or while a replacement is awaited that the probe may never report.
+const scanEvery = 3 * time.Second
+
+// search is the state of the search for new workers.
+type search struct {
+	// candidates are the processes that have named a thread as a worker would.
+	candidates               map[int]candidate
+	scanning, again, planned bool
+	// scanned says that the first scan has ended.
+	scanned bool
+	// inspecting counts the inspections under way of workers that are the system's own.
+	inspecting int
+}
+
+type candidate struct {
+	task TaskID
+	rss  uint64
+}
+
+// lookAt starts to look at a process, and ends any earlier looks at it.
+func (l *Loop) lookAt(pid int, rss uint64) {
+	l.cancel(l.search.candidates[pid].task)
+	l.search.candidates[pid] = candidate{task: l.startCancellable(LookAt{PID: pid}), rss: rss}
+}
+
+func (l *Loop) dropCandidate(pid int) (c candidate) {
+	c = l.search.candidates[pid]
+	l.cancel(c.task)
+	delete(l.search.candidates, pid)
+	return c
+}
+
+// NotFound says that a process which has appeared is no worker.
+type NotFound struct{ PID int }
+
+func (e NotFound) handle(l *Loop) { l.dropCandidate(e.PID) }
+
+func (l *Loop) scan() {
+	if l.search.scanning {
+		l.search.again = true
+		return
+	}
+	l.search.scanning = true
+	known := make(map[int]bool, len(l.workers))
+	for pid := range l.workers {
+		known[pid] = true
+	}
+	l.start(Scan{Known: known})
+}
+
+// Scanned ends a Scan.
+type Scanned struct{}
+
+func (Scanned) handle(l *Loop) {
+	again := l.search.again
+	if l.search.scanning, l.search.again, l.search.scanned = false, false, true; again {
+		l.scan()
+	}
+	l.planScan()
+	l.announceIfReady()
+}
+
+func (l *Loop) planScan() {
+	awaited := func(m *restart.Target) bool { return m.State() == restart.Starting }
+	if !l.search.planned && (!l.Kernel.HasProbe() || slices.ContainsFunc(l.machine.Targets(), awaited)) {
+		l.search.planned = true
+		l.after(scanEvery, scanDue{})
+	}
+}
+
+type scanDue struct{}
+
+func (scanDue) handle(l *Loop) {
+	l.search.planned = false
+	l.scan()
+}
+
+// Found is a ready worker.
+type Found struct {
+	Worker *workload.Worker
+	// UpFor is how long it has been ready, or 0 if that does not show.
+	UpFor time.Duration
+}
+
+func (e Found) handle(l *Loop) {
+	pid := e.Worker.PID
+	c := l.dropCandidate(pid)
+	if l.releaseIfExited(pid); l.workers[pid] != nil {
+		return
+	}
+	w := l.hold(e.Worker)
+	if w == nil {
+		return
+	}
+	if w.bootRSS = c.rss; !l.Kernel.HasProbe() && e.UpFor != 0 && e.UpFor < 2*scanEvery {
+		memory, _ := l.Kernel.Memory(pid) // one that is exiting has no boot size
+		w.bootRSS = memory.RSS
+	}
+	l.inspect(w)
+}
+
+// hold starts to watch a worker. It returns nil if that fails.
+func (l *Loop) hold(found *workload.Worker) *worker {
+	held, err := watch.Hold(l.Kernel, found.ID)
+	if err != nil {
+		if !errors.Is(err, os.ErrProcessDone) {
+			l.report(nil, report.Unguarded{PID: found.PID, Err: err})
+		}
+		return nil
+	}
+	w := &worker{Worker: found, process: held}
+	l.workers[w.PID] = w
+	return w
+}
+
+// releaseIfExited lets go of the worker with this pid if it has exited. If it has not, the report was about an earlier one.
+func (l *Loop) releaseIfExited(pid int) {
+	w := l.workers[pid]
+	if w == nil || !w.process.Exited() {
+		return
+	}
+	w.process.Release()
+	delete(l.workers, pid)
+	if w.target != nil {
+		l.lastExited = w
+		l.checkForOOMKill(w)
+		l.detach(w)
+	}
+}
+
+// detach takes a worker out of its target. The machine follows at once, so that no step names a worker that the loop lacks.
+func (l *Loop) detach(w *worker) {
+	t := w.target
+	l.cancelAll(w.tasks[:])
+	l.startWaitingLookups(t, w)
+	t.workers = slices.DeleteFunc(t.workers, func(other *worker) bool { return other == w })
+	l.step(restart.Exited{Key: t.key, Worker: w.id()}, 0)
+}

@@ -1,0 +1,147 @@
+package loop
+
+import (
+	"crypto/rand"
+	"slices"
+	"time"
+
+	"github.com/memkiller/memkiller/internal/blame"
+	"github.com/memkiller/memkiller/internal/discover"
+	"github.com/memkiller/memkiller/internal/process"
+	"github.com/memkiller/memkiller/internal/restart"
+	"github.com/memkiller/memkiller/internal/watch"
+	"github.com/memkiller/memkiller/internal/workload"
+)
+
+// target is the loop's side of one target of the state machine.
+type target struct {
+	key  string
+	site *discover.Site
+	plan *discover.Plan
+	// inspected is false while site and plan are only a guess from the stored state.
+	inspected bool
+	// claim is the target that its supervisor gave. It differs from the site's for all but the first of several programs.
+	claim   *workload.Target
+	workers []*worker
+
+	// correlationID is that of the restart which it is heading for.
+	correlationID string
+	// drains holds the restarts that have been cut short, and last the one under way.
+	drains []*drain
+	tasks  [slotCount]slot
+	hover  watch.Hover
+	// oomKills is the count in its cgroup that has been reported.
+	oomKills uint64
+}
+
+// worker is a ready worker that the loop holds.
+type worker struct {
+	*workload.Worker
+	process *watch.Process
+	// target is nil until it has been inspected, and for good if no rule wants it.
+	target *target
+	// jobs is nil for a kind that has none, and until it has been inspected.
+	jobs        workload.JobSource
+	jobSettings workload.JobSettings
+	// answeringRedis names the Redis that has answered for it.
+	answeringRedis string
+	// bootRSS is its size before its first job, or 0 if the agent came later.
+	bootRSS uint64
+	// recordLost says, for its first seconds, that its target's stored state was damaged.
+	recordLost bool
+	// inspected is false for one that is only known from the stored state.
+	inspected bool
+	// quietedEarly says that it had a quiet signal before it was inspected.
+	quietedEarly bool
+	oomKilled    bool
+	// retry is the delay after its last inspection, if that failed.
+	retry time.Duration
+	tasks [workerSlotCount]slot
+}
+
+func (w *worker) id() restart.WorkerID { return restart.WorkerID(w.ID) }
+
+// redisName is "" for a worker whose Redis is not known.
+func (w *worker) redisName() string {
+	if w.jobs == nil {
+		return ""
+	}
+	redis, err := w.jobs.Redis()
+	if err != nil {
+		return ""
+	}
+	return redis.String()
+}
+
+// held returns the worker with this identity, or nil if it has been let go of.
+func (l *Loop) held(id process.ID) *worker {
+	if w := l.workers[id.PID]; w != nil && w.ID == id {
+		return w
+	}
+	return nil
+}
+
+func (t *target) worker(id restart.WorkerID) *worker {
+	if i := slices.IndexFunc(t.workers, func(w *worker) bool { return w.id() == id }); i >= 0 {
+		return t.workers[i]
+	}
+	return nil
+}
+
+// living returns those of the workers that have not exited.
+func (t *target) living(ids []restart.WorkerID) []*worker {
+	return slices.DeleteFunc(slices.Clone(t.workers), func(w *worker) bool { return !slices.Contains(ids, w.id()) })
+}
+
+func (t *target) correlation() string {
+	if t.correlationID == "" {
+		t.correlationID = rand.Text()
+	}
+	return t.correlationID
+}
+
+func (t *target) measuring() watch.Measuring {
+	return watch.Measuring{Measure: t.plan.Limits.Measure, Target: t.site.Target, Exclusive: t.site.Exclusive, PIDs: pidsOf(t.workers)}
+}
+
+func pidsOf(workers []*worker) []int {
+	pids := make([]int, len(workers))
+	for i, w := range workers {
+		pids[i] = w.PID
+	}
+	return pids
+}
+
+func (t *target) processes() []*watch.Process {
+	all := make([]*watch.Process, len(t.workers))
+	for i, w := range t.workers {
+		all[i] = w.process
+	}
+	return all
+}
+
+func (t *target) jobSources() []workload.JobSource {
+	var all []workload.JobSource
+	for _, w := range t.workers {
+		if w.jobs != nil {
+			all = append(all, w.jobs)
+		}
+	}
+	return all
+}
+
+func (t *target) blameTargets() []blame.Target {
+	var all []blame.Target
+	for _, w := range t.workers {
+		if w.jobs != nil {
+			all = append(all, blame.Target{PID: w.PID, Sources: w.jobs})
+		}
+	}
+	return all
+}
+
+func (l *Loop) forget(t *target) {
+	l.cancelAll(t.tasks[:])
+	l.Store.Forget(t.key)
+	delete(l.targets, t.key)
+}

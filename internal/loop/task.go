@@ -1,0 +1,184 @@
+package loop
+
+import (
+	"time"
+
+	"github.com/memkiller/memkiller/internal/blame"
+	"github.com/memkiller/memkiller/internal/discover"
+	"github.com/memkiller/memkiller/internal/policy"
+	"github.com/memkiller/memkiller/internal/process"
+	"github.com/memkiller/memkiller/internal/restart"
+	"github.com/memkiller/memkiller/internal/workload"
+)
+
+// Task is work that runs beside the loop: one of the types of this file. A task holds only copies and values that never change.
+type Task any
+
+// TaskID names a task that may be cancelled. Any other has 0.
+type TaskID uint64
+
+// Runner runs tasks. task.Runner is the real one.
+type Runner interface {
+	Start(TaskID, Task)
+	// Cancel ends a task that is no longer needed.
+	Cancel(TaskID)
+}
+
+// Result is an event from a task. The loop drops it if the task has been cancelled since.
+type Result struct {
+	Task  TaskID
+	Event any
+}
+
+// The tasks of the search for workers.
+type (
+	// Scan recognises every process but the known ones. It gives a Found for each worker, and then Scanned.
+	Scan struct{ Known map[int]bool }
+	// LookAt recognises a process that has appeared, again and again. It gives Found or NotFound.
+	LookAt struct{ PID int }
+	// Inspect reads what surrounds a worker and, if its plan says so, places it. It gives Inspected.
+	Inspect struct {
+		Worker *workload.Worker
+		Policy *policy.Policy
+	}
+	// CheckTitle looks after each delay whether a worker shows that it is quiet, once or until cancelled. It gives TitleChecked.
+	CheckTitle struct {
+		Worker *workload.Worker
+		Delay  time.Duration
+		Repeat bool
+	}
+	// PingRedis gives RedisAnswered if it does.
+	PingRedis struct {
+		Worker process.ID
+		Jobs   workload.JobSource
+		Name   string
+	}
+)
+
+// The tasks of a target that is heading for a restart.
+type (
+	// FollowJobs gives JobEnded for each job that succeeds, and once more with an error if the log fails.
+	FollowJobs struct {
+		Worker process.ID
+		Jobs   workload.JobSource
+	}
+	// WatchForLeaks runs a blame session, so that FindJobs can name suspects.
+	WatchForLeaks struct {
+		Key     string
+		Workers []blame.Target
+	}
+	// CheckJobs gives JobsChecked.
+	CheckJobs struct {
+		Key     string
+		Jobs    []workload.JobSource
+		Protect *policy.Protect
+	}
+	// HoldLease gives Leased, and keeps the slot until it is cancelled. Jobs has the worker's Redis, and may be nil.
+	HoldLease struct {
+		Key   string
+		Lease *policy.Lease
+		Jobs  workload.JobSource
+	}
+	// CheckStandby gives restart.StandbyChecked.
+	CheckStandby struct {
+		Key     string
+		Standby *workload.Target
+	}
+	// StartStandby gives StandbyStarting, and restart.StandbyFailed if it does not come up or the host lacks room.
+	StartStandby struct {
+		Key     string
+		Standby *workload.Target
+		Size    uint64
+	}
+)
+
+// The tasks of a restart.
+type (
+	// FindJobs gives JobsFound for a moment of the recent past. Jobs may be nil.
+	FindJobs struct {
+		Key, CorrelationID string
+		Jobs               workload.JobSource
+		At                 restart.Time
+		// Suspicious are the jobs that one more restart would make poison.
+		Suspicious []string
+	}
+	// WatchIdle gives restart.Idle once the worker holds no job.
+	WatchIdle struct {
+		Key     string
+		Restart restart.ID
+		Worker  *workload.Worker
+	}
+	// WatchDrain gives SubprocessesSeen when those change, and restart.LowMemory for as long as it is.
+	WatchDrain struct {
+		Key     string
+		Restart restart.ID
+		Drained discover.Drained
+		Known   []process.ID
+	}
+	// CheckStop gives StopChecked.
+	CheckStop struct {
+		Key     string
+		Restart restart.ID
+		Drained discover.Drained
+		// NeedRedis and MayBeProtected are of the workers that may still hold jobs.
+		NeedRedis, MayBeProtected []workload.JobSource
+		Protect                   *policy.Protect
+	}
+	// EndSubprocesses kills what the jobs have left and, if Site is set, any copy of a worker in it.
+	EndSubprocesses struct {
+		Known []process.ID
+		Site  *discover.Site
+	}
+	// Follow gives RunSeen for each report of the target's supervisor.
+	Follow struct {
+		Key     string
+		Restart restart.ID
+		Target  *workload.Target
+	}
+	// FollowAgain has a Follow report anew.
+	FollowAgain struct{ Follow TaskID }
+	// Command gives CommandDone. Commands to one target go out in order, and also when the agent exits.
+	Command struct {
+		Key      string
+		Restart  restart.ID
+		Target   *workload.Target
+		Op       workload.Op
+		Instance string
+	}
+)
+
+// The agent's own tasks.
+type (
+	// Timer gives its event after the delay.
+	Timer struct {
+		Delay time.Duration
+		Event any
+	}
+	// LoadPolicy gives PolicyLoaded.
+	LoadPolicy struct{}
+	// AskOwnSupervisor gives OwnRunSeen.
+	AskOwnSupervisor struct{}
+	// Notify tells the agent's own supervisor how far it is.
+	Notify Phase
+	// ReleaseMemory returns what a burst of work has left behind.
+	ReleaseMemory struct{}
+)
+
+// start starts a task that always runs to its end.
+func (l *Loop) start(task Task) { l.Tasks.Start(0, task) }
+
+func (l *Loop) after(delay time.Duration, event any) { l.start(Timer{Delay: delay, Event: event}) }
+
+func (l *Loop) startCancellable(task Task) TaskID {
+	l.lastTask++
+	l.running[l.lastTask] = true
+	l.Tasks.Start(l.lastTask, task)
+	return l.lastTask
+}
+
+func (l *Loop) cancel(id TaskID) {
+	if l.running[id] {
+		delete(l.running, id)
+		l.Tasks.Cancel(id)
+	}
+}

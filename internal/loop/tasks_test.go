@@ -1,0 +1,248 @@
+package loop_test
+
+import (
+	"maps"
+	"os"
+	"slices"
+	"strconv"
+	"syscall"
+	"time"
+
+	"github.com/memkiller/memkiller/internal/discover"
+	"github.com/memkiller/memkiller/internal/loop"
+	"github.com/memkiller/memkiller/internal/process"
+	"github.com/memkiller/memkiller/internal/redisconn"
+	"github.com/memkiller/memkiller/internal/restart"
+	"github.com/memkiller/memkiller/internal/workload"
+)
+
+// This file answers the loop's tasks from the world, with delays and lost calls.
+
+var (
+	quietKind = &workload.Kind{
+		Name: "quiet", Title: "Quiet", Quiet: syscall.SIGTSTP, Stop: syscall.SIGTERM, LastFetch: 5 * time.Second,
+		// The loop only asks whether these are there.
+		ShowsQuiet: func(int) bool { return false },
+		WatchIdle:  func(*workload.Worker) func() bool { return nil },
+		Jobs:       func(*workload.Worker, workload.JobSettings) workload.JobSource { return nil },
+	}
+	directKind = &workload.Kind{Name: "direct", Title: "Direct", Stop: syscall.SIGTERM}
+	kinds      = workload.Kinds{quietKind, directKind}
+
+	theRedis = must(redisconn.ParseURL("redis://localhost"))
+)
+
+type jobSource struct{ workload.JobSource }
+
+func (jobSource) Redis() (redisconn.Target, error) { return theRedis, nil }
+
+func (p *proc) worker() *workload.Worker {
+	return &workload.Worker{
+		ID: process.ID(p.id), Kind: p.unit.kind, Group: p.group, Instance: p.invocation,
+		Target: &workload.Target{Supervisor: "systemd", Key: p.unit.name, Name: p.unit.name},
+	}
+}
+
+func (a *agent) Cancel(id loop.TaskID) { delete(a.tasks, id) }
+
+// send answers a task after a delay. The event is made then.
+func (a *agent) send(id loop.TaskID, delay time.Duration, event func() any) {
+	a.w.after(delay, func() {
+		if a.alive() && (id == 0 || a.tasks[id] != nil) {
+			if event := event(); event != nil {
+				a.handle(loop.Result{Task: id, Event: event})
+			}
+		}
+	})
+}
+
+func (a *agent) Start(id loop.TaskID, task loop.Task) {
+	w := a.w
+	if !a.alive() {
+		return
+	}
+	if id != 0 {
+		a.tasks[id] = task
+	}
+	within := func(limit time.Duration, event any) { a.send(id, w.upTo(limit), func() any { return event }) }
+	switch task := task.(type) {
+	case loop.Timer:
+		a.send(id, task.Delay, func() any { return task.Event })
+	case loop.Scan:
+		a.scan(task)
+	case loop.LookAt:
+		within(10*time.Millisecond, loop.Found{Worker: a.procOf(task.PID).worker()})
+	case loop.Inspect:
+		a.send(id, w.upTo(time.Second), func() any { return a.inspect(task) })
+	case loop.CheckTitle:
+		a.send(id, task.Delay+1, func() any { return loop.TitleChecked{Worker: task.Worker.ID, Quiet: a.procOf(task.Worker.PID).foreign} })
+	case loop.PingRedis:
+		if w.now >= w.redisAwayUntil {
+			within(time.Second, loop.RedisAnswered{Worker: task.Worker, Name: task.Name})
+		}
+	case loop.CheckJobs:
+		within(2*time.Second, loop.JobsChecked{Key: task.Key, Protected: w.chance(50)})
+	case loop.FindJobs:
+		within(pick(w, time.Second, 20*time.Second), loop.JobsFound{CorrelationID: task.CorrelationID})
+	case loop.HoldLease:
+		a.send(id, w.upTo(pick(w, time.Second, time.Minute)), func() any {
+			a.views[w.unit(task.Key)].lease = id
+			return loop.Leased{Key: task.Key}
+		})
+	case loop.WatchIdle:
+		a.awaitIdle(id, task)
+	case loop.CheckStop:
+		a.send(id, w.upTo(time.Second), func() any { return a.checkStop(task) })
+	case loop.Follow:
+		v := a.views[w.unit(task.Key)]
+		v.follow, v.sawStop = id, false
+		a.hearSupervisor(w.unit(task.Key))
+	case loop.FollowAgain:
+		a.hearSupervisor(w.unit(a.tasks[task.Follow].(loop.Follow).Key))
+	case loop.Command:
+		a.command(id, task)
+	case loop.CheckStandby:
+		standby := w.unit(task.Standby.Key)
+		w.inOrder(standby, func() {
+			a.handle(restart.StandbyChecked{Key: task.Key, Standby: standby.name, Down: standby.state == workload.RunDown})
+		})
+	case loop.StartStandby:
+		a.startStandby(id, task)
+	case loop.AskOwnSupervisor:
+		within(time.Second, loop.OwnRunSeen{Restarting: a.upgrading})
+	}
+}
+
+func (a *agent) scan(task loop.Scan) {
+	a.send(0, a.w.upTo(time.Second), func() any {
+		for _, u := range a.w.units {
+			for _, p := range slices.Clone(u.procs) {
+				if p.readyAt != 0 && !task.Known[p.id.PID] {
+					a.handle(loop.Found{Worker: p.worker()})
+				}
+			}
+		}
+		return loop.Scanned{}
+	})
+}
+
+func (a *agent) inspect(task loop.Inspect) any {
+	p := a.procOf(task.Worker.PID)
+	if p.dead || !a.w.calm && a.w.chance(3) {
+		return loop.Inspected{Before: task.Worker, Err: os.ErrDeadlineExceeded}
+	}
+	u, w := p.unit, p.worker()
+	w.Config.Timeout = workload.Timeout{Value: sidekiqTimeout, Known: true}
+	found := loop.Inspected{Before: task.Worker, Worker: w, Born: p.id.Started, Quiet: p.foreign, Site: &discover.Site{
+		Target: w.Target, Kind: u.kind, Config: w.Config,
+		Supervision: workload.Supervision{CanStart: true, Shared: u.supervised, Respawns: u.limits.Handler == restart.BySignal, OneProgram: true, SafeStop: u.limits.SafeStop},
+	}}
+	if u.kind.Jobs != nil {
+		found.Jobs = jobSource{}
+	}
+	return found
+}
+
+// awaitIdle reports a drained worker as idle once its jobs are done or back in Redis.
+func (a *agent) awaitIdle(id loop.TaskID, task loop.WatchIdle) {
+	p := a.procOf(task.Worker.PID)
+	a.send(id, max(p.jobsEnd-a.w.now, 0)+200*time.Millisecond, func() any {
+		if p.jobsEnd == 0 || p.jobsEnd > a.w.now {
+			a.awaitIdle(id, task)
+			return nil
+		}
+		return restart.Idle{Key: task.Key, Restart: task.Restart, Worker: p.id}
+	})
+}
+
+func (a *agent) checkStop(task loop.CheckStop) any {
+	checked := loop.StopChecked{Key: task.Key, Restart: task.Restart}
+	if a.w.unit(task.Key).hasDependents {
+		checked.Dependents = []workload.Dependent{{Name: "web.service"}}
+	}
+	if len(task.NeedRedis) > 0 && a.w.now < a.w.redisAwayUntil {
+		checked.Hold = restart.HoldForRedis
+	}
+	return checked
+}
+
+// inOrder reaches the supervisor a little later, in order with the other calls about that unit.
+func (w *world) inOrder(u *unit, do func()) {
+	u.lastCommand = max(u.lastCommand, w.now) + w.upTo(50*time.Millisecond)
+	w.after(u.lastCommand-w.now, do)
+}
+
+func (a *agent) command(id loop.TaskID, task loop.Command) {
+	w := a.w
+	if !a.survives() {
+		return
+	}
+	u := w.unit(task.Target.Key)
+	a.judge(map[workload.Op]restart.Verb{workload.Restart: restart.RestartTarget, workload.Start: restart.StartTarget, workload.Stop: restart.StopStandby}[task.Op], u)
+	w.inOrder(u, func() {
+		switch {
+		case id != 0 && a.tasks[id] == nil:
+		case task.Op == workload.Stop:
+			w.queue(u, "stop")
+		case w.chance(10): // it is lost
+		case task.Op == workload.Restart && u.state == workload.RunUp && strconv.Itoa(u.invocation) == task.Instance:
+			w.queue(u, "restart")
+		case task.Op == workload.Start && u.state == workload.RunDown:
+			w.start(u)
+		}
+		a.handle(loop.Result{Task: id, Event: loop.CommandDone{Key: task.Key, Restart: task.Restart}})
+	})
+}
+
+func (a *agent) startStandby(id loop.TaskID, task loop.StartStandby) {
+	w, standby := a.w, a.w.unit(task.Standby.Key)
+	if w.chance(15) {
+		a.send(id, w.upTo(time.Second), func() any { return restart.StandbyFailed{Key: task.Key} })
+		return
+	}
+	w.inOrder(standby, func() {
+		if standby.state != workload.RunUp {
+			w.queue(standby, "restart")
+		}
+	})
+}
+
+func (a *agent) hearSupervisor(u *unit) {
+	v := a.views[u]
+	task, following := a.tasks[v.follow].(loop.Follow)
+	if !following {
+		return
+	}
+	v.sawStop = v.sawStop || u.stoppedAt != 0 || u.job == "stop"
+	run := workload.Run{State: u.state, Instance: strconv.Itoa(u.invocation), StopRequested: v.sawStop, Restarting: u.job == "restart"}
+	v.lastHeard = max(v.lastHeard, a.w.now) + a.w.upTo(100*time.Millisecond)
+	a.send(v.follow, v.lastHeard-a.w.now, func() any { return loop.RunSeen{Key: u.name, Restart: task.Restart, Run: run} })
+}
+
+// answer gives an event to the first running task for which there is one.
+func (a *agent) answer(event func(loop.Task) any) {
+	for _, id := range slices.Sorted(maps.Keys(a.tasks)) {
+		if event := event(a.tasks[id]); event != nil {
+			a.handle(loop.Result{Task: id, Event: event})
+			return
+		}
+	}
+}
+
+func (a *agent) hearJobEnd(p *proc) {
+	a.answer(func(task loop.Task) any {
+		if follow, ok := task.(loop.FollowJobs); ok && follow.Worker.PID == p.id.PID {
+			return loop.JobEnded{Worker: follow.Worker}
+		}
+		return nil
+	})
+}
+
+func (a *agent) hearLowMemory(u *unit) {
+	a.answer(func(task loop.Task) any {
+		if drain, ok := task.(loop.WatchDrain); ok && drain.Key == u.name {
+			return restart.LowMemory{Key: u.name, Restart: drain.Restart}
+		}
+		return nil
+	})
+}

@@ -1,0 +1,57 @@
+package loop
+
+import (
+	"time"
+
+	"github.com/memkiller/memkiller/internal/process"
+	"github.com/memkiller/memkiller/internal/restart"
+)
+
+// meetRedis finds out whether the agent can reach a worker's Redis. Only then is its silence a reason to put a stop off.
+func (l *Loop) meetRedis(w *worker) {
+	if name := w.redisName(); name != "" && name != w.answeringRedis && w.target.plan.Rule != nil {
+		l.start(PingRedis{Worker: w.ID, Jobs: w.jobs, Name: name})
+	}
+}
+
+// RedisAnswered answers PingRedis.
+type RedisAnswered struct {
+	Worker process.ID
+	Name   string
+}
+
+func (e RedisAnswered) handle(l *Loop) {
+	if w := l.held(e.Worker); w != nil && w.target != nil {
+		w.answeringRedis = e.Name
+		l.save(w.target)
+	}
+}
+
+func (l *Loop) checkTitle(w *worker, delay time.Duration) {
+	if w.Kind.ShowsQuiet != nil {
+		l.start(CheckTitle{Worker: w.Worker, Delay: delay})
+	}
+}
+
+// TitleChecked says whether a worker shows that it is quiet, which it may be by a signal that the agent has missed.
+type TitleChecked struct {
+	Worker process.ID
+	Quiet  bool
+	// Late says that the worker has had the time to show a signal from before the agent started.
+	Late bool
+}
+
+func (e TitleChecked) handle(l *Loop) {
+	w := l.held(e.Worker)
+	if w == nil || w.target == nil {
+		return
+	}
+	m := l.machine.Target(w.target.key)
+	if e.Quiet && !m.Worker(w.id()).QuietedExternally && !m.Draining(w.id()) {
+		if w.recordLost && !m.Limits.DryRun {
+			l.step(restart.Requested{Key: m.Key}, 0) // it is most likely an earlier agent's doing
+		}
+		l.step(restart.Quieted{Key: m.Key, Worker: w.id()}, 0)
+	}
+	w.recordLost = w.recordLost && !e.Late
+}

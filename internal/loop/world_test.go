@@ -1,0 +1,242 @@
+package loop_test
+
+import (
+	"math/rand/v2"
+	"slices"
+	"sort"
+	"strconv"
+	"time"
+
+	"github.com/memkiller/memkiller/internal/policy"
+	"github.com/memkiller/memkiller/internal/probe"
+	"github.com/memkiller/memkiller/internal/restart"
+	"github.com/memkiller/memkiller/internal/state"
+	"github.com/memkiller/memkiller/internal/workload"
+)
+
+// This file models a host: systemd, supervisors, workers and their jobs.
+// Nothing in it reads the machine.
+
+const (
+	sidekiqTimeout = 25 * time.Second
+	mib            = 1 << 20
+	leanSize       = 20 * mib
+)
+
+type world struct {
+	rng    *rand.Rand
+	now    restart.Time
+	agenda []appointment // latest first
+	units  []*unit
+	byPID  map[int]*proc
+	pids   int
+	// calm says that the faults are over, and that every worker boots lean.
+	calm        bool
+	pausedUntil restart.Time
+
+	redisAwayUntil restart.Time
+
+	agent *agent // nil while there is none
+	// stopRequested says that systemd is stopping the agent for good.
+	stopRequested bool
+	disk          map[string]*state.Target
+	policy        *policy.Policy
+	// rules holds the keys of each rule, as YAML.
+	rules  map[string]string
+	legacy map[string]bool
+	// diskPause is the stored pause of all units.
+	diskPause restart.Time
+
+	tally *tally
+	// trace takes the events of a run that has failed, when it is played again.
+	trace  func(format string, args ...any)
+	broken *violation
+}
+
+type appointment struct {
+	at restart.Time
+	do func()
+}
+
+type unit struct {
+	name   string
+	limits restart.Limits // by today's policy
+	kind   *workload.Kind
+	size   int // how many workers it runs
+	// supervised is a shared unit, in which runit or a Puma master replaces each worker.
+	supervised, restartAlways, isStandby, hasDependents bool
+
+	state      workload.RunState
+	job        string // "stop", "restart" or ""
+	invocation int
+	procs      []*proc
+	// bootsFailUntil stands for a bad deploy, or a database that is away.
+	bootsFailUntil restart.Time
+	fat            uint64 // what a worker boots at
+	lastCommand    restart.Time
+
+	// operators says that it is a standby that an operator has started.
+	operators   bool
+	pausedUntil restart.Time
+	// stoppedAt is when its operator stopped it, or 0 if it has been started since.
+	stoppedAt restart.Time
+	ledger
+}
+
+type proc struct {
+	unit       *unit
+	id         restart.WorkerID
+	group      int
+	invocation string
+	size, boot uint64
+	readyAt    restart.Time
+	termAt     restart.Time
+	jobsEnd    restart.Time // set once it has stopped fetching
+	dead       bool
+	// foreign says that someone other than the agent has quieted it.
+	foreign bool
+	// redisAnsweredAt is when an agent first stored that its Redis answers.
+	redisAnsweredAt restart.Time
+	workerLedger
+}
+
+func (w *world) chance(percent int) bool { return w.rng.IntN(100) < percent }
+
+func (w *world) upTo(d time.Duration) time.Duration { return 1 + time.Duration(w.rng.Int64N(int64(d))) }
+
+func pick[T any](w *world, values ...T) T { return values[w.rng.IntN(len(values))] }
+
+func (w *world) after(d time.Duration, do func()) {
+	at := w.now + d
+	i := sort.Search(len(w.agenda), func(i int) bool { return w.agenda[i].at <= at })
+	w.agenda = slices.Insert(w.agenda, i, appointment{at, do})
+}
+
+func (w *world) unit(name string) *unit {
+	return w.units[slices.IndexFunc(w.units, func(u *unit) bool { return u.name == name })]
+}
+
+func (w *world) setState(u *unit, run workload.RunState, job string) {
+	u.state, u.job = run, job
+	if w.agent != nil {
+		w.agent.hearSupervisor(u)
+	}
+}
+
+func (w *world) start(u *unit) {
+	u.invocation++
+	u.stoppedAt = 0
+	for range u.size {
+		w.spawn(u)
+	}
+	w.setState(u, workload.RunUp, "")
+}
+
+func (w *world) spawn(u *unit) {
+	w.pids++
+	p := &proc{unit: u, id: restart.WorkerID{PID: w.pids, Started: w.now}, group: w.pids, invocation: strconv.Itoa(u.invocation)}
+	if !u.supervised {
+		p.group = -u.invocation
+	}
+	u.procs, w.byPID[p.id.PID] = append(u.procs, p), p
+	w.after(time.Second+w.upTo(20*time.Second), func() {
+		switch {
+		case p.dead:
+		case w.now < u.bootsFailUntil:
+			w.exit(p)
+		default:
+			p.readyAt, p.boot, p.size = w.now, u.fat, u.fat
+			w.noteReady(p)
+			if w.agent != nil {
+				w.agent.handle(probe.Event{Kind: probe.Appeared, PID: p.id.PID, RSS: p.size})
+			}
+		}
+	})
+}
+
+// stopFetching is what TSTP and TERM have in common.
+func (w *world) stopFetching(p *proc) {
+	if p.jobsEnd == 0 {
+		p.jobsEnd = w.now + w.upTo(pick(w, time.Millisecond, 20*time.Second, 2*time.Minute))
+	}
+}
+
+func (w *world) term(p *proc) {
+	if p.dead || p.termAt != 0 {
+		return
+	}
+	p.termAt = w.now
+	w.stopFetching(p)
+	if hangs := p.readyAt != 0 && w.chance(15); !hangs {
+		w.after(min(max(p.jobsEnd-w.now, 0), sidekiqTimeout)+w.upTo(time.Second), func() { w.exit(p) })
+	}
+}
+
+// termAll is a stop by systemd or by a cluster parent.
+func (w *world) termAll(u *unit, killAfter time.Duration) {
+	for _, p := range u.procs {
+		w.term(p)
+		w.after(killAfter, func() { w.exit(p) })
+	}
+}
+
+func (w *world) exit(p *proc) {
+	if p.dead {
+		return
+	}
+	u, invocation := p.unit, p.unit.invocation
+	p.dead = true
+	u.procs = slices.DeleteFunc(u.procs, func(other *proc) bool { return other == p })
+	w.noteExit(p)
+	if w.agent != nil {
+		w.agent.hearExit(p)
+	}
+	unlessOvertaken := func(run workload.RunState, do func(*unit)) {
+		w.after(w.upTo(2*time.Second), func() {
+			if u.state == run && u.invocation == invocation {
+				do(u)
+			}
+		})
+	}
+	switch {
+	case u.supervised && u.state == workload.RunUp:
+		unlessOvertaken(workload.RunUp, w.spawn)
+	case len(u.procs) > 0 && u.state == workload.RunUp:
+		w.termAll(u, 2*time.Minute)
+	case len(u.procs) > 0:
+	case u.job == "restart" && (u.isStandby || u.supervised || w.calm || w.chance(85)):
+		w.start(u)
+	case u.job == "" && u.restartAlways:
+		w.setState(u, workload.RunChanging, "")
+		unlessOvertaken(workload.RunChanging, w.start)
+	default: // stopped, ended without a Restart=, or at its start limit
+		w.setState(u, workload.RunDown, "")
+	}
+}
+
+// queue gives systemd a stop or a restart job.
+func (w *world) queue(u *unit, job string) {
+	switch {
+	case len(u.procs) > 0:
+		w.setState(u, workload.RunStopping, job)
+		timeout := 15 * time.Second
+		if u.limits.SafeStop {
+			timeout = 2 * time.Minute
+		}
+		w.termAll(u, timeout)
+	case job == "restart":
+		w.start(u)
+	default:
+		w.setState(u, workload.RunDown, "")
+	}
+}
+
+// largest is the largest of these workers that is still the agent's to restart, or nil.
+func largest(procs []*proc) (found *proc) {
+	for _, p := range procs {
+		if !p.dead && !p.foreign && p.readyAt != 0 && (found == nil || p.size > found.size) {
+			found = p
+		}
+	}
+	return found
+}

@@ -1,0 +1,102 @@
+package report
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/memkiller/memkiller/internal/eventlog"
+	"github.com/memkiller/memkiller/internal/restart"
+	"github.com/memkiller/memkiller/internal/workload"
+)
+
+// Action is an action of the state machine, less the workers that have exited. The start and the end of a restart are Began and Ended.
+type Action restart.Action
+
+func (a Action) report(r *Reporter, s Subject) {
+	action, name := restart.Action(a), s.Target.String()
+	info := func(event eventlog.Event, text string, fields ...any) {
+		r.log(s, newEntry(eventlog.Info, event, name+text, fields...))
+	}
+	sizes := []any{"memwd_rss_bytes", a.Size, "memwd_max_rss_bytes", a.Limit}
+	switch a.Verb {
+	case restart.GraceStarted:
+		unless := " unless it comes back under"
+		if s.Limits.Legacy {
+			unless = ", come what may"
+		}
+		info(eventlog.GraceStarted, fmt.Sprintf(" is at %s, over its soft limit of %s; it is due for a restart in %s%s", size(a.Size), size(a.Limit), span(a.Wait), unless),
+			append(sizes, "grace_time_s", a.Wait.Seconds())...)
+	case restart.GraceCancelled:
+		info(eventlog.GraceCancelled, fmt.Sprintf(" has been back under its soft limit of %s and is at %s; grace cancelled", size(a.Limit), size(a.Size)), sizes...)
+	case restart.Enqueued:
+		info(eventlog.Queued, " is due for a restart: "+reasonWords(a.Reason, a.Limit), "cause", string(a.Reason))
+	case restart.Waits:
+		severity := eventlog.Info
+		if a.WaitsFor == restart.ForReplacement {
+			severity = eventlog.Error
+		}
+		r.log(s, newEntry(severity, eventlog.Waiting, name+" waits for "+WaitWords(a.WaitsFor), "waiting_for", WaitWords(a.WaitsFor)))
+	case restart.QuietWorkers, restart.StopWorkers, restart.KillWorkers, restart.RestartTarget, restart.StopTarget:
+		r.logSignal(s, action)
+	case restart.StopPutOff:
+		message := fmt.Sprintf("%s still runs jobs at the end of shutdown_wait; %s waits up to %s more, since %s", name, s.stopSignal(), span(a.Wait), s.holdWords(a.Restart.Hold))
+		r.log(s, newEntry(eventlog.Warn, eventlog.TermPutOff, message, "cause", string(a.Restart.Hold), "memwd_wait_time", a.Wait.Seconds()))
+	case restart.KillPutOff:
+		what := "may still hold jobs at the end of kill_after; KILL would lose them, so it waits"
+		if s.Kind.OwnKill != "" {
+			what = "has not exited at the end of kill_after; KILL is left to " + s.Kind.OwnKill + " for"
+		}
+		message := fmt.Sprintf("%s %s up to %s more, unless memory runs out", name, what, span(a.Wait))
+		r.log(s, newEntry(eventlog.Warn, eventlog.KillPutOff, message, "memwd_wait_time", a.Wait.Seconds()))
+	case restart.StartTarget:
+		info(eventlog.UnitStart, " is down; having "+s.supervisor()+" start it")
+	case restart.Drained:
+		took := a.Restart.GoneAt - a.Restart.Began
+		info(eventlog.Drained, ": the old workers are gone after "+span(took), "drain_time_s", took.Seconds())
+	case restart.Overdue:
+		r.logOverdue(s, a.Restart)
+	case restart.BacksOff:
+		message := fmt.Sprintf("%s: limit too low: it is at %s as soon as it has booted, and its limit is %s; backing off for %s", name, size(a.Size), size(a.Limit), span(a.Wait))
+		r.logOf(a.Workers[0].PID, s, newEntry(eventlog.Error, eventlog.Backoff, message, append(sizes, "backoff_s", a.Wait.Seconds())...))
+	case restart.FoundQuiet:
+		message := fmt.Sprintf("%s: someone else has quieted worker %d, so it takes no jobs and is left to them", name, a.Workers[0].PID)
+		r.logOf(a.Workers[0].PID, s, newEntry(eventlog.Warn, eventlog.ForeignQuiet, message))
+	case restart.StandbySkipped:
+		r.log(s, newEntry(eventlog.Warn, eventlog.Standby, name+" is restarted without its standby: "+s.whyWords(action), "standby", s.Standby))
+	case restart.StopStandby:
+		info(eventlog.Standby, ": stopping its standby", "standby", s.Target.SiblingOfKey(a.Standby).Name)
+	}
+}
+
+func (r *Reporter) logSignal(s Subject, action restart.Action) {
+	why := s.whyWords(action)
+	if len(action.Workers) == 0 {
+		if action.Verb == restart.RestartTarget {
+			r.log(s, newEntry(eventlog.Info, eventlog.UnitStart, fmt.Sprintf("%s: having %s restart it: %s", s.Target, s.supervisor(), why)))
+		}
+		return
+	}
+	var pids []string
+	for _, w := range action.Workers {
+		pids = append(pids, strconv.Itoa(w.PID))
+	}
+	signal, how, severity := s.stopSignal(), "", eventlog.Info
+	switch action.Verb {
+	case restart.QuietWorkers:
+		signal = workload.SignalName(s.Kind.Quiet)
+	case restart.RestartTarget:
+		how = " through a restart by " + s.supervisor()
+	case restart.StopTarget:
+		how = " through a stop by " + s.supervisor()
+	case restart.KillWorkers:
+		signal, severity = "KILL", eventlog.Warn
+	}
+	message := fmt.Sprintf("%s: %s to pid %s%s: %s", s.Target, signal, strings.Join(pids, ", "), how, why)
+	if action.Wait > 0 {
+		message += "; waiting up to " + span(action.Wait)
+	}
+	e := newEntry(severity, eventlog.Signal, message, "memwd_signal", signal, "memwd_explanation", why, "memwd_wait_time", action.Wait.Seconds())
+	e.Phrase = "Sending signal and waiting"
+	r.log(s, e)
+}

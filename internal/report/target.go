@@ -1,0 +1,143 @@
+package report
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/memkiller/memkiller/internal/eventlog"
+)
+
+// These are the facts about a target that belong to no one restart.
+
+// Warning is something for the target's operator to fix.
+type Warning string
+
+func (text Warning) report(r *Reporter, s Subject) {
+	r.log(s, newEntry(eventlog.Warn, eventlog.Warning, s.Target.String()+": "+string(text)))
+}
+
+// SignalFailed is a signal that the kernel refused.
+type SignalFailed struct {
+	PID int
+	Err error
+}
+
+func (f SignalFailed) report(r *Reporter, s Subject) {
+	r.logOf(f.PID, s, newEntry(eventlog.Error, eventlog.Warning, s.Target.String()+": "+f.Err.Error()))
+}
+
+// Discovered is a worker that has become ready.
+type Discovered struct {
+	PID     int
+	HasRule bool
+}
+
+func (d Discovered) report(r *Reporter, s Subject) {
+	if !d.HasRule {
+		r.logOf(d.PID, s, newEntry(eventlog.Info, eventlog.Discovered, fmt.Sprintf("%s: found worker %d, which no rule matches", s.Target, d.PID)))
+		return
+	}
+	message := fmt.Sprintf("%s: watching worker %d under rule %q, to be %s", s.Target, d.PID, s.Rule, s.handlerWords())
+	if s.Limits.DryRun {
+		message += " (dry run)"
+	}
+	r.logOf(d.PID, s, newEntry(eventlog.Info, eventlog.Discovered, message, "memwd_handler_class", string(s.Limits.Handler),
+		"soft_limit_bytes", s.Limits.Soft, "hard_limit_bytes", s.Limits.Hard, "kill_after_s", s.Limits.KillAfter.Seconds()))
+}
+
+// Placed is a worker that has been moved into a cgroup of its own.
+type Placed struct {
+	PID   int
+	Scope string
+}
+
+func (p Placed) report(r *Reporter, s Subject) {
+	r.logOf(p.PID, s, newEntry(eventlog.Info, eventlog.Placed, fmt.Sprintf("%s: moved its workers into %s", s.Target, p.Scope), "scope", p.Scope))
+}
+
+// ProbeFull says that the probe has no room for one of the target's workers.
+type ProbeFull struct{ Err error }
+
+func (f ProbeFull) report(r *Reporter, s Subject) {
+	r.log(s, newEntry(eventlog.Warn, eventlog.Polling, fmt.Sprintf("polling a worker of %s at check_interval: %v", s.Target, f.Err)))
+}
+
+// Hovering says that the target keeps crossing its soft limit.
+type Hovering struct{}
+
+func (Hovering) report(r *Reporter, s Subject) {
+	r.log(s, newEntry(eventlog.Info, eventlog.Hovering, s.Target.String()+" hovers at its soft limit; its crossings are not logged until it settles"))
+}
+
+// OOMKilled is a worker that the kernel has killed. Its RSS is 0 where that is not known.
+type OOMKilled struct {
+	PID int
+	RSS uint64
+}
+
+func (k OOMKilled) report(r *Reporter, s Subject) {
+	at := ""
+	if k.RSS != 0 {
+		at = " at " + size(k.RSS)
+	}
+	message := fmt.Sprintf("%s: the kernel's OOM killer killed worker %d%s; the jobs that it was running are lost", s.Target, k.PID, at)
+	r.logOf(k.PID, s, newEntry(eventlog.Error, eventlog.OOMKill, message, "memwd_rss_bytes", k.RSS))
+}
+
+// JobsCountAsProtected says why the target's running jobs are unknown.
+type JobsCountAsProtected []error
+
+func (problems JobsCountAsProtected) report(r *Reporter, s Subject) {
+	Warning("its running jobs are unknown, so they count as protected: "+joined(problems)).report(r, s)
+}
+
+// JobEndsUnseen says why legacy mode cannot follow the target's log.
+type JobEndsUnseen struct{ Err error }
+
+func (u JobEndsUnseen) report(r *Reporter, s Subject) {
+	Warning(fmt.Sprintf("legacy mode cannot see its jobs end, so it is checked now: %v", u.Err)).report(r, s)
+}
+
+// Lease is a slot of a lease that the target holds or, with an error, goes on without.
+type Lease struct {
+	Name string
+	Err  error
+}
+
+func (l Lease) report(r *Reporter, s Subject) {
+	if l.Err == nil {
+		r.log(s, newEntry(eventlog.Info, eventlog.Lease, fmt.Sprintf("%s holds a slot of lease %q", s.Target, l.Name), "held", true))
+		return
+	}
+	message := fmt.Sprintf("%s goes on without lease %q, under this host's max_concurrent alone: %v", s.Target, l.Name, l.Err)
+	r.log(s, newEntry(eventlog.Warn, eventlog.Lease, message, "held", false))
+}
+
+// StandbyStarting names the standby that is being started for the target.
+type StandbyStarting string
+
+func (name StandbyStarting) report(r *Reporter, s Subject) {
+	r.log(s, newEntry(eventlog.Info, eventlog.Standby, fmt.Sprintf("%s: starting its standby %s", s.Target, name), "standby", string(name)))
+}
+
+// Paused is the length of a pause of the target or, with no subject, of all.
+type Paused time.Duration
+
+func (d Paused) report(r *Reporter, s Subject) {
+	message := fmt.Sprintf("the restarts of %s are paused for %s", s.nameOrAll(), span(time.Duration(d)))
+	r.log(s, newEntry(eventlog.Info, eventlog.Paused, message, "pause_s", time.Duration(d).Seconds()))
+}
+
+// Resumed is the end of a pause.
+type Resumed struct{}
+
+func (Resumed) report(r *Reporter, s Subject) {
+	r.log(s, newEntry(eventlog.Info, eventlog.Resumed, fmt.Sprintf("the restarts of %s are resumed", s.nameOrAll())))
+}
+
+func (s Subject) nameOrAll() string {
+	if s.Target == nil {
+		return "all units"
+	}
+	return s.Target.String()
+}

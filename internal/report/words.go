@@ -1,0 +1,120 @@
+package report
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/memkiller/memkiller/internal/policy"
+	"github.com/memkiller/memkiller/internal/restart"
+	"github.com/memkiller/memkiller/internal/workload"
+)
+
+// This file puts the values of package restart into words.
+
+var (
+	size = policy.FormatSize
+
+	limitWords = map[restart.Reason]string{restart.SoftLimit: "soft limit", restart.HardLimit: "hard limit"}
+	waitWords  = map[restart.Wait]string{
+		restart.ForPause:       "the end of the pause",
+		restart.ForBackoff:     "the end of the back-off",
+		restart.ForAgent:       "the agent to be started again",
+		restart.ForSlot:        "a free slot",
+		restart.ForReplacement: "a failed replacement to come up",
+		restart.ForLease:       "the lease",
+		restart.ForStandby:     "the standby",
+		restart.ForJob:         "a protected job",
+		restart.ForOperator:    "an operator, since it is only reported",
+	}
+	causeWords = map[restart.Cause]string{
+		restart.DrainBegins:       "stop fetching new jobs",
+		restart.JoinsDrain:        "it is replaced together with the quiet workers",
+		restart.WasBooting:        "a worker that was still booting is replaced together with the others",
+		restart.JobsDone:          "its jobs are done",
+		restart.WaitIsOver:        "jobs still run at the end of shutdown_wait",
+		restart.BackstopReached:   "it has been put off for as long as it may",
+		restart.AgentInterrupted:  "the agent was interrupted",
+		restart.KillAfterIsOver:   "it outlived kill_after",
+		restart.UpWithoutWorkers:  "the unit is still active without its workers",
+		restart.StandbyIsLate:     "it was not ready in time",
+		restart.StandbyRanAlready: "it was running already, and has no ready worker",
+		restart.StandbyCrashed:    "it failed to start",
+	}
+)
+
+// WaitWords names what holds a restart up, as the log's waiting_for and the status give it.
+func WaitWords(wait restart.Wait) string { return waitWords[wait] }
+
+func (s Subject) supervisor() string { return s.Target.Outermost().Supervisor }
+
+func (s Subject) stopSignal() string { return workload.SignalName(s.Kind.Stop) }
+
+func (s Subject) whyWords(action restart.Action) string {
+	switch why := action.Why; why.Cause {
+	case restart.NoQuietPhase:
+		return fmt.Sprintf("%s finishes its %s on %s", s.Kind.Title, s.Kind.Work, s.stopSignal())
+	case restart.SupervisorSilent:
+		return s.supervisor() + " has not begun to stop the unit"
+	case restart.MemoryIsLow:
+		left := fmt.Sprintf("the host has only %s of memory left", size(why.Free))
+		if why.Ceiling != 0 {
+			left = fmt.Sprintf("only %s is left of the MemoryMax of %s", size(why.Free), size(why.Ceiling))
+		}
+		if action.Verb == restart.KillWorkers {
+			return "it can wait no longer because " + left
+		}
+		return s.stopSignal() + " comes early because " + left
+	case restart.StandbyHasNoRoom:
+		return fmt.Sprintf("it needs about %s, and the host has only %s of memory to spare", size(why.Needed), size(why.Free))
+	case restart.StandbyRefused:
+		return why.Err.Error()
+	default:
+		return causeWords[why.Cause]
+	}
+}
+
+func (s Subject) holdWords(hold restart.Hold) string {
+	switch hold {
+	case restart.HoldForRedis:
+		return "its Redis does not answer, and the jobs could not be pushed back"
+	case restart.HoldForJob:
+		return "one of them is protected, or may be"
+	case restart.HoldForStopTimeout:
+		return fmt.Sprintf("%s would have %s kill it before it pushes them back", cmp.Or(s.StopSetting, "its stop timeout"), s.supervisor())
+	default:
+		return "the exit of one worker may have their parent kill the others"
+	}
+}
+
+func (s Subject) handlerWords() string {
+	switch s.Limits.Handler {
+	case restart.BySupervisor:
+		return "restarted by " + s.supervisor()
+	case restart.BySignal:
+		return "replaced by its own supervisor"
+	default:
+		return "only reported"
+	}
+}
+
+func reasonWords(reason restart.Reason, limit uint64) string {
+	if words, ok := limitWords[reason]; ok {
+		return fmt.Sprintf("it is still over its %s of %s", words, size(limit))
+	}
+	return "it has reached max_age"
+}
+
+// span gives a duration as exactly as a reader needs it.
+func span(d time.Duration) string {
+	if d < time.Minute {
+		return policy.FormatDuration(d.Round(100 * time.Millisecond))
+	}
+	return policy.FormatDuration(d.Round(time.Second))
+}
+
+func joined(problems []error) string {
+	return strings.ReplaceAll(errors.Join(problems...).Error(), "\n", "; ")
+}

@@ -1,0 +1,87 @@
+package restart
+
+// These are values, some of them stored. Package report puts them into words.
+
+// Reason is the cause of a restart.
+type Reason string
+
+// The first two reasons keep GitLab's names.
+const (
+	SoftLimit   Reason = "rss_memory_soft_limit"
+	HardLimit   Reason = "rss_memory_hard_limit"
+	MaxAge      Reason = "max_age"
+	OnRequest   Reason = "requested"
+	StandbyDone Reason = "standby_done"
+)
+
+// Outcome is how a restart ended.
+type Outcome string
+
+// The outcomes.
+const (
+	Restarted  Outcome = "restarted"
+	Stopped    Outcome = "stopped"    // by its operator
+	Superseded Outcome = "superseded" // someone else restarted it first
+	Failed     Outcome = "failed"
+)
+
+// Wait names what keeps a restart that is due from beginning.
+type Wait string
+
+// The things that a queued target waits for.
+const (
+	ForPause       Wait = "pause"
+	ForBackoff     Wait = "backoff"
+	ForAgent       Wait = "agent"
+	ForSlot        Wait = "slot"
+	ForReplacement Wait = "replacement"
+	ForLease       Wait = "lease"
+	ForStandby     Wait = "standby"
+	ForJob         Wait = "protected_job"
+	ForOperator    Wait = "operator"
+)
+
+// Hold names what keeps the stop signal from a worker that still runs jobs at the end of shutdown_wait.
+type Hold string
+
+// The holds.
+const (
+	HoldForRedis       Hold = "redis"         // the jobs could not be pushed back
+	HoldForJob         Hold = "protected_job" // it began just before the quiet signal
+	HoldForStopTimeout Hold = "stop_timeout"  // see Limits.ShortStopTimeout
+	HoldForSiblings    Hold = "siblings"      // see Limits.ExitEndsOthers
+)
+
+// Cause is why a signal is sent, or a standby is done without.
+type Cause string
+
+// The causes.
+const (
+	DrainBegins      Cause = "drain_begins"
+	JoinsDrain       Cause = "joins_drain" // it became ready while its siblings were quiet
+	WasBooting       Cause = "was_booting" // it became ready after their stop signal
+	NoQuietPhase     Cause = "no_quiet_phase"
+	JobsDone         Cause = "jobs_done"
+	WaitIsOver       Cause = "shutdown_wait_over"
+	BackstopReached  Cause = "backstop"
+	MemoryIsLow      Cause = "low_memory"
+	SupervisorSilent Cause = "supervisor_silent"
+	AgentInterrupted Cause = "agent_interrupted"
+	KillAfterIsOver  Cause = "kill_after_over"
+	UpWithoutWorkers Cause = "up_without_workers"
+
+	StandbyIsLate     Cause = "standby_late"
+	StandbyRanAlready Cause = "standby_ran_already"
+	StandbyHasNoRoom  Cause = "standby_no_room"
+	StandbyCrashed    Cause = "standby_crashed"
+	StandbyRefused    Cause = "standby_refused"
+)
+
+// Why is a Cause with its figures.
+type Why struct {
+	Cause Cause
+	// Free is the memory that is left under a cgroup's Ceiling or, where that is 0, on the host. Needed is a standby's size.
+	Free, Ceiling, Needed uint64
+	// Err is the supervisor's answer for StandbyRefused.
+	Err error
+}

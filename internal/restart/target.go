@@ -1,0 +1,196 @@
+// Package restart decides when and how targets are restarted.
+//
+// It is a pure state machine: events that carry their own time go in, and
+// actions come out as values. It does no I/O, reads no clock and writes no log.
+package restart
+
+import (
+	"slices"
+	"time"
+
+	"github.com/memkiller/memkiller/internal/policy"
+)
+
+// Time is an instant on the monotonic clock, which outlasts the agent and
+// ignores jumps of the wall clock. Zero means "not set".
+type Time = time.Duration
+
+// State is where a target stands in its life.
+type State string
+
+// The states, in the order in which a target passes them.
+const (
+	Watching State = "watching"
+	Grace    State = "grace"
+	Queued   State = "queued"
+	Quiet    State = "quiet"
+	Stopping State = "stopping"
+	Starting State = "starting"
+)
+
+// Handler is the way in which a target's workers are replaced.
+type Handler string
+
+// The handlers.
+const (
+	BySupervisor Handler = "unit"   // the supervisor restarts the whole target
+	BySignal     Handler = "signal" // the worker's own supervisor replaces it
+	ByNobody     Handler = "report" // nothing would replace it, so it is left alone
+)
+
+// Limits is what the machine needs of a target's rule and of its supervision.
+type Limits struct {
+	Rule          string         `json:"rule"`
+	Kind          string         `json:"kind"`
+	Measure       policy.Measure `json:"measure"`
+	Soft          uint64         `json:"soft"`
+	Hard          uint64         `json:"hard"`
+	Grace         time.Duration  `json:"grace"`
+	CheckInterval time.Duration  `json:"check_interval"`
+	ShutdownWait  time.Duration  `json:"shutdown_wait"`
+	KillAfter     time.Duration  `json:"kill_after"`
+	KillLeeway    time.Duration  `json:"kill_leeway"` // added to KillAfter while a worker may hold jobs
+	MaxAge        time.Duration  `json:"max_age"`
+	ProtectFor    time.Duration  `json:"protect_for"`
+	MaxConcurrent int            `json:"max_concurrent"`
+	Legacy        bool           `json:"legacy"`
+	DryRun        bool           `json:"dry_run"`
+	Lease         bool           `json:"lease"`
+	Standby       string         `json:"standby"` // its key
+	Handler       Handler        `json:"handler"`
+	// QuietPhase says that the workers have a signal on which they only stop taking work.
+	QuietPhase bool `json:"quiet_phase"`
+	// LastFetch is how long a worker may still be inside a fetch, which would take a job that is pushed back.
+	LastFetch time.Duration `json:"last_fetch"`
+	// SafeStop says that the supervisor's own restart lets an idle worker shut down in order.
+	SafeStop bool `json:"safe_stop"`
+	// ShortStopTimeout says that after anyone's stop signal the supervisor kills a worker before that pushes its jobs back.
+	ShortStopTimeout bool `json:"short_stop_timeout,omitempty"`
+	// ExitEndsOthers says that the workers' parent may kill all of them when the first one exits.
+	ExitEndsOthers bool `json:"exit_ends_others,omitempty"`
+	// CanStart says that the supervisor can start the target again if it goes down.
+	CanStart bool `json:"can_start"`
+}
+
+// WorkerID names one process for good: pids are reused, but not within one clock tick.
+type WorkerID struct {
+	PID int `json:"pid"`
+	// Started is on the kernel's boot clock, which runs ahead of Time by every suspend of the host.
+	Started time.Duration `json:"started"`
+}
+
+// Worker is a ready worker.
+type Worker struct {
+	ID WorkerID `json:"id"`
+	// Born is when it started.
+	Born Time `json:"born"`
+	// Group is shared by workers that can only be replaced together.
+	Group    int    `json:"group"`
+	Instance string `json:"instance"`
+	// BootSize is the target's size when this worker became ready; 0 if nobody saw it.
+	BootSize uint64 `json:"boot_size"`
+	// Jitter, from 0 to 1, spreads the restarts of workers that started together.
+	Jitter float64 `json:"jitter"`
+	// QuietedExternally says that someone else has quieted it.
+	QuietedExternally bool `json:"quieted_externally"`
+}
+
+// Target is all that the machine knows of one target. Only the machine changes it.
+// Its JSON form is stored, so renaming a field takes a new version of the state.
+type Target struct {
+	Key      string   `json:"key"`
+	Limits   Limits   `json:"limits"`
+	Workers  []Worker `json:"workers"`
+	Size     uint64   `json:"size"`
+	Largest  WorkerID `json:"largest"`
+	Restarts int      `json:"restarts"`
+	// Program is the same for a scope and for the one that replaces it under a new name.
+	Program string `json:"program,omitempty"`
+
+	OverSince Time `json:"over_since"`
+	// Committed is the worker whose grace cannot be cancelled, in legacy mode.
+	Committed WorkerID `json:"committed"`
+
+	QueuedAt Time `json:"queued_at"`
+	Waiting  Wait `json:"waiting"`
+	// PutOffAt is when a protected job first stood in the way of this restart.
+	PutOffAt Time `json:"put_off_at"`
+	// Slot is held from before the lease and the standby until the replacement is ready.
+	Slot bool `json:"slot"`
+	// OwnStandby is the standby that this target must stop when it is done with it.
+	OwnStandby string `json:"own_standby"`
+	// StandbyDeadline is set once the standby has been asked for under this slot.
+	StandbyDeadline Time `json:"standby_deadline"`
+	StandbyFailed   bool `json:"standby_failed"`
+
+	PausedUntil  Time          `json:"paused_until"`
+	Backoff      time.Duration `json:"backoff"`
+	BackoffUntil Time          `json:"backoff_until"`
+
+	Restart *Restart `json:"restart"`
+
+	leased       bool
+	measureAsked Time
+	protect      protectCheck
+	standbyCheck question
+	reported     map[Reason]Time
+}
+
+// question is something that the machine asks the agent, perhaps again and again.
+type question struct {
+	open  bool
+	again Time
+}
+
+// State says where the target stands.
+func (t *Target) State() State {
+	switch {
+	case t.Restart != nil:
+		return t.Restart.State
+	case t.QueuedAt != 0:
+		return Queued
+	case t.OverSince != 0:
+		return Grace
+	}
+	return Watching
+}
+
+// Deadline is when the present state ends at the latest, or 0.
+func (t *Target) Deadline() Time {
+	r := t.Restart
+	switch state := t.State(); {
+	case state == Grace:
+		return t.OverSince + t.Limits.Grace
+	case state == Queued && t.Waiting == ForBackoff:
+		return t.BackoffUntil
+	case state == Queued && t.Waiting == ForJob:
+		return t.PutOffAt + t.Limits.ProtectFor
+	case state == Quiet && r.Hold != "":
+		return r.lastStop()
+	case state == Quiet:
+		return r.QuietEnds
+	case state == Stopping && r.killPutOff:
+		return t.lastKill()
+	case state == Stopping && r.StopSentAt != 0:
+		return r.StopSentAt + t.killAfter()
+	case state == Starting && !r.Failed:
+		return r.ReadyBy
+	}
+	return 0
+}
+
+// Worker returns the ready worker with this identity, or nil.
+func (t *Target) Worker(id WorkerID) *Worker {
+	if i := slices.IndexFunc(t.Workers, func(w Worker) bool { return w.ID == id }); i >= 0 {
+		return &t.Workers[i]
+	}
+	return nil
+}
+
+// Draining says whether the worker is being drained by the agent.
+func (t *Target) Draining(id WorkerID) bool {
+	return t.Restart != nil && slices.Contains(t.Restart.Old, id)
+}
+
+// over says whether a size passes a limit, where 0 turns the limit off.
+func over(size, limit uint64) bool { return limit != 0 && size > limit }

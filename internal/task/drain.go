@@ -1,0 +1,102 @@
+package task
+
+import (
+	"context"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/memkiller/memkiller/internal/cgroup"
+	"github.com/memkiller/memkiller/internal/discover"
+	"github.com/memkiller/memkiller/internal/loop"
+	"github.com/memkiller/memkiller/internal/process"
+	"github.com/memkiller/memkiller/internal/restart"
+	"github.com/memkiller/memkiller/internal/workload"
+)
+
+const (
+	// No event tells that a job has ended or started a process, so a drain is looked at this often.
+	idleEvery         = 200 * time.Millisecond
+	subprocessesEvery = time.Second
+	roomEvery         = 500 * time.Millisecond
+	// stopCheckWait is how long a stop waits for the supervisor to name the dependents, and for the list of subprocesses.
+	stopCheckWait = 5 * time.Second
+)
+
+func (t run) watchIdle(task loop.WatchIdle) {
+	for idle := task.Worker.Kind.WatchIdle(task.Worker); !idle(); {
+		if !t.sleep(idleEvery) {
+			return
+		}
+	}
+	t.send(restart.Idle{Key: task.Key, Restart: task.Restart, Worker: restart.WorkerID(task.Worker.ID)})
+}
+
+// watchRoom is apart from the reads that a thrashing worker can block, since that is when it counts.
+func (t run) watchRoom(task loop.WatchDrain) {
+	for t.sleep(roomEvery) {
+		if room, err := cgroup.LeastRoom(task.Drained.Site.Target.Cgroup); err == nil && room.Tight() {
+			t.send(loop.LowMemory(task.Key, task.Restart, room))
+		}
+	}
+}
+
+func (t run) watchSubprocesses(task loop.WatchDrain) {
+	for known := task.Known; len(task.Drained.PIDs) > 0; {
+		seen := task.Drained.Subprocesses()
+		// One that has left the workers' branch since is still theirs.
+		for _, id := range known {
+			if info, err := process.Stat(id.PID); err == nil && info.ID == id && !slices.Contains(seen, id) {
+				seen = append(seen, id)
+			}
+		}
+		if !slices.Equal(seen, known) {
+			t.send(loop.SubprocessesSeen{Key: task.Key, Restart: task.Restart, All: seen})
+		}
+		if known = seen; !t.sleep(subprocessesEvery) {
+			return
+		}
+	}
+}
+
+func (t run) checkStop(task loop.CheckStop) {
+	checked := loop.StopChecked{Key: task.Key, Restart: task.Restart}
+	if protected, unknown := t.runsProtected(task.MayBeProtected, task.Protect); protected || len(unknown) > 0 {
+		checked.Hold = restart.HoldForJob
+	}
+
+	ctx, cancel := context.WithTimeout(t.ctx, stopCheckWait)
+	defer cancel()
+	subprocesses := make(chan []process.ID, 1)
+	go func() { subprocesses <- task.Drained.Subprocesses() }()
+	if site := task.Drained.Site; site.MayGoDown() {
+		var err error
+		checked.Dependents, err = t.Finder.Dependents(ctx, site.Target)
+		checked.DependentsUnknown = err != nil
+	}
+	select {
+	case checked.Subprocesses = <-subprocesses:
+	case <-ctx.Done():
+	}
+
+	// Last, so that this answer is the freshest.
+	if slices.ContainsFunc(task.NeedRedis, func(jobs workload.JobSource) bool { return jobs.Ping(t.ctx) != nil }) {
+		checked.Hold = restart.HoldForRedis
+	}
+	t.send(checked)
+}
+
+func endSubprocesses(task loop.EndSubprocesses) {
+	kill := func(ids []process.ID) {
+		for _, id := range ids {
+			if handle, err := process.Open(id); err == nil {
+				_ = handle.Signal(syscall.SIGKILL) // it fails only if the process has ended
+				handle.Close()
+			}
+		}
+	}
+	kill(task.Known)
+	if task.Site != nil {
+		kill(discover.OrphanedCopies(task.Site))
+	}
+}

@@ -1,0 +1,118 @@
+package task
+
+import (
+	"errors"
+	"time"
+
+	"github.com/memkiller/memkiller/internal/loop"
+	"github.com/memkiller/memkiller/internal/process"
+	"github.com/memkiller/memkiller/internal/workload"
+)
+
+// A worker names its threads a moment before it shows its title, so a
+// process that has appeared is looked at again and again, ever less often.
+const (
+	firstLook = 2 * time.Millisecond
+	lastLook  = 10 * time.Second
+)
+
+// scan queues a job for each process, so that one whose title cannot be read holds up no other.
+func (t run) scan(task loop.Scan) {
+	pids, _ := process.All() // it fails only for lack of memory or descriptors, and the next scan makes up for it
+	for _, pid := range pids {
+		if task.Known[pid] {
+			continue
+		}
+		t.scans.run(func() {
+			if _, stuck := t.recognising.LoadOrStore(pid, true); !stuck {
+				_ = t.recognise(pid) // most processes are no workers
+				t.recognising.Delete(pid)
+			}
+		})
+	}
+	t.scans.run(func() { t.send(loop.Scanned{}) })
+}
+
+func (t run) recognise(pid int) error {
+	w, err := t.Finder.Recognise(pid)
+	if err != nil {
+		return err
+	}
+	found := loop.Found{Worker: w}
+	if w.Up.PID != 0 {
+		found.UpFor = w.Up.Age()
+	}
+	t.send(found)
+	return nil
+}
+
+func (t run) lookAt(task loop.LookAt) {
+	for delay := firstLook; ; delay = delay * 3 / 2 {
+		err := t.recognise(task.PID)
+		if err == nil {
+			return
+		}
+		if !errors.Is(err, workload.ErrNotAWorker) || delay > lastLook || !t.sleep(delay) {
+			t.send(loop.NotFound(task))
+			return
+		}
+	}
+}
+
+func (t run) inspect(task loop.Inspect) {
+	if t.ctx.Err() != nil {
+		return
+	}
+	found, err := t.inspectAndPlace(task)
+	if err != nil {
+		found = loop.Inspected{Err: err}
+	}
+	found.Before = task.Worker
+	t.send(found)
+}
+
+// inspectAndPlace also gives the worker a cgroup to be measured by.
+func (t run) inspectAndPlace(task loop.Inspect) (found loop.Inspected, err error) {
+	if found.Worker, found.Site, err = t.Finder.Inspect(t.ctx, task.Worker); err != nil {
+		return found, err
+	}
+	plan := found.Site.Plan(task.Policy)
+	var problem error
+	switch {
+	case plan.Place:
+		var scope string
+		if scope, problem = t.Finder.Place(t.ctx, found.Worker); problem == nil {
+			found.Scope = scope
+			if found.Worker, found.Site, err = t.Finder.Inspect(t.ctx, found.Worker); err != nil {
+				return found, err
+			}
+		}
+	case plan.NeedsAccounting:
+		problem = t.Finder.Account(t.ctx, found.Site.Target)
+	}
+	if problem != nil {
+		found.Problems = append(found.Problems, problem)
+	}
+	w := found.Worker
+	found.Born, found.DirRemoved, found.JobSettings = w.Born(), w.Access().DirRemoved(), plan.JobSettings()
+	found.Quiet = w.Kind.ShowsQuiet != nil && w.Kind.ShowsQuiet(w.PID)
+	if w.Kind.Jobs != nil {
+		found.Jobs = w.Kind.Jobs(w, found.JobSettings)
+	}
+	return found, nil
+}
+
+func (t run) checkTitle(task loop.CheckTitle) {
+	w := task.Worker
+	if !task.Repeat {
+		t.after(task.Delay, func() { t.send(loop.TitleChecked{Worker: w.ID, Quiet: w.Kind.ShowsQuiet(w.PID), Late: task.Delay > 0}) })
+		return
+	}
+	go func() {
+		for t.sleep(task.Delay) {
+			if w.Kind.ShowsQuiet(w.PID) {
+				t.send(loop.TitleChecked{Worker: w.ID, Quiet: true})
+			}
+		}
+	}()
+}

@@ -1,0 +1,71 @@
+package task
+
+import (
+	"fmt"
+
+	"github.com/memkiller/memkiller/internal/cgroup"
+	"github.com/memkiller/memkiller/internal/loop"
+	"github.com/memkiller/memkiller/internal/restart"
+	"github.com/memkiller/memkiller/internal/workload"
+)
+
+// inOrder keeps the calls about one target in the order in which the loop has asked for them.
+func (r *Runner) inOrder(target *workload.Target, call func()) {
+	r.lanes.run("command "+target.Key, call)
+}
+
+// supervisorOf fails only for a stored target whose supervisor no longer runs.
+func (t run) supervisorOf(target *workload.Target) (workload.Supervisor, error) {
+	if supervisor := t.Finder.SupervisorOf(target); supervisor != nil {
+		return supervisor, nil
+	}
+	return nil, fmt.Errorf("%s does not run on this host", target.Supervisor)
+}
+
+func (t run) follow(task loop.Follow, again <-chan struct{}) {
+	if supervisor, err := t.supervisorOf(task.Target); err == nil {
+		supervisor.Follow(t.ctx, task.Target, again, func(run workload.Run) { t.send(loop.RunSeen{Key: task.Key, Restart: task.Restart, Run: run}) })
+	}
+}
+
+func (t run) command(task loop.Command) {
+	supervisor, err := t.supervisorOf(task.Target)
+	if err == nil && t.ctx.Err() == nil {
+		err = supervisor.Do(t.ctx, task.Target, task.Op, task.Instance)
+	}
+	t.send(loop.CommandDone{Key: task.Key, Restart: task.Restart, Err: err})
+}
+
+func (t run) checkStandby(task loop.CheckStandby) {
+	var run workload.Run
+	supervisor, err := t.supervisorOf(task.Standby)
+	if err == nil {
+		run, err = supervisor.Look(t.ctx, task.Standby)
+	}
+	t.send(restart.StandbyChecked{Key: task.Key, Standby: task.Standby.Key, Down: err == nil && run.State == workload.RunDown})
+}
+
+// startStandby reports only a failure. The standby's readiness is found like any worker's.
+func (t run) startStandby(task loop.StartStandby) {
+	fail := func(why restart.Why) { t.send(restart.StandbyFailed{Key: task.Key, Why: why}) }
+	if room, err := cgroup.HostRoom(); err == nil && room.Usable() < task.Size {
+		fail(restart.Why{Cause: restart.StandbyHasNoRoom, Needed: task.Size, Free: room.Usable()})
+		return
+	}
+	t.send(loop.StandbyStarting{Key: task.Key, Name: task.Standby.Name})
+	supervisor, err := t.supervisorOf(task.Standby)
+	if err == nil {
+		err = supervisor.Do(t.ctx, task.Standby, workload.Start, "")
+	}
+	if err != nil {
+		fail(restart.Why{Cause: restart.StandbyRefused, Err: err})
+		return
+	}
+	t.awaited.Go(func() {
+		supervisor.Follow(t.ctx, task.Standby, nil, func(run workload.Run) {
+			if run.State == workload.RunDown || run.Crashed {
+				fail(restart.Why{Cause: restart.StandbyCrashed})
+			}
+		})
+	})
+}

@@ -1,0 +1,96 @@
+package workload
+
+import (
+	"iter"
+	"slices"
+	"strings"
+
+	"github.com/memkiller/memkiller/internal/process"
+)
+
+// maxDepth bounds a walk up through /proc, where reused pids could make a loop.
+const maxDepth = 64
+
+// Surroundings is a worker and the processes around it.
+type Surroundings struct {
+	Worker *Worker
+	Tree   Tree
+	Branch
+}
+
+// Branch is how a worker hangs in its tree.
+type Branch struct {
+	// Way leads from the worker up through its Leader or Respawner and its wrappers.
+	Way []*Process
+	// Leader ends all its workers when one exits, and Respawner replaces each. At most one is set.
+	Leader, Respawner *Process
+	// Above is the parent of the top of the way, or nil if that lies outside the tree.
+	Above *Process
+}
+
+// BranchOf follows a worker's lineage, which begins with the worker.
+func BranchOf(lineage iter.Seq[*Process]) (b Branch) {
+	for p := range lineage {
+		hasParent := b.Leader != nil || b.Respawner != nil
+		switch {
+		case len(b.Way) == 0, p.IsWrapper():
+		case !hasParent && p.Role == RoleLeader:
+			b.Leader = p
+		case !hasParent && (p.Role == RoleRespawner || p.PID == b.Way[0].Respawner):
+			b.Respawner = p
+		default:
+			b.Above = p
+			return b
+		}
+		b.Way = append(b.Way, p)
+	}
+	return b
+}
+
+// ReadLineage reads a worker and its ancestors from /proc, as far as they are in the cgroups of a target, which may be nil.
+func ReadLineage(w *Worker, within *Target) iter.Seq[*Process] {
+	return func(yield func(*Process) bool) {
+		for pid, depth := w.PID, 0; pid > 0 && depth < maxDepth && within.holds(pid); depth++ {
+			p, err := ReadProcess(pid, w.Kind)
+			if err != nil || !yield(p) {
+				return
+			}
+			pid = p.Parent
+		}
+	}
+}
+
+func (t *Target) holds(pid int) bool {
+	if t == nil || t.Cgroup == "" {
+		return true
+	}
+	group, _ := process.Cgroup(pid)
+	return strings.HasPrefix(group+"/", t.Cgroup+"/") || strings.HasPrefix(group+"/", t.Home+"/")
+}
+
+// Top is the last process of the way.
+func (b Branch) Top() *Process { return b.Way[len(b.Way)-1] }
+
+// Holds says whether a process is on the way.
+func (b Branch) Holds(pid int) bool {
+	return slices.ContainsFunc(b.Way, func(p *Process) bool { return p.PID == pid })
+}
+
+// Stranger returns a process that a restart of the whole tree would harm and that is no part of the workers, or nil.
+// What runs under the process with the pid "except" does not count.
+func (s *Surroundings) Stranger(except int) *Process {
+	t, top, up := s.Tree, s.Top(), s.Tree.FirstUp()
+	for _, p := range t.Sorted() {
+		switch {
+		case s.Holds(p.PID), p.IsWrapper(), p.Role != NoRole, t.Under(p.PID, except):
+		case t.Inherited(p.PID):
+			return p
+		case slices.ContainsFunc(slices.Collect(t.Lineage(p.PID)), func(above *Process) bool { return above.Role != NoRole }):
+		case t.Under(p.PID, top.PID), t.Under(top.PID, p.PID):
+			return p
+		case p.Started >= top.Started && p.Started < up:
+			return p // a daemon that was started on the way to the worker, and no job's stray
+		}
+	}
+	return nil
+}

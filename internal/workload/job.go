@@ -1,0 +1,98 @@
+package workload
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/memkiller/memkiller/internal/redisconn"
+)
+
+// Limits on what is taken from a worker. A longer name is skipped.
+const (
+	maxID    = 64
+	maxClass = 256
+)
+
+// ErrNoStarts reports a log that has lines for the ends of jobs alone.
+var ErrNoStarts = errors.New("the worker's log shows no start of a job")
+
+// JobSettings are the keys of a rule that say where jobs are read. Each may be empty.
+type JobSettings struct{ RedisURL, LogFile string }
+
+// JobSource reads the jobs of one worker. It holds nothing open, and all but Redis may block.
+type JobSource interface {
+	// Running returns the jobs that ran at a moment of the recent past.
+	Running(ctx context.Context, at time.Time) Running
+	// Runs says whether a job of a wanted class runs now. An error says why that cannot be known.
+	Runs(ctx context.Context, wanted func(class string) bool) (bool, error)
+	// Follow calls each for every job that starts or ends from since on, until ctx ends or the log fails.
+	Follow(ctx context.Context, since time.Time, each func(JobLine)) error
+	// Resumes says whether a job goes on from where each restart stops it.
+	Resumes(ctx context.Context, jid string) bool
+	// Check says for each source why it cannot list the worker's jobs, or nil if it can.
+	Check(ctx context.Context) (logErr, redisErr error)
+	// Redis is the server to which the worker pushes its jobs back, and Ping says why that does not answer now.
+	Redis() (redisconn.Target, error)
+	Ping(ctx context.Context) error
+}
+
+// Running lists the jobs that a worker ran at one moment.
+type Running struct {
+	// Jobs is nil if unknown and empty if there were none. The oldest comes first.
+	Jobs []Job
+	// Source is "log+redis", "log", "redis" or "".
+	Source string
+	// Problems says what could not be read.
+	Problems []error
+}
+
+// Job names a job. It never holds the job's arguments.
+type Job struct {
+	JID   string `json:"jid"`
+	Class string `json:"worker_class"`
+}
+
+// Valid reports whether both fields look like names, and so are safe to print.
+func (j Job) Valid() bool {
+	return IsID(j.JID) && isName(j.Class, maxClass)
+}
+
+// IsID says whether text can be the id of a job or a thread.
+func IsID(text string) bool { return isName(text, maxID) }
+
+func isName(text string, limit int) bool {
+	return text != "" && len(text) <= limit && !strings.ContainsFunc(text, func(r rune) bool {
+		return !unicode.IsLetter(r) && !unicode.IsDigit(r) && !strings.ContainsRune("_-:.#/", r)
+	})
+}
+
+// Stage says what a line reports.
+type Stage int
+
+// The stages of a job.
+const (
+	// Other is any other line at the level of job lines. It shows that the log works, and how far it has come.
+	Other Stage = iota
+	Started
+	Done
+	Failed
+	// Skipped is a job that was deferred or dropped without being run.
+	Skipped
+)
+
+// JobLine is one line of a worker's log.
+type JobLine struct {
+	// At is zero if neither the line nor its source has a time.
+	At time.Time
+	Job
+	// PID is the worker's, in its own pid namespace.
+	PID int
+	// Thread is the worker's own name for the thread, if it logs one.
+	Thread string
+	Stage  Stage
+	// Boot marks the line that a worker writes before it takes its first job.
+	Boot bool
+}

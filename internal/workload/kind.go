@@ -1,0 +1,197 @@
+package workload
+
+import (
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/memkiller/memkiller/internal/appenv"
+	"github.com/memkiller/memkiller/internal/confined"
+	"github.com/memkiller/memkiller/internal/process"
+)
+
+// Kind is one sort of worker. Its functions may block on the worker's /proc and files, so the loop calls none but Advise.
+type Kind struct {
+	// Name is the value of the policy's key "kind", and Title is its name in a sentence.
+	Name, Title string
+	// Threads are the names, as the kernel cuts them, that a worker gives its threads as it
+	// becomes ready. The probe reports a process that takes one. A final * stands for any ending.
+	Threads []string
+	// Quiet has a worker take no new work, and is 0 where there is no such signal. Stop has it finish and exit.
+	Quiet, Stop syscall.Signal
+	// Work is what a worker finishes on Stop, in the plural.
+	Work string
+	// OwnKill names the setting by which a worker's parent kills one that does not exit, or is empty.
+	OwnKill string
+	// LastFetch is how long after Quiet a worker may still take one job. It must not push jobs back before that.
+	LastFetch time.Duration
+
+	// Variables are those that stand for keys in the rules of this kind.
+	Variables []VariableKey
+	// Refuses says why a rule of this kind cannot have a key, or one value of it such as "restart: unit".
+	Refuses map[string]string
+	// RivalGems also restart these workers.
+	RivalGems []string
+
+	// HasTitle says whether a process with this title may be a worker. It is asked of every process.
+	HasTitle func(title string) bool
+	// Classify says what a process is to this kind.
+	Classify func(*Process) Traits
+	// ReadConfig finds what a worker was started with.
+	ReadConfig func(*Worker, Launch) Config
+
+	// The rest may be nil.
+
+	// ShowsQuiet says whether a worker shows that it has had Quiet.
+	ShowsQuiet func(pid int) bool
+	// WatchIdle is called right after Quiet. The function that it returns says whether the worker holds no job.
+	WatchIdle func(*Worker) func() bool
+	// Jobs finds where a living worker's jobs can be read.
+	Jobs func(*Worker, JobSettings) JobSource
+	// Advise deals with another killer that is part of the app.
+	Advise func(Config, Guard) Advice
+	// EmbeddedIn says whether a process of another kind runs one of this kind inside it.
+	EmbeddedIn func(*Process) bool
+	// EmbeddingFix and LoneFix are doctor's advice for a process of this kind that embeds another: as a worker, and with no parent.
+	EmbeddingFix, LoneFix string
+}
+
+// SignalName is a signal as the log names it, such as "TERM".
+func SignalName(signal syscall.Signal) string {
+	return strings.TrimPrefix(unix.SignalName(signal), "SIG")
+}
+
+// VariableKey is a variable that stands for a key of the policy.
+type VariableKey struct {
+	Name, Key string
+	// Unit is that of a bare number. The variable that chooses the mode has none.
+	Unit string
+}
+
+// Role is what a process is to a kind.
+type Role int
+
+// The roles.
+const (
+	NoRole Role = iota
+	// RoleWorker is a worker, which may still be booting.
+	RoleWorker
+	// RoleCopy is a job's fork of a worker.
+	RoleCopy
+	// RoleLeader starts workers, and ends all of them when one exits.
+	RoleLeader
+	// RoleRespawner starts workers, and replaces each one that exits.
+	RoleRespawner
+)
+
+// Traits is what a kind sees in a process.
+type Traits struct {
+	Role Role
+	// Ready says that a worker takes work, and that it can be signalled.
+	Ready bool
+	// Up is a thread that started when it became ready, or zero.
+	Up process.ID
+	// Respawner is the pid of the process that replaces it, where the worker itself names that.
+	Respawner int
+	// Label is its name among its siblings, where its title gives one.
+	Label string
+	// Concurrency and Tag are from its title, where that gives them.
+	Concurrency int
+	Tag         string
+}
+
+// ReadDelay is less than the time from a worker's start until it reads its files.
+const ReadDelay = 100 * time.Millisecond
+
+// Launch is how a worker was started.
+type Launch struct {
+	// Commands lead to the worker, the outermost first.
+	Commands    [][]string
+	Environment appenv.Environment
+}
+
+// Config is what a worker read when it started. A deploy may change or remove those files while it runs.
+type Config struct {
+	Timeout Timeout
+	// Variables holds the few that the agent reads.
+	Variables appenv.Variables
+	// App names a known application, or is empty.
+	App string
+	// Label is its name among its siblings, where a variable gives one.
+	Label string
+}
+
+// Timeout is how long a worker goes on with its work after Stop.
+type Timeout struct {
+	// Value is only a lower bound unless Known.
+	Value time.Duration `json:"value"`
+	// Known is false where a timeout may be set but cannot be read.
+	Known bool `json:"known"`
+	// Source says where the value is set, or why it cannot be read.
+	Source string `json:"source"`
+}
+
+// Longer is the longer of two timeouts. It is known only if both are.
+func (t Timeout) Longer(other Timeout) Timeout {
+	if t.Known && !other.Known || t.Known == other.Known && other.Value > t.Value {
+		t, other = other, t
+	}
+	t.Value = max(t.Value, other.Value)
+	return t
+}
+
+// Guard is how the policy guards a worker.
+type Guard struct {
+	Unit            string
+	BuiltIn, DryRun bool
+	// Covers says whether the policy has a rule for the workers of a kind in a unit.
+	Covers func(kind, unit string) bool
+}
+
+// Advice is a kind's answer to a Guard.
+type Advice struct {
+	// OnlyReport turns the rule into a dry run for this worker.
+	OnlyReport bool
+	Warnings   []Warning
+}
+
+// Warning is something about a target that its operator should know.
+type Warning struct {
+	Problem string
+	Fix     string
+	// Minor says that nothing is known to go wrong.
+	Minor bool
+}
+
+func (w Warning) String() string {
+	if w.Fix == "" {
+		return w.Problem
+	}
+	return w.Problem + "; " + w.Fix
+}
+
+// Worker is a ready worker. It is replaced, never changed, so any goroutine may keep one.
+type Worker struct {
+	process.ID
+	Traits
+	Kind   *Kind
+	Status process.Status
+	// Parent is the process above it: its Respawner, or else its parent.
+	Parent int
+	Target *Target
+
+	// An inspection adds these.
+
+	// Group is shared by workers that can only be replaced together.
+	Group int
+	// Instance names this run of its target.
+	Instance string
+	Config   Config
+}
+
+// Access is the worker's own view of the file system.
+func (w *Worker) Access() confined.Access {
+	return confined.Access{PID: w.PID, UID: w.Status.UID, GID: w.Status.GID, Groups: w.Status.Groups}
+}

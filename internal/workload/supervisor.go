@@ -1,0 +1,137 @@
+package workload
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/memkiller/memkiller/internal/confined"
+)
+
+// ErrNotAWorker reports a process that is no worker, or not yet a ready one.
+var ErrNotAWorker = errors.New("not a ready worker")
+
+// Supervisor is something that runs workers and can have them replaced. Any goroutine may call its methods.
+// Package supervisortest checks that one keeps this contract.
+type Supervisor interface {
+	// Name is stored in its targets, and stands for it in messages.
+	Name() string
+	// Available says whether it runs on this host. An error says that it does, and cannot be used.
+	Available() (bool, error)
+	// Claim returns a worker's target, or nil if the worker is not this supervisor's. It reads only /proc.
+	// Outer is the claim of the supervisors before it, or nil. ErrNotAWorker keeps all of them off the worker.
+	Claim(w *Worker, outer *Target) (*Target, error)
+	// Inspect adds what it knows of a target that it has claimed, to what the outer supervisors know. It changes nothing.
+	Inspect(ctx context.Context, t *Target, around *Surroundings, into *Supervision) error
+	// Do queues an operation. Instance is the run that Restart is meant for. Where Supervision.CanStart
+	// is false it may return errors.ErrUnsupported.
+	Do(ctx context.Context, t *Target, op Op, instance string) error
+	// Look reads what a target is doing.
+	Look(ctx context.Context, t *Target) (Run, error)
+	// Follow reports the same now, at each change, and whenever again is sent to, until ctx ends.
+	Follow(ctx context.Context, t *Target, again <-chan struct{}, report func(Run))
+}
+
+// Placer is a Supervisor that can give workers a cgroup to be measured by.
+type Placer interface {
+	// Place moves a worker's branch into a cgroup of its own, and returns that one's name.
+	Place(ctx context.Context, t *Target, around *Surroundings) (string, error)
+	// Account turns on the count of the target's memory.
+	Account(ctx context.Context, t *Target) error
+}
+
+// DependentFinder is a Supervisor whose targets may be stopped together with another.
+type DependentFinder interface {
+	// Dependents lists the running siblings that a restart of the target would reach.
+	Dependents(ctx context.Context, t *Target) ([]Dependent, error)
+}
+
+// Dependent is a sibling that its supervisor stops or restarts together with a target.
+type Dependent struct {
+	Name string
+	// Up is false for one that is still starting, such as a one-shot task.
+	Up bool
+	// Empty says that it only groups others, and has no process.
+	Empty bool
+}
+
+// Op is something that a supervisor does with a target.
+type Op string
+
+// The operations.
+const (
+	// Restart does nothing if the given instance has ended or is ending.
+	Restart Op = "restart"
+	// Start never undoes a stop that is pending.
+	Start Op = "start"
+	// StartAgain is for a dependent, whose pending stop it does undo.
+	StartAgain Op = "start_again"
+	Stop       Op = "stop"
+)
+
+// Run is a supervisor's view of a target.
+type Run struct {
+	State    RunState
+	Instance string
+	// StopRequested says that an operator has asked for a stop, now or earlier in this Follow.
+	StopRequested bool
+	// Restarting says that a restart is pending.
+	Restarting bool
+	// Crashed says that it has exited, and that the supervisor is about to start it again.
+	Crashed bool
+}
+
+// RunState is a target's activity, reduced to what a restart depends on.
+type RunState string
+
+// The zero RunState is "not known".
+const (
+	RunUp       RunState = "up"       // running, with nothing pending
+	RunStopping RunState = "stopping" // its processes have been told to stop
+	RunChanging RunState = "changing" // starting, or waiting on an operation
+	RunDown     RunState = "down"     // not running, with nothing pending
+)
+
+// Supervision is how a target's workers are run, and so how they may be replaced.
+type Supervision struct {
+	// Instance names this run of the target.
+	Instance string
+	// CanStart says that the outermost supervisor can start and restart it.
+	CanStart bool
+	// Shared says that such a restart would reach more than these workers. WhyShared is a clause for messages.
+	Shared    bool
+	WhyShared string
+	// Respawns says that something replaces a worker that exits.
+	Respawns bool
+	// OneProgram says that the supervisor runs one command for it, so that all its workers are one program.
+	OneProgram bool
+
+	// SafeStop says that the supervisor's restart lets an idle worker shut down in order.
+	SafeStop bool
+	// EndsSubprocesses says that the supervisor ends what is left once the workers have gone.
+	EndsSubprocesses bool
+	// StopTimeout is the time after which its stop kills, or 0 if it does not. StopSetting is the name of that setting.
+	StopTimeout time.Duration
+	StopSetting string
+	// TimesAnyStop says that StopTimeout also runs after a signal that the supervisor did not send.
+	TimesAnyStop bool
+	// HasDependents says that a DependentFinder may find any, and DependentsFix how to free one.
+	HasDependents bool
+	DependentsFix string
+
+	// MemoryMax and MemoryHigh are 0 where there is no limit.
+	MemoryMax, MemoryHigh uint64
+	// Movable says that a Placer can move the workers without freeing them of a limit or an owner.
+	Movable bool
+	// LacksAccounting says that its cgroup has no size until a Placer turns that on.
+	LacksAccounting bool
+
+	// Commands start the top of the worker's branch, where they are known.
+	Commands [][]string
+	// CommandFiles hold those commands and their variables.
+	CommandFiles []string
+	// Environment and EnvironmentFiles are what the supervisor gives the worker.
+	Environment, EnvironmentFiles []string
+	// FileAccess is the view with which the supervisor reads its files.
+	FileAccess confined.Access
+}

@@ -1,0 +1,120 @@
+package workload
+
+import (
+	"iter"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/memkiller/memkiller/internal/process"
+)
+
+// wrappers start one command and wait for it, or pass its log on. They have no work of their own.
+var wrappers = strings.Fields(`sh ash bash dash ksh zsh
+	asdf bundle bundler chruby-exec dotenv mise rbenv rvm rvm-exec rvm-shell
+	catatonit chpst dumb-init env flock runuser su sudo time timeout tini
+	logger systemd-cat tee`)
+
+// Process is one process, as a kind sees it.
+type Process struct {
+	process.Info
+	Args   []string
+	Status process.Status
+	Traits
+}
+
+// ReadProcess reads a process and classifies it. It blocks while the process is thrashing.
+func ReadProcess(pid int, kind *Kind) (p *Process, err error) {
+	p = new(Process)
+	if p.Info, err = process.Stat(pid); err != nil {
+		return nil, err
+	}
+	if p.Status, err = process.ReadStatus(pid); err != nil {
+		return nil, err
+	}
+	p.Args, _ = process.Args(pid) // a process that is gone has none
+	if p.Traits = kind.Classify(p); p.Respawner != 0 {
+		p.Parent = p.Respawner
+	}
+	return p, nil
+}
+
+// Title is its first argument.
+func (p *Process) Title() string {
+	if len(p.Args) == 0 {
+		return ""
+	}
+	return p.Args[0]
+}
+
+// Program names what it runs: for Ruby, its script.
+func (p *Process) Program() string {
+	if len(p.Args) == 0 {
+		return p.Name
+	}
+	name := strings.TrimPrefix(path.Base(p.Args[0]), "-")
+	if strings.HasPrefix(name, "ruby") && len(p.Args) > 1 {
+		return path.Base(p.Args[1])
+	}
+	return name
+}
+
+// IsWrapper says whether it only starts another command.
+func (p *Process) IsWrapper() bool { return slices.Contains(wrappers, p.Program()) }
+
+// backgrounded says that a shell started it with "&", which leaves SIGQUIT ignored.
+func (p *Process) backgrounded() bool { return p.Status.Ignores(syscall.SIGQUIT) }
+
+// Tree holds the processes around a worker, by pid.
+type Tree map[int]*Process
+
+// Lineage yields a process and then its ancestors, as far as they are in the tree.
+func (t Tree) Lineage(pid int) iter.Seq[*Process] {
+	return func(yield func(*Process) bool) {
+		// The bound ends a loop that reused pids could make in a tree that is not read at one instant.
+		for p, left := t[pid], len(t); p != nil && left > 0; p, left = t[p.Parent], left-1 {
+			if !yield(p) {
+				return
+			}
+		}
+	}
+}
+
+// Under says whether a process is the given one or descends from it.
+func (t Tree) Under(pid, ancestor int) bool {
+	for p := range t.Lineage(pid) {
+		if p.PID == ancestor {
+			return true
+		}
+	}
+	return false
+}
+
+// Sorted lists the processes by pid.
+func (t Tree) Sorted() []*Process {
+	return slices.SortedFunc(maps.Values(t), func(a, b *Process) int { return a.PID - b.PID })
+}
+
+// FirstUp is when the first of the tree's workers became ready, or 0. No job can have started anything older.
+func (t Tree) FirstUp() (first time.Duration) {
+	for _, p := range t {
+		if up := p.Up.Started; up != 0 && (first == 0 || up < first) {
+			first = up
+		}
+	}
+	return first
+}
+
+// Inherited says whether a process is, or descends from, one that a wrapper put
+// in the background before it became a worker, as in "db & exec worker".
+func (t Tree) Inherited(pid int) bool {
+	for p := range t.Lineage(pid) {
+		if parent := t[p.Parent]; parent != nil && p.backgrounded() && !parent.backgrounded() && p.Started < parent.Up.Started && p.Role == NoRole {
+			return true
+		}
+	}
+	return false
+}

@@ -86,9 +86,7 @@ func (l *Loop) reportAction(t *target, action restart.Action) {
 	case restart.Save, restart.Forget, restart.Measure, restart.CheckJobs, restart.CheckStop, restart.CheckStandby:
 	case restart.GraceStarted, restart.GraceCancelled:
 		if !t.hover.Hovering() {
-			subject := l.subject(t)
-			subject.CorrelationID = t.correlation()
-			l.Reporter.Report(subject, report.Action(action))
+			l.report(t, report.Action(action))
 		}
 	case restart.Began:
 		l.reportBeginning(t, t.drainOf(action.Restart), action.Restart, false)

@@ -112,7 +112,7 @@ func (l *Loop) adopt(w *worker, found Inspected) {
 	claimed := *site.Target
 	claimed.Key, t.claim = t.key, site.Target
 	if claimed.Key != t.claim.Key {
-		claimed.Labels = t.site.Target.Labels
+		claimed.Labels, claimed.Within = t.site.Target.Labels, cmp.Or(t.claim.Within, t.claim)
 	}
 	site.Target = &claimed
 	for _, other := range t.workers {

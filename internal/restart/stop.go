@@ -13,7 +13,7 @@ const (
 	supervisorPatience = 5 * time.Second
 	// recheckHold spaces the checks while the stop signal is put off.
 	recheckHold = time.Second
-	// exitTime is what a worker whose the kill was put off gets to push its jobs back, or to exit once it has.
+	// exitTime is what a worker whose kill was put off gets to push its jobs back, or to exit once it has.
 	exitTime = 10 * time.Second
 )
 

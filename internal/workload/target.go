@@ -1,6 +1,7 @@
 package workload
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"strings"
@@ -92,5 +93,7 @@ func (t *Target) Numbered(n int) *Target {
 	if n == 1 {
 		return t
 	}
-	return t.Part(fmt.Sprint(n))
+	numbered := t.Part(fmt.Sprint(n))
+	numbered.Within = cmp.Or(t.Within, t)
+	return numbered
 }

@@ -151,12 +151,12 @@ func TestWorkerQuietedBySomeoneElseIsOnlyReported(t *testing.T) {
 	}
 	w := quiet(early)
 	a.wait(eventlog.ForeignQuiet, "severity=WARN", fmt.Sprint("pid=", w.pid))
-	w.tell("grow 110")
+	w.command("grow 110")
 
 	// This one is quieted while no agent runs.
 	a.waitForStatus("both workers", func(s control.Status) bool { return len(s.Units) == 2 })
 	a.handOver()
-	quiet(late).tell("grow 110")
+	quiet(late).command("grow 110")
 	a.start(false)
 	a.wait(eventlog.ForeignQuiet, "unit="+late.name)
 	for _, u := range []*unit{early, late} {

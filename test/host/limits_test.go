@@ -27,7 +27,7 @@ func TestDipCancelsGrace(t *testing.T) {
 	jobs, a := h.start("jobs"), h.startAgent("soft_limit: 100MiB, grace_time: 1h")
 	w := jobs.grow()
 	a.wait(eventlog.GraceStarted)
-	w.tell("free")
+	w.command("free")
 	a.wait(eventlog.GraceCancelled)
 
 	// Were the old grace still running, this would end it at once.
@@ -100,7 +100,7 @@ func TestLegacyModeChecksAfterEachJob(t *testing.T) {
 
 	finish()
 	a.wait(eventlog.GraceStarted, "message~come what may")
-	w.tell("free")
+	w.command("free")
 	a.wait(eventlog.Restarted, "reason=rss_memory_soft_limit")
 }
 

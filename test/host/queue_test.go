@@ -18,7 +18,7 @@ func TestSoftRestartsQueueLargestFirst(t *testing.T) {
 	for name, more := range map[string]string{"small": "0", "large": "60", "medium": "30"} {
 		u := h.start(name)
 		a.wait(eventlog.Discovered)
-		u.ready().tell("grow " + more)
+		u.ready().command("grow " + more)
 		u.grow()
 		a.wait(eventlog.Queued, "unit="+u.name)
 	}

@@ -171,8 +171,8 @@ func (u *unit) ready() (w *worker) {
 	return w
 }
 
-// tell has the worker carry out a command, and waits until it has.
-func (w *worker) tell(command string) {
+// command has the worker carry out a command, and waits until it has.
+func (w *worker) command(command string) {
 	h, before := w.unit.host, 0
 	h.t.Helper()
 	h.locked(func() { before = len(w.said) })
@@ -183,7 +183,7 @@ func (w *worker) tell(command string) {
 // grow takes the unit's worker, of under 50 MiB, past a limit of 100 MiB.
 func (u *unit) grow() *worker {
 	w := u.ready()
-	w.tell("grow 110")
+	w.command("grow 110")
 	return w
 }
 

@@ -90,13 +90,8 @@ func standalone(w *workload.Worker, runner, respawner *workload.Process, service
 		name = path.Base(services[0])
 	}
 	t := workload.Target{
-		Name: name,
-		// Its directory tells it from another of that name, and outlasts the parent itself.
-		Key:    fmt.Sprintf("parent-%d:%s:%s", top.Status.UID, dirOf(top), name),
+		Name: name, Key: "parent:" + name,
 		Labels: map[string]string{labelPID: fmt.Sprint(top.PID), labelStarted: top.Started.String()},
-	}
-	if runner == nil {
-		t.Key = fmt.Sprintf("parent-%d:%s", top.Status.UID, name) // a respawner may change its directory at a deploy
 	}
 	if group, _ := process.Cgroup(w.PID); group != "/" && cgroup.Check() == nil {
 		t.Cgroup, t.Home = group, group
@@ -104,17 +99,13 @@ func standalone(w *workload.Worker, runner, respawner *workload.Process, service
 	return t
 }
 
-func dirOf(p *workload.Process) string {
-	dir, _ := confined.Access{PID: p.PID}.Dir() // a parent that is gone has none
-	return dir
-}
-
 // Inspect implements workload.Supervisor.
-func (Supervisor) Inspect(_ context.Context, _ *workload.Target, around *workload.Surroundings, into *workload.Supervision) error {
+func (Supervisor) Inspect(_ context.Context, t *workload.Target, around *workload.Surroundings, into *workload.Supervision) error {
 	into.Respawns = true
 	if runner := runnerOf(around.Branch); runner != nil {
-		into.OneProgram = true
-		if dir := dirOf(runner); into.Commands == nil && dir != "" {
+		// With no unit around them, the services of two directories may have one name.
+		into.OneProgram = t.Within != nil
+		if dir, err := (confined.Access{PID: runner.PID}).Dir(); into.Commands == nil && err == nil {
 			into.Commands = [][]string{{path.Join(dir, "run")}}
 		}
 	}

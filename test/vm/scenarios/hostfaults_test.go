@@ -89,8 +89,8 @@ func TestReusedPIDIsNotSignalled(t *testing.T) {
 func TestLongHostNearlyOutOfMemory(t *testing.T) {
 	s := rig.Exclusive(t)
 	worker := s.StartWorker(patientWorker)
-	spare := s.NewWorker(rig.Options{Name: "spare", Queue: worker.Queue})
-	keys := []string{"soft_limit: 80MiB", "shutdown_wait: 1h", "standby: " + spare.Name}
+	standby := s.NewWorker(rig.Options{Name: "spare", Queue: worker.Queue})
+	keys := []string{"soft_limit: 80MiB", "shutdown_wait: 1h", "standby: " + standby.Name}
 	agent := s.StartAgent(append(keys, "grace_time: 1h")...)
 	old, agentPID := worker.WaitReady(), agent.MainPID()
 	job := occupy(worker, "ReportJob")

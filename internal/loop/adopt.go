@@ -172,7 +172,7 @@ func (l *Loop) attach(w *worker, site *discover.Site) {
 		l.targets[t.key] = t
 	}
 	w.target, t.workers = t, append(t.workers, w)
-	w.recordLost = w.bootRSS == 0 && l.damaged[state.FileOf(t.key)] != nil
+	w.recordLost = w.predatesAgent && l.damaged[state.FileOf(t.key)] != nil
 }
 
 func (l *Loop) sortedWorkers() []*worker {

@@ -107,6 +107,7 @@ func (e Found) handle(l *Loop) {
 	if w == nil {
 		return
 	}
+	w.predatesAgent = !l.search.scanned
 	if w.bootRSS = c.rss; !l.Kernel.HasProbe() && e.UpFor != 0 && e.UpFor < 2*scanEvery {
 		memory, _ := l.Kernel.Memory(pid) // one that is exiting has no boot size
 		w.bootRSS = memory.RSS

@@ -47,6 +47,8 @@ type worker struct {
 	answeringRedis string
 	// bootRSS is its size before its first job, or 0 if the agent came later.
 	bootRSS uint64
+	// predatesAgent says that the first scan found it.
+	predatesAgent bool
 	// recordLost says, for its first seconds, that its target's stored state was damaged.
 	recordLost bool
 	// inspected is false for one that is only known from the stored state.

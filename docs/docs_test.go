@@ -13,6 +13,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/memkiller/memkiller/internal/appenv"
+	"github.com/memkiller/memkiller/internal/control"
 	"github.com/memkiller/memkiller/internal/eventlog"
 	"github.com/memkiller/memkiller/internal/kind/puma"
 	"github.com/memkiller/memkiller/internal/kind/sidekiq"
@@ -224,6 +225,20 @@ func TestEveryEventIsInTheManualAndNoOther(t *testing.T) {
 	slices.Sort(documented)
 	if diff := cmp.Diff(slices.Sorted(slices.Values(eventlog.Events)), documented); diff != "" {
 		t.Errorf("the events (-logged +documented):\n%s", diff)
+	}
+}
+
+func TestEveryEventAndGapIsInTheManPage(t *testing.T) {
+	page, guide := read(t, "../packaging/man/memkiller.8"), read(t, "guarded.md")
+	for _, event := range eventlog.Events {
+		if !regexp.MustCompile(`(?m)^\.BR? .*\b` + string(event) + `\b`).MatchString(page) {
+			t.Errorf("memkiller(8) lacks the event %s", event)
+		}
+	}
+	for _, gap := range control.GapKinds {
+		if !strings.Contains(page, string(gap)) || !strings.Contains(guide, "| `"+string(gap)+"` |") {
+			t.Errorf("memkiller(8) or guarded.md lacks the gap %s", gap)
+		}
 	}
 }
 

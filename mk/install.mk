@@ -24,6 +24,8 @@ install-files: $(BIN)
 	install -D -m 644 -t $(SHARE)/man/man8 packaging/man/memkiller.8
 	install -D -m 644 -t $(SHARE)/man/man5 packaging/man/memkiller-policy.5
 	install -D -m 644 -t $(SHARE)/memkiller $(filter-out %_test.go %_test.yml %_test.yaml %/testdata,$(wildcard packaging/monitoring/*))
+	install -D -m 644 -t $(SHARE)/doc/memkiller README.md
+	install -D -m 644 -t $(SHARE)/doc/memkiller/docs $(wildcard docs/*.md docs/*.svg)
 	$(BIN) completion bash | install -D -m 644 /dev/stdin $(BASH_COMPLETION)
 	$(BIN) completion zsh | install -D -m 644 /dev/stdin $(ZSH_COMPLETION)
 	$(BIN) completion fish | install -D -m 644 /dev/stdin $(FISH_COMPLETION)
@@ -38,7 +40,7 @@ endif
 	rm -f $(DESTDIR)$(PREFIX)/bin/memkiller $(DESTDIR)$(UNITDIR)/memkiller.service \
 		$(SHARE)/man/man8/memkiller.8 $(SHARE)/man/man5/memkiller-policy.5 \
 		$(BASH_COMPLETION) $(ZSH_COMPLETION) $(FISH_COMPLETION)
-	rm -rf $(SHARE)/memkiller
+	rm -rf $(SHARE)/memkiller $(SHARE)/doc/memkiller
 ifeq ($(DESTDIR),)
 	-systemctl daemon-reload
 endif

@@ -20,21 +20,25 @@ import (
 const serviceEnvFile = "/etc/default/memkiller"
 
 type checkResult struct {
-	Valid    bool            `json:"valid"`
-	Policy   string          `json:"policy"`
-	Rules    []string        `json:"rules"`
+	Valid  bool     `json:"valid"`
+	Policy string   `json:"policy"`
+	Rules  []string `json:"rules"`
+	// Workers is nil if they were not looked for.
+	Workers  []view.Covered  `json:"workers"`
 	Problems policy.Problems `json:"problems"`
+
+	rules []*policy.Rule
 }
 
 func newCheckCommand(opts *options) *cobra.Command {
-	var asJSON bool
+	var asJSON, quiet bool
 	var envFile string
 	cmd := &cobra.Command{
 		Use:   "check [FILE]",
 		Short: "Check a policy and say it in words",
 		Long: `Read a policy as the service would, with the variables of ` + serviceEnvFile + `.
-Report every problem in it at once, or else say it in words. This needs neither
-root nor the agent.`,
+Report every problem in it at once, or else say it in words, with the running
+workers that each rule would cover. This needs neither root nor the agent.`,
 		Example: `  memkiller check && sudo systemctl reload memkiller
   memkiller check new-policy.yaml`,
 		Args: arguments(0, 1, "file"),
@@ -48,8 +52,15 @@ root nor the agent.`,
 			}
 			p, problems := loadAsService(cmd, path, envFile)
 			result := checkResult{Policy: cmp.Or(path, policy.DefaultPath), Rules: []string{}, Problems: append(policy.Problems{}, problems...)}
+			if p != nil && quiet {
+				return nil
+			}
 			if p != nil {
-				result.Valid, result.Policy, result.Rules = true, p.Path, p.Describe()
+				result.Valid, result.Policy, result.Rules, result.rules = true, p.Path, p.Describe(), p.Rules
+				var inTime bool
+				if result.Workers, inTime = coverageOf(p); !inTime {
+					complain(cmd.ErrOrStderr(), "the running workers are not listed, because one of them cannot be read just now")
+				}
 			}
 			err := result.print(cmd, asJSON)
 			if err == nil && !result.Valid {
@@ -59,6 +70,7 @@ root nor the agent.`,
 		},
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
+	cmd.Flags().BoolVarP(&quiet, "quiet", "q", false, "print only problems")
 	addEnvFileFlag(cmd, &envFile)
 	return cmd
 }
@@ -81,7 +93,7 @@ func (r checkResult) print(cmd *cobra.Command, asJSON bool) error {
 	for _, rule := range r.Rules {
 		lines = append(lines, display.Plain.Of("  "+rule))
 	}
-	return display.NewScreen(cmd.OutOrStdout()).Print(lines...)
+	return display.NewScreen(cmd.OutOrStdout()).Print(append(lines, view.Coverage(r.rules, r.Workers)...)...)
 }
 
 func addEnvFileFlag(cmd *cobra.Command, envFile *string) {

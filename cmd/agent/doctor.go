@@ -9,7 +9,7 @@ import (
 )
 
 func newDoctorCommand(opts *options) *cobra.Command {
-	var asJSON bool
+	var asJSON, testHook bool
 	var envFile string
 	cmd := &cobra.Command{
 		Use:   "doctor",
@@ -20,12 +20,17 @@ line that fixes it. This changes nothing, and works before the agent is started.
 
 Exit status is 1 if there is a warning or an error.`,
 		Example: `  sudo memkiller doctor
+  sudo memkiller doctor --test-hook
   sudo memkiller doctor --policy new-policy.yaml
   sudo memkiller doctor --json | jq '.findings[] | select(.level != "ok")'`,
 		Args: arguments(0, 0, ""),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			p, problems := loadAsService(cmd, opts.policy, envFile)
-			report := doctor.Diagnose(doctor.Gather(cmd.Context(), registry, p, problems, opts.agent()))
+			facts := doctor.Gather(cmd.Context(), registry, p, problems, opts.agent())
+			if testHook {
+				facts.HookTested, facts.HookTest = true, opts.agent().TestHook(cmd.Context())
+			}
+			report := doctor.Diagnose(facts)
 			var err error
 			if screen := display.NewScreen(cmd.OutOrStdout()); asJSON {
 				err = screen.JSON(report)
@@ -39,6 +44,7 @@ Exit status is 1 if there is a warning or an error.`,
 		},
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
+	cmd.Flags().BoolVar(&testHook, "test-hook", false, "have the agent run on_event with a test event")
 	addEnvFileFlag(cmd, &envFile)
 	return cmd
 }

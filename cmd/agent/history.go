@@ -7,44 +7,44 @@ import (
 	"io"
 	"io/fs"
 	"runtime/debug"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/memkiller/memkiller/internal/display"
 	"github.com/memkiller/memkiller/internal/history"
+	"github.com/memkiller/memkiller/internal/policy"
 	"github.com/memkiller/memkiller/internal/view"
 )
 
 func newHistoryCommand(opts *options) *cobra.Command {
-	var asJSON bool
-	var since durationFlag
+	var asJSON, dryRuns bool
+	var since, until momentFlag
 	cmd := &cobra.Command{
 		Use:   "history [UNIT]",
-		Short: "List past restarts",
-		Long: `List past restarts, oldest first, with their cause, sizes, running jobs and
-outcome. The latest 100,000 are kept. This needs root, but not the agent.`,
-		Example: `  sudo memkiller history --since 24h
-  sudo memkiller history sidekiq@mailers
-  sudo memkiller history --json | jq 'select(.outcome == "failed")'`,
+		Short: "List past restarts, and what became of their jobs",
+		Long: `List past restarts, oldest first, with their cause, sizes, outcome and the fate
+of each job, and end with a summary. OOM kills are listed too, and any other
+end of a worker that lost a job. UNIT may be a glob. The latest 100,000 are
+kept. This needs root, but not the agent.`,
+		Example: `  sudo memkiller history --since yesterday
+  sudo memkiller history 'sidekiq@*' --since 22:00 --until 23:30
+  sudo memkiller history --dry-run --since 12h
+  sudo memkiller history --json | jq 'select(.jobs[]?.fate == "lost")'`,
 		Args:              arguments(0, 1, "unit"),
 		ValidArgsFunction: opts.completeUnit,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			filter := history.Filter{Unit: unitArgument(args)}
-			nothing := "No restarts"
-			if filter.Unit != "" {
-				nothing += " of " + filter.Unit
-			}
-			if since > 0 {
-				filter.Since = time.Now().Add(-time.Duration(since))
-				nothing += " in the last " + since.String()
+			filter := history.Filter{Unit: strings.Join(args, ""), Since: since.at, Until: until.at, DryRuns: dryRuns}
+			if err := checkFilter(filter); err != nil {
+				return usageError{err}
 			}
 			var skipped history.Skipped
 			var err error
 			if asJSON {
 				skipped, err = printHistoryJSON(cmd.OutOrStdout(), opts.stateDir, filter)
 			} else {
-				skipped, err = printHistory(cmd.OutOrStdout(), opts.stateDir, filter, nothing+" on record.")
+				skipped, err = printHistory(cmd.OutOrStdout(), opts.stateDir, filter, view.NoHistory(filter))
 			}
 			if skipped.Damaged > 0 {
 				complain(cmd.ErrOrStderr(), "skipped "+view.Count(skipped.Damaged, "damaged line"))
@@ -59,8 +59,17 @@ outcome. The latest 100,000 are kept. This needs root, but not the agent.`,
 		},
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON, one object a line")
-	cmd.Flags().Var(&since, "since", "only the restarts of the last `DURATION`, such as 24h or 7d")
+	cmd.Flags().VarP(&since, "since", "S", "only from this `TIME` on, as for journalctl, or for the last 24h or 7d")
+	cmd.Flags().VarP(&until, "until", "U", "only up to this `TIME`")
+	cmd.Flags().BoolVar(&dryRuns, "dry-run", false, "also list what a dry run would have restarted")
 	return cmd
+}
+
+func checkFilter(filter history.Filter) error {
+	if !filter.Until.IsZero() && filter.Since.After(filter.Until) {
+		return errors.New("--since is later than --until")
+	}
+	return policy.CheckGlob(filter.Unit)
 }
 
 func printHistory(out io.Writer, stateDir string, filter history.Filter, nothing string) (history.Skipped, error) {

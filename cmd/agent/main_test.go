@@ -24,6 +24,8 @@ import (
 	"github.com/memkiller/memkiller/internal/history"
 	"github.com/memkiller/memkiller/internal/kind/sidekiq"
 	"github.com/memkiller/memkiller/internal/policy"
+	"github.com/memkiller/memkiller/internal/process"
+	"github.com/memkiller/memkiller/internal/workload"
 )
 
 // scriptedAgent watches jobs.service, which grows by 1 MiB at each look, and notes what it is asked to change.
@@ -54,22 +56,51 @@ func (a *scriptedAgent) Status(_ context.Context, unit string) (control.Status, 
 	return control.Status{Version: "1.0.0", Started: time.Now(), Events: true, Units: []control.Unit{jobs}}, a.note(unit)
 }
 
-func (a *scriptedAgent) Restart(_ context.Context, unit string, progress func(string)) error {
+func (a *scriptedAgent) Jobs(context.Context, string) (map[int]*control.Running, error) {
+	job := control.RunningJob{Job: workload.Job{JID: "ab12", Class: "BackupJob"}, Started: time.Now().Add(-2 * time.Hour), Protected: true}
+	return map[int]*control.Running{42: {Jobs: []control.RunningJob{job}, Source: "log"}}, nil
+}
+
+// Restart loses a job unless it may wait.
+func (a *scriptedAgent) Restart(_ context.Context, unit string, whenSafe bool, progress func(string)) (outcome control.Outcome, _ error) {
 	progress(unit + ": sent TSTP")
-	return a.note(unit, "restart", unit)
+	if err := a.note(unit, "restart", unit); err != nil {
+		return outcome, err
+	}
+	outcome.Jobs = []workload.JobFate{{Job: workload.Job{JID: "cd34", Class: "MailJob"}, Fate: workload.Requeued}}
+	if !whenSafe {
+		outcome.Jobs = append(outcome.Jobs, workload.JobFate{Job: workload.Job{JID: "ab12", Class: "BackupJob"}, Fate: workload.Lost})
+	}
+	return outcome, nil
 }
 
-func (a *scriptedAgent) Pause(_ context.Context, unit string, d time.Duration) error {
-	return a.note(unit, "pause", strconv.Quote(unit), d)
+func (a *scriptedAgent) Extend(_ context.Context, unit string, d time.Duration) (control.Outcome, error) {
+	return control.Outcome{Notes: []string{"It has longer."}}, a.note(unit, "extend", unit, d)
 }
 
-func (a *scriptedAgent) Resume(_ context.Context, unit string) error {
-	return a.note(unit, "resume", strconv.Quote(unit))
+func (a *scriptedAgent) Pause(_ context.Context, unit string, d time.Duration) (control.Outcome, error) {
+	return control.Outcome{Notes: []string{"Its drain goes on."}}, a.note(unit, "pause", strconv.Quote(unit), d)
 }
+
+func (a *scriptedAgent) Resume(_ context.Context, unit string) (control.Outcome, error) {
+	return control.Outcome{Unchanged: unit == ""}, a.note(unit, "resume", strconv.Quote(unit))
+}
+
+func (a *scriptedAgent) TestHook(context.Context) error { return nil }
 
 func (a *scriptedAgent) Blame(_ context.Context, unit string, d time.Duration, progress func(blame.Report)) error {
 	progress(blame.Report{Verdict: blame.VerdictLeak, Suspects: []blame.Suspect{{WorkerClass: "LeakJob"}}})
 	return a.note(unit, "blame", unit, d)
+}
+
+func TestMain(m *testing.M) {
+	runningWorkers = func() (workers []*workload.Worker) {
+		for i, name := range []string{"mail.service", "export.service", "mail.service"} {
+			workers = append(workers, &workload.Worker{ID: process.ID{PID: 10 + i}, Kind: sidekiq.Kind, Target: &workload.Target{Key: name, Name: name}})
+		}
+		return workers
+	}
+	os.Exit(m.Run())
 }
 
 // In the scripts, "exits N ARGS" runs memkiller and wants that exit status, and
@@ -144,6 +175,7 @@ func BenchmarkHistory(b *testing.B) {
 	}
 	for i := range 5 {
 		record.RunningJobs = append(record.RunningJobs, sidekiq.Job{JID: "b4a577edbccf1d805744efa9", Class: fmt.Sprint("ExportJob", i%3)})
+		record.Jobs = append(record.Jobs, workload.JobFate{Job: record.RunningJobs[i], Fate: workload.Finished})
 	}
 	dir := b.TempDir()
 	line, err := json.Marshal(record)

@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -16,18 +17,20 @@ func newPauseCommand(opts *options) *cobra.Command {
 		Use:   "pause [UNIT]",
 		Short: "Hold restarts back for a while",
 		Long: `Hold back the restarts of one unit, or of all, even at the hard limit. A drain
-that has begun is finished. The pause ends by itself, and outlasts a restart of
-the agent.`,
+that has begun is finished. A unit that is booting can be paused too. The pause
+ends by itself, and outlasts a restart of the agent.`,
 		Example: `  sudo memkiller pause --for 2h
   sudo memkiller pause sidekiq@imports --for 45m`,
 		Args:              arguments(0, 1, "unit"),
 		ValidArgsFunction: opts.completeUnit,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			unit := unitArgument(args)
-			if err := opts.agent().Pause(cmd.Context(), unit, time.Duration(length)); err != nil {
+			outcome, err := opts.agent().Pause(cmd.Context(), unit, time.Duration(length))
+			if err != nil {
 				return err
 			}
-			return display.NewScreen(cmd.OutOrStdout()).Print(view.Paused(unit, time.Duration(length), time.Now()))
+			paused := view.Paused(unit, time.Duration(length), time.Now())
+			return display.NewScreen(cmd.OutOrStdout()).Print(slices.Insert(view.Notes(display.Yellow, outcome), 0, paused)...)
 		},
 	}
 	cmd.Flags().Var(&length, "for", "end the pause after this `DURATION`")
@@ -47,10 +50,15 @@ begins at once.`,
 		ValidArgsFunction: opts.completeUnit,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			unit := unitArgument(args)
-			if err := opts.agent().Resume(cmd.Context(), unit); err != nil {
+			outcome, err := opts.agent().Resume(cmd.Context(), unit)
+			if err != nil {
 				return err
 			}
-			return display.NewScreen(cmd.OutOrStdout()).Print(display.Plain.Of("Restarts of " + cmp.Or(unit, "all units") + " are no longer paused."))
+			text := "Restarts of " + cmp.Or(unit, "all units") + " are no longer paused."
+			if outcome.Unchanged {
+				text = "Nothing has changed: the restarts of " + cmp.Or(unit, "all units") + " were not paused or halted."
+			}
+			return display.NewScreen(cmd.OutOrStdout()).Print(display.Plain.Of(text))
 		},
 	}
 }

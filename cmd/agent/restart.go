@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,16 +13,23 @@ import (
 	"github.com/memkiller/memkiller/internal/control"
 	"github.com/memkiller/memkiller/internal/display"
 	"github.com/memkiller/memkiller/internal/view"
+	"github.com/memkiller/memkiller/internal/workload"
 )
 
 func newRestartCommand(opts *options) *cobra.Command {
-	return &cobra.Command{
+	var whenSafe bool
+	cmd := &cobra.Command{
 		Use:   "restart UNIT",
 		Short: "Drain a unit's workers and restart them now",
-		Long: `Quiet the unit's workers, let their jobs finish and restart them, just as a limit
-would. It shows each step, and exits with 0 once the replacement is ready, so
-that a deploy script can wait for it. Ctrl-C ends the wait, not the restart.`,
+		Long: `Quiet the unit's workers, give their jobs shutdown_wait to finish and restart
+them, as a hard limit would. With --when-safe it first waits as a soft limit
+would: for protected jobs, a free slot, the lease, the standby and any pause.
+
+It shows each step and names the jobs that were cut short. It exits with 0 once
+the replacement is ready, unless a job was lost, so that a deploy script can
+wait for it. Ctrl-C ends the wait, not the restart.`,
 		Example: `  sudo memkiller restart sidekiq
+  sudo memkiller restart sidekiq@backups --when-safe
   for unit in sidekiq@1 sidekiq@2; do sudo memkiller restart "$unit" || break; done`,
 		Args:              arguments(1, 1, "unit"),
 		ValidArgsFunction: opts.completeUnit,
@@ -30,19 +38,26 @@ that a deploy script can wait for it. Ctrl-C ends the wait, not the restart.`,
 			defer stop()
 			unit, began := unitArgument(args), time.Now()
 			progress := display.NewScreen(cmd.ErrOrStderr())
-			err := opts.agent().Restart(ctx, unit, func(step string) {
+			outcome, err := opts.agent().Restart(ctx, unit, whenSafe, func(step string) {
 				step = strings.TrimPrefix(step, unit+": ")
 				_ = progress.Print(view.Progress(time.Since(began), step)) // The outcome matters more than its telling.
 			})
-			switch {
+			var lines []display.Line
+			if err == nil {
+				lines = append(lines, display.Green.Of(fmt.Sprintf("Restarted %s in %.1fs.", unit, time.Since(began).Seconds())))
+			}
+			printErr := display.NewScreen(cmd.OutOrStdout()).Print(append(lines, view.CutJobs(outcome.Jobs)...)...)
+			switch lost := workload.WithFate(outcome.Jobs, workload.Lost); {
 			case errors.Is(err, context.Canceled):
 				return fmt.Errorf("stopped waiting; the restart goes on, see \"memkiller status %s\"", unit)
 			case errors.Is(err, control.ErrGone):
 				return fmt.Errorf("%w; a drain that had begun is still finished, see \"memkiller history %s\"", err, unit)
-			case err != nil:
-				return err
+			case err == nil && len(lost) > 0:
+				return fmt.Errorf("the restart of %s lost %s", unit, view.Count(len(lost), "job"))
 			}
-			return display.NewScreen(cmd.OutOrStdout()).Print(display.Green.Of(fmt.Sprintf("Restarted %s in %.1fs.", unit, time.Since(began).Seconds())))
+			return cmp.Or(err, printErr)
 		},
 	}
+	cmd.Flags().BoolVar(&whenSafe, "when-safe", false, "wait as a soft restart would, for protected jobs too")
+	return cmd
 }

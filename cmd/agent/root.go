@@ -49,7 +49,7 @@ Exit status: 0 fine, 1 failed or found a problem, 2 wrong usage.`,
 	flags.StringVar(&opts.stateDir, "state-dir", "/var/lib/memkiller", "`DIR` of the history")
 
 	addGroup(root, "Looking:", newStatusCommand(opts), newHistoryCommand(opts), newBlameCommand(opts))
-	addGroup(root, "Steering:", newRestartCommand(opts), newPauseCommand(opts), newResumeCommand(opts))
+	addGroup(root, "Steering:", newRestartCommand(opts), newExtendCommand(opts), newPauseCommand(opts), newResumeCommand(opts))
 	addGroup(root, "Setting up:", newCheckCommand(opts), newDoctorCommand(opts))
 	root.AddCommand(newRunCommand(opts), newVersionCommand(), newCompletionCommand())
 	root.InitDefaultHelpCmd()

@@ -26,7 +26,8 @@ func newStatusCommand(opts *options) *cobra.Command {
 		Use:   "status [UNIT]",
 		Short: "Show each unit's size against its limits",
 		Long: `Show each unit with its workers, its size against its limits and its state.
-For one unit, also show each setting and where its value came from.
+It ends with each way in which the host is not guarded. For one unit, also show
+its running jobs, and each setting with where its value came from.
 
 A bar ends at the unit's limit. Where there are two, │ marks the soft limit.`,
 		Example: `  memkiller status
@@ -37,7 +38,7 @@ A bar ends at the unit's limit. Where there are two, │ marks the soft limit.`,
 		ValidArgsFunction: opts.completeUnit,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			c := statusCommand{agent: opts.agent(), unit: unitArgument(args), asJSON: asJSON, screen: display.NewScreen(cmd.OutOrStdout())}
-			status, err := c.agent.Status(cmd.Context(), c.unit)
+			status, err := c.read(cmd.Context())
 			switch {
 			case err != nil:
 				return err
@@ -54,6 +55,23 @@ A bar ends at the unit's limit. Where there are two, │ marks the soft limit.`,
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON; with --watch, one object a line")
 	cmd.Flags().BoolVarP(&watch, "watch", "w", false, "redraw every second, with each unit's growth and time to its limit")
 	return cmd
+}
+
+// read adds the running jobs to the status of one unit.
+func (c statusCommand) read(ctx context.Context) (control.Status, error) {
+	status, err := c.agent.Status(ctx, c.unit)
+	if err != nil || c.unit == "" {
+		return status, err
+	}
+	running, err := c.agent.Jobs(ctx, c.unit)
+	for _, unit := range status.Units {
+		for i := range unit.Workers {
+			if unit.Workers[i].Running = running[unit.Workers[i].PID]; err != nil {
+				unit.Workers[i].Running = &control.Running{Source: "none", Problem: err.Error()}
+			}
+		}
+	}
+	return status, nil
 }
 
 func (c statusCommand) layout(status control.Status, trends *view.Trends) []display.Line {
@@ -87,7 +105,7 @@ func (c statusCommand) watch(ctx context.Context, status control.Status) error {
 		select {
 		case <-ctx.Done():
 		case <-ticks:
-			status, unanswered = c.agent.Status(ctx, c.unit)
+			status, unanswered = c.read(ctx)
 		}
 	}
 	return nil

@@ -63,6 +63,9 @@ type agent struct {
 	host    *watch.Host
 	tasks   *task.Runner
 	results chan loop.Result
+	log     *eventlog.Logger
+	hooks   *hook.Runner
+	metrics *metrics.Metrics
 	// calls are those of the commands, which the loop's goroutine runs.
 	calls chan func()
 
@@ -72,8 +75,8 @@ type agent struct {
 	whyPolling string
 }
 
-// Run runs an agent until it is signalled to stop. With a bad policy it only
-// finishes the drains that an earlier agent left, and returns the problems.
+// Run runs an agent until it is signalled to stop. With no policy to fall back to, it only
+// finishes the drains that an earlier agent left, and returns the problem.
 func Run(config Config) error {
 	if config.OwnRun == nil {
 		config.OwnRun = func(context.Context) workload.Run { return workload.Run{} }
@@ -92,28 +95,27 @@ func Run(config Config) error {
 	}
 	defer host.Close()
 	a := newAgent(ctx, config, host, store)
-	defer a.reporter.Log.Close()
-	defer a.reporter.Hooks.Close()
-	defer a.reporter.Metrics.Close()
+	defer a.log.Close()
+	defer a.hooks.Close()
+	defer a.metrics.Close()
 
-	loaded, policyErr := a.loadPolicy()
+	source, loaded := a.readPolicy()
 	// Before the state is read: this fails if another agent owns it.
 	_ = os.MkdirAll(config.RuntimeDir, 0o755) // Listen reports a directory that cannot be had
 	server, err := control.Listen(config.RuntimeDir, a)
 	if err != nil {
-		return cmp.Or(policyErr, err)
+		return cmp.Or(loaded.Err, err)
 	}
 	defer server.Close()
 
-	if policyErr == nil {
-		a.reporter.Configure(loaded)
-	}
-	if policyErr == nil && !config.FinishOnly {
-		a.start(loaded, store)
-	} else {
-		a.loop.Handle(loop.Finish{Policy: loaded, Stored: store.Load()})
+	var policyErr error
+	if config.FinishOnly {
+		a.finish(cmp.Or(loaded.Policy, a.readLastGood()), store)
+	} else if policyErr = a.start(source, loaded, store); policyErr != nil {
+		a.finish(nil, store)
 	}
 	a.run()
+	a.loop.Handle(loop.Exit{})
 	cancel()
 	a.tasks.Wait(backgroundWait)
 	return policyErr
@@ -132,40 +134,64 @@ func newAgent(ctx context.Context, config Config, host *watch.Host, store state.
 		Finder: discover.Finder{Registry: config.Registry}, Results: a.results,
 		LoadPolicy: a.loadPolicy, OwnRun: config.OwnRun, Notify: notify, ReleaseMemory: restCollector,
 	})
-	log := eventlog.New(config.Log)
-	warn := func(severity eventlog.Severity, message string, fields ...any) {
-		log.Write(&eventlog.Entry{Time: time.Now(), Severity: severity, Event: eventlog.Warning, Message: message, Fields: fields})
-	}
-	a.reporter = &report.Reporter{
-		Log:     log,
-		Hooks:   hook.New(func(err error) { warn(eventlog.Warn, err.Error()) }),
-		Metrics: metrics.New(func(ctx context.Context) (control.Status, error) { return a.Status(ctx, "") }),
-		Record: func(record history.Record) {
-			a.tasks.InBackground("history", func() {
-				if err := history.Append(config.StateDir, record); err != nil {
-					warn(eventlog.Error, "a restart is missing from the history: "+err.Error(), "unit", record.Unit)
-				}
-			})
-		},
-	}
+	a.log, a.hooks = eventlog.New(config.Log), hook.New(a.hookRan)
+	a.metrics = metrics.New(func(ctx context.Context) (control.Status, error) { return a.Status(ctx, "") })
+	a.reporter = &report.Reporter{Log: a.log, Hooks: a.hooks, Metrics: a.metrics, Record: a.record}
 	a.loop = loop.New(loop.Ports{Kernel: host, Tasks: a.tasks, Store: store, Reporter: a.reporter, Random: rand.Float64}, config.Registry.Kinds)
 	return a
 }
 
-func (a *agent) loadPolicy() (*policy.Policy, error) {
-	return policy.Load(a.PolicyPath, a.Variables, a.Registry.Kinds)
+// warn and send are for any goroutine but the loop's.
+func (a *agent) warn(severity eventlog.Severity, message string, fields ...any) {
+	a.log.Write(&eventlog.Entry{Time: time.Now(), Severity: severity, Event: eventlog.Warning, Message: message, Fields: fields})
 }
 
-func (a *agent) start(p *policy.Policy, store state.Store) {
-	rules := p.Describe()
+func (a *agent) send(event any) {
+	select {
+	case a.results <- loop.Result{Event: event}:
+	case <-a.ctx.Done():
+	}
+}
+
+func (a *agent) hookRan(err error) {
+	if err != nil {
+		a.warn(eventlog.Warn, err.Error())
+	}
+	a.send(loop.HookRan{Err: err})
+}
+
+func (a *agent) record(record history.Record) {
+	a.tasks.InBackground("history", func() {
+		if err := history.Append(a.StateDir, record); err != nil {
+			a.warn(eventlog.Error, "a restart is missing from the history: "+err.Error(), "unit", record.Unit)
+		}
+	})
+}
+
+func (a *agent) start(source policy.Source, loaded loop.PolicyLoaded, store state.Store) error {
+	start, err := a.firstPolicy(source, loaded)
+	if err != nil {
+		return err
+	}
+	a.reporter.Configure(start.Policy)
 	a.reporter.Report(report.Subject{}, report.Started(a.Version))
-	a.reporter.Report(report.Subject{}, report.PolicyInForce{Policy: p, Rules: rules})
-	var err error
+	a.reporter.Report(report.Subject{}, report.PolicyInForce{Policy: start.Policy, Rules: start.Rules, MetricsErr: start.MetricsErr})
 	if a.host.Probe, err = probe.Load(a.Registry.Kinds.Threads()); err != nil {
 		a.whyPolling = err.Error()
 		a.reporter.Report(report.Subject{}, report.Polling(a.whyPolling))
 	}
-	a.loop.Handle(loop.Start{Policy: p, Rules: rules, Stored: store.Load()})
+	start.Stored = store.Load()
+	a.loop.Handle(start)
+	go a.watchPolicyFile()
+	return nil
+}
+
+// finish may have no policy.
+func (a *agent) finish(p *policy.Policy, store state.Store) {
+	if p != nil {
+		a.reporter.Configure(p)
+	}
+	a.loop.Handle(loop.Finish{Policy: p, Stored: store.Load()})
 }
 
 // run feeds the loop until it is done.

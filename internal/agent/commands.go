@@ -1,11 +1,15 @@
 package agent
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
 	"github.com/memkiller/memkiller/internal/blame"
+	"github.com/memkiller/memkiller/internal/control"
+	"github.com/memkiller/memkiller/internal/hook"
 	"github.com/memkiller/memkiller/internal/loop"
 	"github.com/memkiller/memkiller/internal/report"
 )
@@ -27,24 +31,34 @@ func onLoop[T any](ctx context.Context, a *agent, do func() (T, error)) (value T
 	}
 }
 
+// snapshot also finds out whether a name that is not watched may be booting.
 func (a *agent) snapshot(ctx context.Context, name string) (loop.Snapshot, error) {
-	return onLoop(ctx, a, func() (loop.Snapshot, error) { return a.loop.Snapshot(name) })
+	snapshot, err := onLoop(ctx, a, func() (loop.Snapshot, error) { return a.loop.Snapshot(name) })
+	if unwatched, is := errors.AsType[loop.NotWatched](err); is && unwatched.Rule != nil && !unwatched.MayBoot {
+		unwatched.MayBoot = a.tasks.Finder.HasProcess(name)
+		err = unwatched
+	}
+	return snapshot, err
 }
 
 // Restart implements control.Agent. Targets that share the name are restarted one after the other.
-func (a *agent) Restart(ctx context.Context, name string, progress func(string)) error {
+func (a *agent) Restart(ctx context.Context, name string, whenSafe bool, progress func(string)) (outcome control.Outcome, err error) {
 	snapshot, err := a.snapshot(ctx, name)
 	for targets := snapshot.Targets; len(targets) > 0 && err == nil; {
-		done := make(chan error, 1)
+		if !whenSafe {
+			warnOfProtectedJobs(ctx, targets[0], progress)
+		}
+		done := make(chan report.Result, 1)
 		var counts bool
 		counts, err = onLoop(ctx, a, func() (bool, error) {
-			return a.loop.Request(targets[0].Site.Target, report.Listener{Progress: progress, Done: done})
+			return a.loop.Request(targets[0].Site.Target, whenSafe, report.Listener{Progress: progress, Done: done})
 		})
 		if err != nil {
 			break
 		}
 		select {
-		case err = <-done:
+		case result := <-done:
+			outcome.Jobs, err = append(outcome.Jobs, result.Jobs...), result.Err
 		case <-ctx.Done():
 			err = ctx.Err()
 		}
@@ -52,19 +66,46 @@ func (a *agent) Restart(ctx context.Context, name string, progress func(string))
 			targets = targets[1:]
 		}
 	}
-	return err
+	return outcome, err
+}
+
+// Extend implements control.Agent.
+func (a *agent) Extend(ctx context.Context, name string, d time.Duration) (control.Outcome, error) {
+	notes, err := onLoop(ctx, a, func() ([]string, error) { return a.loop.Extend(name, d) })
+	return control.Outcome{Notes: notes}, err
 }
 
 // Pause implements control.Agent.
-func (a *agent) Pause(ctx context.Context, name string, d time.Duration) error {
-	_, err := onLoop(ctx, a, func() (any, error) { return nil, a.loop.Pause(name, d) })
-	return err
+func (a *agent) Pause(ctx context.Context, name string, d time.Duration) (control.Outcome, error) {
+	_, err := a.snapshot(ctx, name)
+	unwatched, _ := errors.AsType[loop.NotWatched](err)
+	notes, err := onLoop(ctx, a, func() ([]string, error) { return a.loop.Pause(name, d, unwatched.MayBoot) })
+	return control.Outcome{Notes: notes}, err
 }
 
 // Resume implements control.Agent.
-func (a *agent) Resume(ctx context.Context, name string) error {
-	_, err := onLoop(ctx, a, func() (any, error) { return nil, a.loop.Resume(name) })
-	return err
+func (a *agent) Resume(ctx context.Context, name string) (control.Outcome, error) {
+	changed, err := onLoop(ctx, a, func() (bool, error) { return a.loop.Resume(name) })
+	return control.Outcome{Unchanged: !changed}, err
+}
+
+// TestHook implements control.Agent.
+func (a *agent) TestHook(ctx context.Context) error {
+	snapshot, err := a.snapshot(ctx, "")
+	if err != nil {
+		return err
+	}
+	if len(snapshot.Policy.OnEvent) == 0 {
+		return errors.New("the policy in force has no on_event")
+	}
+	test := report.HookTest()
+	a.log.Write(test)
+	failure := a.hooks.Try(hook.Call{Argv: snapshot.Policy.OnEvent, Event: test.JSONWithText()})
+	_, err = onLoop(ctx, a, func() (any, error) {
+		a.loop.Handle(loop.HookRan{Err: failure})
+		return nil, nil
+	})
+	return cmp.Or(failure, err)
 }
 
 // Blame implements control.Agent.
@@ -75,7 +116,9 @@ func (a *agent) Blame(ctx context.Context, name string, d time.Duration, progres
 	}
 	var workers []blame.Target
 	for _, t := range snapshot.Targets {
-		workers = append(workers, t.Jobs...)
+		for pid, source := range t.Jobs {
+			workers = append(workers, blame.Target{PID: pid, Sources: source})
+		}
 	}
 	if len(workers) == 0 {
 		return fmt.Errorf("%s has no %s worker that is ready", name, a.Registry.Kinds[0].Title)

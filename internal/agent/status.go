@@ -22,16 +22,23 @@ const titleWait = 2 * time.Second
 // Status implements control.Agent. The loop only makes a copy: the sizes and titles are read in the caller's time.
 func (a *agent) Status(ctx context.Context, name string) (control.Status, error) {
 	status := control.Status{Version: a.Version, Started: a.started, Units: []control.Unit{}}
-	snapshot, err := onLoop(ctx, a, func() (loop.Snapshot, error) {
+	file := a.policyFileNow()
+	_, err := onLoop(ctx, a, func() (any, error) {
+		a.loop.Handle(file)
 		status.Events, status.PollingReason, status.LogPending = a.host.HasProbe(), a.whyPolling, a.reporter.Pending()
 		if status.Events {
 			status.DroppedEvents = a.host.Probe.Dropped()
 		}
-		return a.loop.Snapshot(name)
+		return nil, nil
 	})
 	if err != nil {
 		return control.Status{}, err
 	}
+	snapshot, err := a.snapshot(ctx, name)
+	if err != nil {
+		return control.Status{}, err
+	}
+	describeGuard(&status, snapshot, name)
 	status.Policy, status.Rules, status.PausedUntil = snapshot.Policy.Path, snapshot.Rules, ahead(snapshot.PausedUntil)
 	status.LastReload, status.ReloadError = snapshot.LastReload, snapshot.ReloadError
 	titles := readTitles(ctx, snapshot.Targets)
@@ -46,6 +53,26 @@ func (a *agent) Status(ctx context.Context, name string) (control.Status, error)
 		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.User, b.User), cmp.Compare(a.Service, b.Service))
 	})
 	return status, nil
+}
+
+// describeGuard leaves out what is about other units than a named one.
+func describeGuard(status *control.Status, snapshot loop.Snapshot, name string) {
+	status.Fallback, status.MetricsListen = snapshot.Fallback, snapshot.Policy.MetricsListen
+	if argv := snapshot.Policy.OnEvent; len(argv) > 0 {
+		status.Hook = argv[0] // its arguments may hold a secret
+	}
+	for _, gap := range snapshot.Gaps {
+		if words := gap.Words(); name == "" || policy.UnitName(words.Unit) == name || words.Unit == "" && words.Rule == "" {
+			status.Gaps = append(status.Gaps, words)
+		}
+	}
+	for _, absent := range snapshot.Absent {
+		if t := absent.Target; name == "" {
+			status.Absent = append(status.Absent, control.Absent{
+				Name: t.Name, User: t.Labels[workload.LabelUser], Service: t.Labels[workload.LabelService], Since: process.WallTime(absent.Since),
+			})
+		}
+	}
 }
 
 // readTitles leaves out those that do not come in time.
@@ -83,7 +110,7 @@ func statusOf(t loop.TargetSnapshot, titles map[int]string) control.Unit {
 		Rule: m.Limits.Rule, Kind: m.Limits.Kind, Measure: string(m.Limits.Measure), Handler: string(m.Limits.Handler),
 		State: string(m.State()), Waiting: report.WaitWords(m.Waiting), Deadline: ahead(m.Deadline()), DryRun: m.Limits.DryRun,
 		Size: sizes.Total, SoftLimit: m.Limits.Soft, HardLimit: m.Limits.Hard, MemoryCurrent: t.Measuring.Current(watch.Proc{}),
-		Restarts: m.Restarts, PausedUntil: ahead(m.PausedUntil), BackoffUntil: ahead(m.BackoffUntil), Workers: []control.Worker{},
+		Restarts: m.Restarts, RestartsSince: process.WallTime(m.CountedSince), PausedUntil: ahead(m.PausedUntil), BackoffUntil: ahead(m.BackoffUntil), Workers: []control.Worker{},
 	}
 	if m.Restart != nil && m.Restart.Failed {
 		unit.Warnings = append(unit.Warnings, "no replacement has come up, so its rule's soft restarts are halted")

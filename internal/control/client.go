@@ -54,23 +54,49 @@ func (c Client) Status(ctx context.Context, unit string) (Status, error) {
 	return status, err
 }
 
+// Jobs implements Agent.
+func (c Client) Jobs(ctx context.Context, unit string) (running map[int]*Running, err error) {
+	err = c.callBriefly(ctx, request{Command: commandJobs, Unit: unit}, func(r reply) { running = r.Running })
+	return running, err
+}
+
 // Restart implements Agent.
-func (c Client) Restart(ctx context.Context, unit string, progress func(string)) error {
-	return c.call(ctx, request{Command: commandRestart, Unit: unit}, func(r reply) {
-		if r.Progress != "" {
+func (c Client) Restart(ctx context.Context, unit string, whenSafe bool, progress func(string)) (outcome Outcome, err error) {
+	req := request{Command: commandRestart, Unit: unit}
+	if whenSafe {
+		req.Command = commandSafeRestart
+	}
+	err = c.call(ctx, req, func(r reply) {
+		if outcome = r.Outcome; r.Progress != "" {
 			progress(r.Progress)
 		}
 	})
+	return outcome, err
+}
+
+// Extend implements Agent.
+func (c Client) Extend(ctx context.Context, unit string, d time.Duration) (Outcome, error) {
+	return c.outcomeOf(ctx, request{Command: commandExtend, Unit: unit, For: d})
 }
 
 // Pause implements Agent.
-func (c Client) Pause(ctx context.Context, unit string, d time.Duration) error {
-	return c.callBriefly(ctx, request{Command: commandPause, Unit: unit, For: d}, func(reply) {})
+func (c Client) Pause(ctx context.Context, unit string, d time.Duration) (Outcome, error) {
+	return c.outcomeOf(ctx, request{Command: commandPause, Unit: unit, For: d})
 }
 
 // Resume implements Agent.
-func (c Client) Resume(ctx context.Context, unit string) error {
-	return c.callBriefly(ctx, request{Command: commandResume, Unit: unit}, func(reply) {})
+func (c Client) Resume(ctx context.Context, unit string) (Outcome, error) {
+	return c.outcomeOf(ctx, request{Command: commandResume, Unit: unit})
+}
+
+// TestHook implements Agent.
+func (c Client) TestHook(ctx context.Context) error {
+	return c.call(ctx, request{Command: commandTestHook}, func(reply) {})
+}
+
+func (c Client) outcomeOf(ctx context.Context, req request) (outcome Outcome, err error) {
+	err = c.callBriefly(ctx, req, func(r reply) { outcome = r.Outcome })
+	return outcome, err
 }
 
 // Blame implements Agent.

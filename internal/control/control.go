@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/memkiller/memkiller/internal/blame"
+	"github.com/memkiller/memkiller/internal/workload"
 )
 
 // Agent is what can be asked of a running agent. The agent implements it for
@@ -20,32 +21,54 @@ import (
 type Agent interface {
 	// Status describes one unit, or all of them if unit is empty.
 	Status(ctx context.Context, unit string) (Status, error)
-	// Restart returns when the replacement is ready. Cancelling ends the wait, not the restart.
-	Restart(ctx context.Context, unit string, progress func(string)) error
+	// Jobs lists what each worker of a unit runs now, by pid.
+	Jobs(ctx context.Context, unit string) (map[int]*Running, error)
+	// Restart returns when the replacement is ready, and has the jobs even with an error. Cancelling ends the wait, not the restart.
+	Restart(ctx context.Context, unit string, whenSafe bool, progress func(string)) (Outcome, error)
+	// Extend gives the jobs of a unit that is being drained more time.
+	Extend(ctx context.Context, unit string, d time.Duration) (Outcome, error)
 	// Pause holds back the restarts of one unit, or of all if unit is empty.
-	Pause(ctx context.Context, unit string, d time.Duration) error
+	Pause(ctx context.Context, unit string, d time.Duration) (Outcome, error)
 	// Resume ends the pause of one unit, or every pause if unit is empty.
-	Resume(ctx context.Context, unit string) error
+	Resume(ctx context.Context, unit string) (Outcome, error)
+	// TestHook runs on_event with a test event, in the agent's sandbox.
+	TestHook(ctx context.Context) error
 	// Blame watches a unit for d. The last report passed to progress is the result.
 	Blame(ctx context.Context, unit string, d time.Duration, progress func(blame.Report)) error
 }
 
+// Outcome is what a command has done, beyond succeeding.
+type Outcome struct {
+	// Notes are sentences for the operator.
+	Notes []string `json:"notes,omitempty"`
+	// Unchanged says that there was nothing to do.
+	Unchanged bool               `json:"unchanged,omitempty"`
+	Jobs      []workload.JobFate `json:"jobs,omitempty"`
+}
+
 const (
-	commandStatus  = "status"
-	commandRestart = "restart"
-	commandPause   = "pause"
-	commandResume  = "resume"
-	commandBlame   = "blame"
+	commandJobs = "list-jobs"
+	// commandSafeRestart is no option of commandRestart, since an agent that did not know the option would restart at once.
+	commandSafeRestart = "restart-when-safe"
+	commandExtend      = "extend"
+	commandTestHook    = "test-hook"
+	commandStatus      = "status"
+	commandRestart     = "restart"
+	commandPause       = "pause"
+	commandResume      = "resume"
+	commandBlame       = "blame"
 )
 
 const apiPrefix = "/v1/"
 
 type reply struct {
-	Progress string        `json:"progress,omitempty"`
-	Report   *blame.Report `json:"report,omitempty"`
-	Status   *Status       `json:"status,omitempty"`
-	Error    string        `json:"error,omitempty"`
-	Last     bool          `json:"last,omitempty"`
+	Progress string           `json:"progress,omitempty"`
+	Report   *blame.Report    `json:"report,omitempty"`
+	Status   *Status          `json:"status,omitempty"`
+	Outcome  Outcome          `json:"outcome,omitzero"`
+	Running  map[int]*Running `json:"running,omitempty"`
+	Error    string           `json:"error,omitempty"`
+	Last     bool             `json:"last,omitempty"`
 }
 
 func socketPath(runtimeDir string) string {

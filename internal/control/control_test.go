@@ -17,6 +17,7 @@ import (
 
 	"github.com/memkiller/memkiller/internal/blame"
 	"github.com/memkiller/memkiller/internal/policy"
+	"github.com/memkiller/memkiller/internal/workload"
 )
 
 // fakeAgent reports each call that changes something, and runs the test's restart.
@@ -33,20 +34,37 @@ func (a *fakeAgent) Status(_ context.Context, unit string) (Status, error) {
 	return a.status, nil
 }
 
-func (a *fakeAgent) Restart(ctx context.Context, unit string, progress func(string)) error {
-	a.calls <- "restart " + unit
-	return a.restart(ctx, progress)
+func (a *fakeAgent) Jobs(_ context.Context, unit string) (map[int]*Running, error) {
+	a.calls <- "jobs " + unit
+	return map[int]*Running{7: {Source: "log"}}, nil
 }
 
-func (a *fakeAgent) Pause(_ context.Context, unit string, d time.Duration) error {
+func (a *fakeAgent) Restart(ctx context.Context, unit string, whenSafe bool, progress func(string)) (Outcome, error) {
+	a.calls <- fmt.Sprint("restart ", unit, " ", whenSafe)
+	return Outcome{Jobs: []workload.JobFate{{Fate: workload.Lost}}}, a.restart(ctx, progress)
+}
+
+func (a *fakeAgent) Extend(_ context.Context, unit string, d time.Duration) (Outcome, error) {
+	a.calls <- fmt.Sprint("extend ", unit, " ", d)
+	return Outcome{}, nil
+}
+
+func (a *fakeAgent) Pause(_ context.Context, unit string, d time.Duration) (Outcome, error) {
 	a.calls <- fmt.Sprint("pause ", unit, " ", d)
+	return Outcome{Notes: []string{"it drains"}}, nil
+}
+
+func (a *fakeAgent) Resume(_ context.Context, unit string) (Outcome, error) {
+	a.calls <- "resume " + unit
+	return Outcome{Unchanged: true}, nil
+}
+
+func (a *fakeAgent) TestHook(context.Context) error {
+	a.calls <- "test the hook"
 	return nil
 }
 
-func (a *fakeAgent) Resume(_ context.Context, unit string) error {
-	a.calls <- "resume " + unit
-	return nil
-}
+func errorOf[T any](_ T, err error) error { return err }
 
 func (a *fakeAgent) Blame(_ context.Context, unit string, d time.Duration, progress func(blame.Report)) error {
 	a.calls <- fmt.Sprint("blame ", unit, " ", d)
@@ -100,12 +118,13 @@ func wantError(t *testing.T, err error, text string) {
 
 func sampleStatus() Status {
 	at := time.Date(2026, 3, 1, 12, 0, 0, 0, time.UTC)
+	running := &Running{Jobs: []RunningJob{{Job: workload.Job{JID: "ab12", Class: "MailJob"}, Started: at, Protected: true}}, Source: "log", Problem: "no Redis"}
 	unit := func(user string, uid int) Unit {
 		return Unit{
 			Name: "jobs.service", User: user, OwnerUID: uid, Service: "sidekiq", Rule: "all", Kind: "sidekiq", Measure: "rss", Handler: "unit",
 			State: "queued", Waiting: "a free slot", Deadline: at, DryRun: true, Size: 1, SoftLimit: 2, HardLimit: 3, MemoryCurrent: 4,
-			BootSize: 5, Restarts: 6, PausedUntil: at, BackoffUntil: at,
-			Workers:  []Worker{{PID: 7, RSS: 8, Title: "title of " + user, Started: at, Quiet: true}},
+			BootSize: 5, Restarts: 6, RestartsSince: at, PausedUntil: at, BackoffUntil: at,
+			Workers:  []Worker{{PID: 7, RSS: 8, Title: "title of " + user, Started: at, Quiet: true, Running: running}},
 			Settings: []policy.Setting{{Key: "log_file", Value: "setting of " + user, Source: "rule"}},
 			Warnings: []string{"warning of " + user},
 		}
@@ -113,6 +132,8 @@ func sampleStatus() Status {
 	return Status{
 		Version: "1.0.0", Started: at, PollingReason: "no BTF", DroppedEvents: 9, Policy: "/p.yaml", LastReload: at, ReloadError: "bad",
 		LogPending: true, PausedUntil: at, Rules: []string{"all: ..."}, Units: []Unit{unit("alice", 1000), unit("bob", 1001), unit("", 0)},
+		Fallback: ToLastGood, MetricsListen: "127.0.0.1:9471", Hook: "/bin/tell", Absent: []Absent{{Name: "mail.service", User: "alice", Service: "sidekiq", Since: at}},
+		Gaps: []Gap{{Kind: GapHook, Unit: "jobs.service", User: "alice", Service: "sidekiq", Rule: "all", Message: "it fails", Detail: "a secret", Fix: "correct it"}},
 	}
 }
 
@@ -146,16 +167,26 @@ func TestEveryCallReachesTheAgent(t *testing.T) {
 	defer server.Close()
 
 	var steps []string
-	wantError(t, client.Restart(t.Context(), "a", func(step string) { steps = append(steps, step) }), "start limit hit")
+	restarted, err := client.Restart(t.Context(), "a", true, func(step string) { steps = append(steps, step) })
+	wantError(t, err, "start limit hit")
 	var last blame.Report
-	err = errors.Join(client.Pause(t.Context(), "b", 90*time.Second), client.Resume(t.Context(), ""),
+	paused, pauseErr := client.Pause(t.Context(), "b", 90*time.Second)
+	resumed, resumeErr := client.Resume(t.Context(), "")
+	running, jobsErr := client.Jobs(t.Context(), "d")
+	err = errors.Join(pauseErr, resumeErr, jobsErr, errorOf(client.Extend(t.Context(), "e", time.Hour)), client.TestHook(t.Context()),
 		client.Blame(t.Context(), "c", time.Minute, func(r blame.Report) { last = r }))
 	if err != nil {
 		t.Fatal(err)
 	}
-	steps = append(steps, <-agent.calls, <-agent.calls, <-agent.calls, <-agent.calls)
-	if diff := cmp.Diff([]string{"quiet", "ready", "restart a", "pause b 1m30s", "resume ", "blame c 1m0s"}, steps); diff != "" {
+	for len(agent.calls) > 0 {
+		steps = append(steps, <-agent.calls)
+	}
+	want := []string{"quiet", "ready", "restart a true", "pause b 1m30s", "resume ", "jobs d", "extend e 1h0m0s", "test the hook", "blame c 1m0s"}
+	if diff := cmp.Diff(want, steps); diff != "" {
 		t.Error(diff)
+	}
+	if len(restarted.Jobs) != 1 || len(paused.Notes) != 1 || !resumed.Unchanged || running[7].Source != "log" {
+		t.Errorf("the answers are %+v, %+v, %+v and %+v", restarted, paused, resumed, running)
 	}
 	if last.Runs != 10*maxQueued {
 		t.Errorf("the last report to arrive was number %d of %d", last.Runs, 10*maxQueued)
@@ -167,9 +198,12 @@ func TestEveryCallReachesTheAgent(t *testing.T) {
 func TestOnlyRootChangesAnything(t *testing.T) {
 	f := serveFake(t, time.Minute)
 	f.uid.Store(1000)
-	wantError(t, f.client.Restart(t.Context(), "a", nil), "restart needs root")
-	wantError(t, f.client.Pause(t.Context(), "", time.Minute), "pause needs root")
-	wantError(t, f.client.Resume(t.Context(), ""), "resume needs root")
+	wantError(t, errorOf(f.client.Restart(t.Context(), "a", false, nil)), "restart needs root")
+	wantError(t, errorOf(f.client.Pause(t.Context(), "", time.Minute)), "pause needs root")
+	wantError(t, errorOf(f.client.Resume(t.Context(), "")), "resume needs root")
+	wantError(t, errorOf(f.client.Extend(t.Context(), "a", time.Minute)), "extend needs root")
+	wantError(t, errorOf(f.client.Jobs(t.Context(), "a")), "jobs needs root")
+	wantError(t, f.client.TestHook(t.Context()), "test-hook needs root")
 	wantError(t, f.client.Blame(t.Context(), "a", time.Minute, nil), "blame needs root")
 	if len(f.calls) > 0 {
 		t.Errorf("the agent was asked to %s", <-f.calls)
@@ -189,6 +223,9 @@ func TestAUserSeesNothingPrivateOfAnother(t *testing.T) {
 		text := fmt.Sprint(status)
 		if alice, bob := strings.Count(text, "of alice"), strings.Count(text, "of bob"); alice != viewer.alice || bob != viewer.bob {
 			t.Errorf("uid %d sees %d of alice's texts and %d of bob's, want %d and %d", viewer.uid, alice, bob, viewer.alice, viewer.bob)
+		}
+		if strings.Contains(text, "a secret") != (viewer.uid == 0) {
+			t.Errorf("uid %d sees %v", viewer.uid, status.Gaps)
 		}
 		if len(status.Units) != 3 || status.Units[2].Workers[0].Title == "" {
 			t.Errorf("uid %d lacks a unit or the system unit's title: %v", viewer.uid, status.Units)
@@ -287,11 +324,11 @@ func TestEitherEndMayLeaveDuringARestart(t *testing.T) {
 	}
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	if err := f.client.Restart(ctx, "a", func(string) { cancel() }); !errors.Is(err, context.Canceled) {
+	if _, err := f.client.Restart(ctx, "a", false, func(string) { cancel() }); !errors.Is(err, context.Canceled) {
 		t.Errorf("the client left: got %v", err)
 	}
 	<-cancelled
-	if err := f.client.Restart(t.Context(), "a", func(string) { f.server.Close() }); !errors.Is(err, ErrGone) {
+	if _, err := f.client.Restart(t.Context(), "a", false, func(string) { f.server.Close() }); !errors.Is(err, ErrGone) {
 		t.Errorf("the agent left: got %v", err)
 	}
 	<-cancelled
@@ -347,7 +384,7 @@ func TestARestartMayOutlastThePatienceForItsRequest(t *testing.T) {
 		time.Sleep(2 * f.server.patience)
 		return ctx.Err()
 	}
-	if err := f.client.Restart(t.Context(), "a", nil); err != nil {
+	if _, err := f.client.Restart(t.Context(), "a", false, nil); err != nil {
 		t.Error(err)
 	}
 }

@@ -13,31 +13,44 @@ import (
 
 const (
 	maxQueued = 64
-	// maxDuration is the longest pause or blame.
+	// maxDuration is the longest pause, extension or blame.
 	maxDuration = 365 * 24 * time.Hour
 )
 
-// command is one thing that a client may ask for. Its progress function never blocks.
+// command is one thing that a client may ask for. It returns the last reply, and its progress function never blocks.
 type command struct {
 	needsUnit, needsDuration bool
-	run                      func(ctx context.Context, unit string, d time.Duration, progress func(reply)) error
+	run                      func(ctx context.Context, req request, progress func(reply)) (reply, error)
 }
+
+func replyOf(outcome Outcome, err error) (reply, error) { return reply{Outcome: outcome}, err }
 
 func (s *Server) routes() http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET "+apiPrefix+commandStatus, s.status)
+	restart := command{needsUnit: true, run: func(ctx context.Context, req request, progress func(reply)) (reply, error) {
+		return replyOf(s.agent.Restart(ctx, req.Unit, req.Command == commandSafeRestart, func(line string) { progress(reply{Progress: line}) }))
+	}}
 	for name, c := range map[string]command{
-		commandRestart: {needsUnit: true, run: func(ctx context.Context, unit string, _ time.Duration, progress func(reply)) error {
-			return s.agent.Restart(ctx, unit, func(line string) { progress(reply{Progress: line}) })
+		commandRestart: restart, commandSafeRestart: restart,
+		commandJobs: {needsUnit: true, run: func(ctx context.Context, req request, _ func(reply)) (reply, error) {
+			running, err := s.agent.Jobs(ctx, req.Unit)
+			return reply{Running: running}, err
 		}},
-		commandPause: {needsDuration: true, run: func(ctx context.Context, unit string, d time.Duration, _ func(reply)) error {
-			return s.agent.Pause(ctx, unit, d)
+		commandExtend: {needsUnit: true, needsDuration: true, run: func(ctx context.Context, req request, _ func(reply)) (reply, error) {
+			return replyOf(s.agent.Extend(ctx, req.Unit, req.For))
 		}},
-		commandResume: {run: func(ctx context.Context, unit string, _ time.Duration, _ func(reply)) error {
-			return s.agent.Resume(ctx, unit)
+		commandPause: {needsDuration: true, run: func(ctx context.Context, req request, _ func(reply)) (reply, error) {
+			return replyOf(s.agent.Pause(ctx, req.Unit, req.For))
 		}},
-		commandBlame: {needsUnit: true, needsDuration: true, run: func(ctx context.Context, unit string, d time.Duration, progress func(reply)) error {
-			return s.agent.Blame(ctx, unit, d, func(r blame.Report) { progress(reply{Report: &r}) })
+		commandResume: {run: func(ctx context.Context, req request, _ func(reply)) (reply, error) {
+			return replyOf(s.agent.Resume(ctx, req.Unit))
+		}},
+		commandTestHook: {run: func(ctx context.Context, _ request, _ func(reply)) (reply, error) {
+			return reply{}, s.agent.TestHook(ctx)
+		}},
+		commandBlame: {needsUnit: true, needsDuration: true, run: func(ctx context.Context, req request, progress func(reply)) (reply, error) {
+			return reply{}, s.agent.Blame(ctx, req.Unit, req.For, func(r blame.Report) { progress(reply{Report: &r}) })
 		}},
 	} {
 		mux.HandleFunc("POST "+apiPrefix+name, func(w http.ResponseWriter, r *http.Request) { s.runCommand(w, r, name, c) })
@@ -76,8 +89,8 @@ func (s *Server) runCommand(w http.ResponseWriter, r *http.Request, name string,
 	// The agent only ever touches this queue, so a client that stops reading holds up nothing but this function.
 	replies := make(chan reply, maxQueued)
 	go func() {
-		last := reply{Last: true}
-		if err := c.run(r.Context(), unit, d, func(next reply) { enqueue(replies, next) }); err != nil {
+		last, err := c.run(r.Context(), request{Command: name, Unit: unit, For: d}, func(next reply) { enqueue(replies, next) })
+		if last.Last = true; err != nil {
 			last.Error = err.Error()
 		}
 		enqueue(replies, last)

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/memkiller/memkiller/internal/policy"
+	"github.com/memkiller/memkiller/internal/workload"
 )
 
 // Status is a copy of what the agent knows. Its JSON is what "memkiller status
@@ -22,11 +23,27 @@ type Status struct {
 	// LastReload is the last attempt, and ReloadError why it failed, if it did.
 	LastReload  time.Time `json:"last_reload,omitzero"`
 	ReloadError string    `json:"reload_error,omitempty"`
+	// Fallback is set if the policy was refused at start-up, and none has been loaded since.
+	Fallback Fallback `json:"fallback,omitempty"`
+	// MetricsListen is as the policy has it, and Hook is the program of its on_event.
+	MetricsListen string `json:"metrics_listen,omitempty"`
+	Hook          string `json:"on_event,omitempty"`
 	// PausedUntil is the end of a pause of all units.
 	PausedUntil time.Time `json:"paused_until,omitzero"`
 	// Rules is the policy in words.
 	Rules []string `json:"rules"`
 	Units []Unit   `json:"units"`
+	// Absent are the units whose last worker has exited within three minutes, and which may be booting.
+	Absent []Absent `json:"absent,omitempty"`
+	Gaps   []Gap    `json:"gaps"`
+}
+
+// Absent is a unit that has no ready worker.
+type Absent struct {
+	Name    string    `json:"name"`
+	User    string    `json:"user,omitempty"`
+	Service string    `json:"service,omitempty"`
+	Since   time.Time `json:"since"`
 }
 
 // Unit is one unit that a rule matches.
@@ -54,11 +71,12 @@ type Unit struct {
 	HardLimit     uint64 `json:"hard_limit_bytes"`
 	MemoryCurrent uint64 `json:"memory_current_bytes"`
 	// BootSize is the size when the workers were first ready, or 0 if the agent did not see it.
-	BootSize     uint64    `json:"boot_size_bytes"`
-	Restarts     int       `json:"restarts"`
-	PausedUntil  time.Time `json:"paused_until,omitzero"`
-	BackoffUntil time.Time `json:"backoff_until,omitzero"`
-	Workers      []Worker  `json:"workers"`
+	BootSize      uint64    `json:"boot_size_bytes"`
+	Restarts      int       `json:"restarts"`
+	RestartsSince time.Time `json:"restarts_since,omitzero"`
+	PausedUntil   time.Time `json:"paused_until,omitzero"`
+	BackoffUntil  time.Time `json:"backoff_until,omitzero"`
+	Workers       []Worker  `json:"workers"`
 	// Settings is filled only when one unit is asked for.
 	Settings []policy.Setting `json:"settings,omitempty"`
 	Warnings []string         `json:"warnings,omitempty"`
@@ -71,6 +89,23 @@ type Worker struct {
 	Title   string    `json:"title"`
 	Started time.Time `json:"started"`
 	Quiet   bool      `json:"quiet"`
+	// Running is filled only by the command, for root and for one unit.
+	Running *Running `json:"running,omitempty"`
+}
+
+// Running is what one worker runs now.
+type Running struct {
+	// Jobs is nil if unknown, and Problem then says why. The oldest comes first.
+	Jobs    []RunningJob `json:"jobs"`
+	Source  string       `json:"source"`
+	Problem string       `json:"problem,omitempty"`
+}
+
+// RunningJob is a job with its start, where that is known.
+type RunningJob struct {
+	workload.Job
+	Started   time.Time `json:"started,omitzero"`
+	Protected bool      `json:"protected"`
 }
 
 // States lists the values of Unit.State in the order in which a restart passes through them.
@@ -92,6 +127,9 @@ func (s Status) visibleTo(uid int) Status {
 		units[i] = unit
 	}
 	s.Units = units
-	s.Rules = append([]string{}, s.Rules...)
+	s.Rules, s.Gaps = append([]string{}, s.Rules...), append([]Gap{}, s.Gaps...)
+	for i := 0; uid != 0 && i < len(s.Gaps); i++ {
+		s.Gaps[i].Detail = ""
+	}
 	return s
 }

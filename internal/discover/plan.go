@@ -158,6 +158,11 @@ func (plan *Plan) guardJobs(site *Site) {
 		plan.StopKillsJobs, plan.Limits.ShortStopTimeout = true, explicit == 0
 		plan.warn(fmt.Sprintf("%s kills it %s after any %s, before %s of %s, so long jobs cannot be pushed back", site.Target.Outermost().Supervisor,
 			policy.FormatDuration(site.StopTimeout), workload.SignalName(site.Kind.Stop), its, policy.FormatDuration(timeout)), site.StopFix(timeout))
+	} else if !site.Shared && site.StopTimeout != 0 && site.StopTimeout <= found.Value {
+		plan.StopKillsJobs = true
+		plan.Warnings = append(plan.Warnings, workload.Warning{Check: "stop_timeout", Fix: site.StopFix(found.Value), Problem: fmt.Sprintf(
+			"%s kills it after %s, before %s of %s, so a deploy or a reboot loses long jobs",
+			site.Target.Outermost().Supervisor, policy.FormatDuration(site.StopTimeout), its, policy.FormatDuration(found.Value))})
 	}
 }
 

@@ -89,8 +89,8 @@ func TestNoJobIsLostUnannounced(t *testing.T) {
 		warning   string
 	}{
 		"the defaults":                {"", nil, 27, ""},
-		"Mastodon":                    {"", changes{stopAfter(15)}, 27, ""},
-		"a long timeout":              {"", changes{timeout(120, true)}, 122, ""},
+		"Mastodon":                    {"", changes{stopAfter(15)}, 27, "a deploy or a reboot loses long jobs; set TimeoutStopSec=30"},
+		"a long timeout":              {"", changes{timeout(120, true), stopAfter(125)}, 122, ""},
 		"an unknown timeout":          {"", changes{timeout(25, false)}, 90, "up to 30m more"},
 		"unknown, with a short stop":  {"", changes{timeout(25, false), stopAfter(15)}, 27, "up to 30m more"},
 		"unknown, but at least 300 s": {"", changes{timeout(300, false)}, 302, "up to 30m more"},

@@ -3,6 +3,9 @@
 package discover
 
 import (
+	"slices"
+
+	"github.com/memkiller/memkiller/internal/policy"
 	"github.com/memkiller/memkiller/internal/process"
 	"github.com/memkiller/memkiller/internal/workload"
 )
@@ -46,4 +49,29 @@ func (f Finder) claim(w *workload.Worker) (*workload.Worker, error) {
 		return nil, workload.ErrNotAWorker
 	}
 	return w, nil
+}
+
+// Workers lists the ready workers on the host. It needs no privilege.
+func (f Finder) Workers() (workers []*workload.Worker) {
+	pids, _ := process.All() // a /proc that cannot be read shows no worker
+	for _, pid := range pids {
+		if w, err := f.Recognise(pid); err == nil {
+			workers = append(workers, w)
+		}
+	}
+	return workers
+}
+
+// HasProcess says whether a target of this name runs anything, such as a worker that is still booting.
+func (f Finder) HasProcess(name string) bool {
+	pids, _ := process.All() // a /proc that cannot be read shows none
+	return slices.ContainsFunc(pids, func(pid int) bool {
+		info, err := process.Stat(pid)
+		status, statusErr := process.ReadStatus(pid)
+		if err != nil || statusErr != nil {
+			return false
+		}
+		w, err := f.claim(&workload.Worker{ID: info.ID, Kind: f.Kinds[0], Status: status, Parent: info.Parent})
+		return err == nil && policy.UnitName(w.Target.Name) == name
+	})
 }

@@ -67,6 +67,9 @@ type Facts struct {
 	PolicyProblems policy.Problems
 	// Hook says why the on_event command cannot be run.
 	Hook error
+	// HookTest is the result of a test event, if HookTested.
+	HookTested bool
+	HookTest   error
 
 	// Agent is the running agent's status, unless AgentErr is set.
 	Agent    control.Status

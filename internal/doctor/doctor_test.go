@@ -17,6 +17,7 @@ import (
 	"github.com/memkiller/memkiller/internal/kind/puma"
 	"github.com/memkiller/memkiller/internal/kind/sidekiq"
 	"github.com/memkiller/memkiller/internal/policy"
+	"github.com/memkiller/memkiller/internal/report"
 	"github.com/memkiller/memkiller/internal/workload"
 )
 
@@ -39,7 +40,7 @@ func diagnose(t *testing.T, policyText string, change func(*Facts, *Unit)) Repor
 		Supervision: workload.Supervision{CanStart: true, StopTimeout: 90 * time.Second, StopSetting: "TimeoutStopSec"},
 	}
 	unit := Unit{Surveyed: &discover.Surveyed{Site: site}, Size: 200 * mib, Age: 12 * time.Second}
-	facts := Facts{Kernel: "6.12", Root: true, RAM: 4000 * mib, Policy: p, Surveyed: true, Agent: control.Status{Version: "1", Events: true}}
+	facts := Facts{Kernel: "6.12", Root: true, RAM: 4000 * mib, Policy: p, Surveyed: true, Agent: control.Status{Version: "1", Events: true, Rules: p.Describe()}}
 	change(&facts, &unit)
 	if facts.Surveyed {
 		site.RAM = facts.RAM
@@ -47,6 +48,10 @@ func diagnose(t *testing.T, policyText string, change func(*Facts, *Unit)) Repor
 		facts.Units = []Unit{unit}
 	}
 	return Diagnose(facts)
+}
+
+func withGap(gap report.Gap) func(*Facts, *Unit) {
+	return func(f *Facts, _ *Unit) { f.Agent.Gaps = append(f.Agent.Gaps, gap.Words()) }
 }
 
 func TestEachFaultGivesOneFindingWithItsFix(t *testing.T) {
@@ -66,9 +71,21 @@ func TestEachFaultGivesOneFindingWithItsFix(t *testing.T) {
 		{"agent down", "", func(f *Facts, _ *Unit) { f.AgentErr = control.ErrDown }, "note agent", "not running", "enable --now"},
 		{"agent hung", "", func(f *Facts, _ *Unit) { f.AgentErr = broken }, "error agent", "broken", "systemctl restart"},
 		{"agent polls", "", func(f *Facts, _ *Unit) { f.Agent.Events = false }, "warning agent", "polls", "CAP_BPF"},
-		{"reload refused", "", func(f *Facts, _ *Unit) { f.Agent.ReloadError = "x" }, "warning agent", "earlier policy", "memkiller check"},
+		{"reload refused", "", withGap(report.Gap{Kind: control.GapPolicyRefused}), "warning agent", "earlier policy", "memkiller check"},
+		{"reload forgotten", "", func(f *Facts, u *Unit) {
+			f.Agent.Rules = []string{"a rule of the earlier policy"}
+			withGap(report.Gap{Kind: control.GapPolicyChanged})(f, u)
+			withGap(report.Gap{Kind: control.GapUnusedRule, Rule: "typo"})(f, u)
+		}, "warning policy_changed, warning unused_rule, note policy", "has changed since", "systemctl reload"},
+		{"hook fails", "", withGap(report.Gap{Kind: control.GapHook, Err: errors.New("Read-only file system")}), "warning on_event", "Read-only", "ReadWritePaths="},
+		{"hook fails its test", "", func(f *Facts, _ *Unit) { f.Agent.Hook, f.HookTested, f.HookTest = "x", true, broken }, "error on_event", "broken", "--test-hook"},
+		{"failed replacement", "rules: [{name: a, units: [down]}, {name: rest}]", func(f *Facts, u *Unit) {
+			f.Agent.Units = []control.Unit{{Name: "down.service", Kind: "sidekiq", State: "starting"}}
+			down := &workload.Target{Name: "down.service", Journal: true}
+			withGap(report.Gap{Kind: control.GapReplacementFailed, Target: down, Exit: workload.Exit{Exited: true, Status: 7}})(f, u)
+		}, "warning replacement_failed, note unused_rule", "status 7", "journalctl -u down.service"},
 		{"no hook", "", func(f *Facts, _ *Unit) { f.Hook = broken }, "warning on_event", "broken", "full path"},
-		{"disabled", "", func(f *Facts, _ *Unit) { f.Policy.Disabled = true }, "note policy", "restarts nothing", "/etc/default/memkiller"},
+		{"disabled", "", func(f *Facts, _ *Unit) { f.Policy.Disabled = true; f.Agent.Rules = f.Policy.Describe() }, "note policy", "restarts nothing", "/etc/default/memkiller"},
 		{"earlyoom", "", func(f *Facts, _ *Unit) { f.Rivals = []string{"earlyoom"} }, "note rival", "earlyoom is running", "--avoid"},
 		{"not inspected", "", func(f *Facts, _ *Unit) { f.SurveyErrors = []error{broken} }, "error inspect", "broken", ""},
 		{"bad policy", "", func(f *Facts, _ *Unit) {

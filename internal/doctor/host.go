@@ -43,6 +43,7 @@ func diagnoseHost(facts Facts) findings {
 	f.kernel(facts)
 	f.policy(facts)
 	f.agent(facts)
+	f.hookTest(facts)
 	for _, rival := range facts.Rivals {
 		f.add(LevelNote, "rival", rival+" is running, and may kill a worker without a drain when the host is short of memory", rivalFixes[rival])
 	}
@@ -96,9 +97,7 @@ func (f *findings) agent(facts Facts) {
 	if !facts.Agent.Events && facts.BTF == nil && facts.Probe == nil {
 		f.add(LevelWarning, "agent", "the agent polls: "+facts.Agent.PollingReason, "grant it CAP_BPF and CAP_PERFMON; see systemctl cat memkiller")
 	}
-	if facts.Agent.ReloadError != "" {
-		f.add(LevelWarning, "agent", "the agent refused the last reload, and still has the earlier policy", "memkiller check && systemctl reload memkiller")
-	}
+	f.gaps(facts)
 }
 
 func (f *findings) rules(facts Facts) {
@@ -119,6 +118,10 @@ func (f *findings) unusedRule(rule *policy.Rule, facts Facts) {
 	}
 	if len(facts.SurveyErrors) > 0 {
 		message += ", unless it is one that could not be inspected"
+	}
+	if facts.awaitsWorker(rule) {
+		f.add(LevelNote, "unused_rule", message+"; it had one a moment ago", `"memkiller status" shows whether another has come up`)
+		return
 	}
 	if len(rule.Units) == 0 {
 		// A catch-all with nothing to catch is no mistake.

@@ -44,7 +44,7 @@ func diagnoseUnit(facts Facts, u Unit) findings {
 		if warning.Minor {
 			level = LevelNote
 		}
-		d.add(level, "unit", warning.Problem, warning.Fix)
+		d.add(level, cmp.Or(warning.Check, "unit"), warning.Problem, warning.Fix)
 	}
 	d.bounds()
 	d.bootSize()
@@ -138,17 +138,11 @@ func (d *unitDoctor) bootSize() {
 	d.add(LevelWarning, "boot_size", message, d.inRule(lines...))
 }
 
-// stopTimeout is about stops that the agent does not make. Where its own would lose jobs too, the plan has warned.
+// stopTimeout leaves one that is too short to the plan's warnings.
 func (d *unitDoctor) stopTimeout() {
-	stop, timeout, supervisor := d.Site.StopTimeout, d.Site.Config.Timeout, d.Site.Target.Outermost().Supervisor
-	its := d.Site.Kind.Title + "'s timeout of " + policy.FormatDuration(timeout.Value)
-	switch {
-	case d.Plan.StopKillsJobs || d.Site.Shared:
-	case stop <= timeout.Value:
-		d.add(LevelWarning, "stop_timeout",
-			fmt.Sprintf("%s kills it after %s, before %s, so a deploy or a reboot loses long jobs", supervisor, policy.FormatDuration(stop), its), d.Site.StopFix(timeout.Value))
-	case timeout.Known:
-		d.add(LevelOK, "stop_timeout", supervisor+" waits out "+its, "")
+	if timeout := d.Site.Config.Timeout; timeout.Known && !d.Plan.StopKillsJobs && !d.Site.Shared {
+		message := fmt.Sprintf("%s waits out %s's timeout of %s", d.Site.Target.Outermost().Supervisor, d.Site.Kind.Title, policy.FormatDuration(timeout.Value))
+		d.add(LevelOK, "stop_timeout", message, "")
 	}
 }
 

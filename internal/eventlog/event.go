@@ -38,6 +38,12 @@ const (
 	ForeignQuiet     Event = "foreign_quiet"
 	Paused           Event = "paused"
 	Resumed          Event = "resumed"
+	WorkerEnded      Event = "worker_ended"
+	DrainExtended    Event = "drain_extended"
+	DrainShortened   Event = "drain_shortened"
+	GapOpened        Event = "unguarded"
+	GapClosed        Event = "guarded"
+	HookTest         Event = "hook_test"
 )
 
 // Events lists every event.
@@ -46,4 +52,5 @@ var Events = []Event{
 	Warning, GraceStarted, GraceCancelled, Hovering, Queued, Waiting, Lease, Standby,
 	LimitExceeded, RestartRequested, Signal, TermPutOff, KillPutOff, Drained, UnitStart, Restarted, RestartAbandoned,
 	RestartFailed, ResumedDrain, Backoff, PoisonJob, OOMKill, ForeignQuiet, Paused, Resumed,
+	WorkerEnded, DrainExtended, DrainShortened, GapOpened, GapClosed, HookTest,
 }

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -59,6 +60,23 @@ func (e *Entry) JSON() []byte {
 	return bytes.TrimSuffix(line.Bytes(), []byte("\n"))
 }
 
+// JSONWithText also has the whole sentence, for a hook to post.
+func (e *Entry) JSONWithText() []byte {
+	with := *e
+	with.Fields = append(slices.Clip(e.Fields), "text", printable(e.Message))
+	return with.JSON()
+}
+
+// Field returns the value of this name, or nil.
+func (e *Entry) Field(name string) any {
+	for pair := range slices.Chunk(e.Fields, 2) {
+		if pair[0] == name {
+			return pair[1]
+		}
+	}
+	return nil
+}
+
 func (e *Entry) fill(event *zerolog.Event, timeKey string) *zerolog.Event {
 	event.Str("severity", string(e.Severity)).Str(timeKey, e.Time.UTC().Format(timeLayout)).Str("event", string(e.Event))
 	if e.PID != 0 {
@@ -86,19 +104,22 @@ type queued struct {
 type Logger struct {
 	out     io.Writer
 	journal io.Writer // nil outside a service
-	json    atomic.Bool
-	dropped atomic.Int64
-	pending atomic.Int64
-	queue   chan queued
-	flushed chan struct{}
+	// outIsJournal is false where a service has its standard output sent to a file.
+	outIsJournal bool
+	json         atomic.Bool
+	dropped      atomic.Int64
+	pending      atomic.Int64
+	queue        chan queued
+	flushed      chan struct{}
 }
 
-// New returns a Logger that writes to the journal if the program's standard
-// error leads there, and otherwise, as it does JSON, to out.
+// New returns a Logger that writes to the journal if the program's standard error leads there, and otherwise to out.
+// JSON always goes where out leads. In the journal it has the same fields and priority as a sentence.
 func New(out io.Writer) *Logger {
 	l := &Logger{out: out, queue: make(chan queued, backlog), flushed: make(chan struct{})}
 	if inService, _ := journal.StderrIsJournalStream(); inService && out == os.Stdout {
 		l.journal = journald.NewJournalDWriter()
+		l.outIsJournal, _ = journal.StdoutIsJournalStream()
 	}
 	go l.run()
 	return l
@@ -152,7 +173,7 @@ func (l *Logger) run() {
 // write ignores errors: there is nowhere left to report them.
 func (l *Logger) write(e *Entry, json bool) {
 	switch {
-	case json:
+	case json && !l.outIsJournal:
 		_, _ = l.out.Write(append(e.JSON(), '\n'))
 	case l.journal != nil:
 		logger := zerolog.New(l.journal)
@@ -161,7 +182,11 @@ func (l *Logger) write(e *Entry, json bool) {
 		if e.PID != 0 {
 			event.Int("OBJECT_PID", e.PID) // shows the line in the worker's own journal too
 		}
-		event.Msg(printable(e.Message))
+		if json {
+			event.Msg(string(e.JSON()))
+		} else {
+			event.Msg(printable(e.Message))
+		}
 	default:
 		_, _ = fmt.Fprintf(l.out, "%s %-5s %s\n", e.Time.UTC().Format(timeLayout), e.Severity, printable(e.Message))
 	}

@@ -44,7 +44,7 @@ func pids(records []Record) (pids []int) {
 
 func writeSegment(t *testing.T, stateDir string, number int, content []byte) {
 	t.Helper()
-	s := storeIn(stateDir)
+	s := storeIn(stateDir, false)
 	must(t, os.MkdirAll(s.dir, 0o750))
 	must(t, os.WriteFile(s.path(number), content, 0o640))
 }
@@ -77,9 +77,9 @@ func TestVersion1AlwaysOpensAndIsWhatAppendWrites(t *testing.T) {
 		r.Time = r.Time.In(time.FixedZone("", 3600))
 		must(t, Append(dir, r))
 	}
-	frozen, err := os.ReadFile(storeIn("testdata/v1").path(1))
+	frozen, err := os.ReadFile(storeIn("testdata/v1", false).path(1))
 	must(t, err)
-	written, err := os.ReadFile(storeIn(dir).path(1))
+	written, err := os.ReadFile(storeIn(dir, false).path(1))
 	must(t, err)
 	if diff := cmp.Diff(string(frozen), string(written)); diff != "" {
 		t.Error(diff)
@@ -129,7 +129,7 @@ func TestALaterVersionIsCountedAndNotMisread(t *testing.T) {
 	dir := t.TempDir()
 	writeSegment(t, dir, 1, []byte(`{"version":2,"pid":"one"}
 {"version":1,"pid":2,"added_later":[1]}`+"\r\n\n"+`{"pid":3}`))
-	must(t, os.WriteFile(filepath.Join(storeIn(dir).dir, "1.jsonl.bak"), []byte("not a segment"), 0o600))
+	must(t, os.WriteFile(filepath.Join(storeIn(dir, false).dir, "1.jsonl.bak"), []byte("not a segment"), 0o600))
 	records, skipped := readAll(t, dir, Filter{})
 	if !slices.Equal(pids(records), []int{2}) || skipped != (Skipped{Damaged: 1, Newer: 1}) {
 		t.Errorf("read pids %v, skipped %+v", pids(records), skipped)
@@ -170,6 +170,16 @@ func TestALargeRecordLosesJobsAndSaysHowMany(t *testing.T) {
 	}
 	if len(records) != 2 || len(records[1].Suspects) != 1 {
 		t.Errorf("got %+v", records[1:])
+	}
+}
+
+func TestALargeRecordKeepsItsLostJobsAndEveryCount(t *testing.T) {
+	dir, job := t.TempDir(), workload.Job{JID: "b4a577edbccf1d805744efa9", Class: "ExportJob"}
+	jobs := append(slices.Repeat([]workload.JobFate{{Job: job, Fate: workload.Finished}}, 500), workload.JobFate{Job: job, Fate: workload.Lost})
+	must(t, Append(dir, Record{Jobs: jobs, RunningJobs: slices.Repeat([]workload.Job{job}, 501)}))
+	records, _ := readAll(t, dir, Filter{})
+	if r := records[0]; len(r.Jobs) > 100 || len(workload.WithFate(r.Jobs, workload.Lost)) != 1 || r.Count(workload.Finished) != 500 {
+		t.Errorf("kept %d jobs and omitted %v", len(r.Jobs), r.FatesOmitted)
 	}
 }
 

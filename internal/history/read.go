@@ -3,6 +3,7 @@ package history
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -16,10 +17,16 @@ import (
 	"github.com/memkiller/memkiller/internal/policy"
 )
 
-// Filter selects records. Its zero value selects all.
+// Filter selects records. Its zero value selects all but the dry runs.
 type Filter struct {
-	Unit  string
-	Since time.Time
+	// Unit is a name or a glob, as in a policy.
+	Unit         string
+	Since, Until time.Time
+	DryRuns      bool
+}
+
+func (f *Filter) selects(r *fields) bool {
+	return (f.Unit == "" || policy.MatchUnit(f.Unit, r.Unit)) && !r.Time.Before(f.Since) && (f.Until.IsZero() || !r.Time.After(f.Until))
 }
 
 // Skipped counts the lines that Read could not use.
@@ -34,7 +41,34 @@ type Skipped struct {
 // record's JSON, which is valid only during the call. It needs no agent, and a
 // history that does not exist yet is empty.
 func Read(stateDir string, filter Filter, each func(r Record, line []byte) error) (Skipped, error) {
-	s := storeIn(stateDir)
+	if !filter.DryRuns {
+		return storeIn(stateDir, false).read(filter, each)
+	}
+	type dryRun struct {
+		Record
+		line []byte
+	}
+	var dryRuns []dryRun
+	skipped, err := storeIn(stateDir, true).read(filter, func(r Record, line []byte) error {
+		dryRuns = append(dryRuns, dryRun{r, bytes.Clone(line)})
+		return nil
+	})
+	giveDryRuns := func(before func(Record) bool) {
+		for ; err == nil && len(dryRuns) > 0 && before(dryRuns[0].Record); dryRuns = dryRuns[1:] {
+			err = each(dryRuns[0].Record, dryRuns[0].line)
+		}
+	}
+	more, readErr := storeIn(stateDir, false).read(filter, func(r Record, line []byte) error {
+		if giveDryRuns(func(dry Record) bool { return dry.Time.Before(r.Time.Add(r.TotalTime)) }); err != nil {
+			return err
+		}
+		return each(r, line)
+	})
+	giveDryRuns(func(Record) bool { return readErr == nil })
+	return Skipped{Damaged: skipped.Damaged + more.Damaged, Newer: skipped.Newer + more.Newer}, cmp.Or(err, readErr)
+}
+
+func (s store) read(filter Filter, each func(Record, []byte) error) (Skipped, error) {
 	r := reader{filter: filter, each: each, lines: bufio.NewReaderSize(nil, 64<<10)}
 	numbers, err := s.segments()
 	for i := 0; i < len(numbers) && err == nil; i++ {
@@ -91,7 +125,7 @@ func (r *reader) line(line []byte) error {
 		r.skipped.Newer++
 	case err != nil || s.Version < 1:
 		r.skipped.Damaged++
-	case (r.filter.Unit == "" || policy.UnitName(s.Unit) == r.filter.Unit) && !s.Time.Before(r.filter.Since):
+	case r.filter.selects(&s.fields):
 		return r.each(s.record(), line)
 	}
 	return nil

@@ -3,6 +3,7 @@ package history
 import (
 	"encoding/json"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/memkiller/memkiller/internal/blame"
@@ -13,9 +14,17 @@ import (
 // a field may be added without it.
 const version = 1
 
-// Record is one restart.
+// The values of Reason and Outcome that no restart has. A death's other reasons are its EndedBy.
+const (
+	// ReasonShutdown is an orderly exit, at someone else's request, that lost a job.
+	ReasonShutdown = "shutdown"
+	OutcomeDied    = "died"
+	OutcomeDryRun  = "dry_run"
+)
+
+// Record is one restart, one that a dry run left out, or a death that the agent did not cause.
 type Record struct {
-	// Time is when the drain began.
+	// Time is when the drain began, or the worker died.
 	Time          time.Time `json:"time"`
 	CorrelationID string    `json:"correlation_id"`
 	Unit          string    `json:"unit"`
@@ -41,6 +50,39 @@ type Record struct {
 	// JobsOmitted counts the running jobs that Append left out for lack of room.
 	JobsOmitted int             `json:"running_jobs_omitted,omitempty"`
 	Suspects    []blame.Suspect `json:"suspects,omitempty"`
+	// Jobs is nil for unknown and empty for none. FatesOmitted counts those that Append left out for lack of room.
+	Jobs         []workload.JobFate    `json:"jobs,omitzero"`
+	FatesOmitted map[workload.Fate]int `json:"jobs_omitted,omitempty"`
+	// EndedBy is set if someone else killed a worker, or it crashed.
+	EndedBy string `json:"ended_by,omitempty"`
+	DryRun  bool   `json:"dry_run,omitempty"`
+}
+
+// Count is the number of its jobs with this fate.
+func (r *Record) Count(fate workload.Fate) int {
+	n := r.FatesOmitted[fate]
+	for _, job := range r.Jobs {
+		if job.Fate == fate {
+			n++
+		}
+	}
+	return n
+}
+
+// omitFates leaves out a tenth of the jobs, those that finished first and those that were lost last.
+func (r *Record) omitFates() {
+	worstFirst := []workload.Fate{workload.Lost, workload.Unknown, workload.Requeued, workload.Finished}
+	r.Jobs = slices.SortedStableFunc(slices.Values(r.Jobs), func(a, b workload.JobFate) int {
+		return slices.Index(worstFirst, a.Fate) - slices.Index(worstFirst, b.Fate)
+	})
+	if r.FatesOmitted == nil {
+		r.FatesOmitted = map[workload.Fate]int{}
+	}
+	keep := len(r.Jobs) * 9 / 10
+	for _, job := range r.Jobs[keep:] {
+		r.FatesOmitted[job.Fate]++
+	}
+	r.Jobs = r.Jobs[:keep]
 }
 
 // fields is Record without its methods.

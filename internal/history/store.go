@@ -24,7 +24,7 @@ const (
 	segmentRecords = 5000
 	keptSegments   = 21
 
-	maxRecordBytes = 4096
+	maxRecordBytes = 8192
 	segmentSuffix  = ".jsonl"
 )
 
@@ -35,7 +35,11 @@ type store struct {
 	dir string
 }
 
-func storeIn(stateDir string) store {
+// storeIn keeps the dry runs apart, so that they push out no restart and no reader of the files counts them.
+func storeIn(stateDir string, dryRuns bool) store {
+	if dryRuns {
+		return store{dir: filepath.Join(stateDir, "dry-runs")}
+	}
 	return store{dir: filepath.Join(stateDir, "history")}
 }
 
@@ -44,7 +48,7 @@ func storeIn(stateDir string) store {
 func Append(stateDir string, r Record) error {
 	line, err := encode(r)
 	if err == nil {
-		err = storeIn(stateDir).append(line)
+		err = storeIn(stateDir, r.DryRun).append(line)
 	}
 	if err != nil {
 		return fmt.Errorf("record the restart of %s: %w", r.Unit, err)
@@ -61,6 +65,8 @@ func encode(r Record) ([]byte, error) {
 			return nil, err
 		case len(line) < maxRecordBytes:
 			return append(line, '\n'), nil
+		case len(r.Jobs) > len(r.RunningJobs):
+			r.omitFates()
 		case len(r.RunningJobs) > 0:
 			keep := len(r.RunningJobs) * 9 / 10
 			r.JobsOmitted += len(r.RunningJobs) - keep

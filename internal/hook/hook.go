@@ -25,9 +25,15 @@ const (
 	maxQuoted = 512
 )
 
-type call struct {
-	argv  []string
-	event []byte
+// Call is one run of a hook.
+type Call struct {
+	// Argv is started without a shell, with Event as one line on its standard input.
+	Argv  []string
+	Event []byte
+	// Topic, if set, has the call wait for the earlier ones of that topic, so that no end overtakes its beginning.
+	Topic string
+	// Unreported keeps its result from the Runner's report.
+	Unreported bool
 }
 
 // Runner runs hooks in the background, a few at a time and in the order of
@@ -42,39 +48,48 @@ type Runner struct {
 	workers sync.WaitGroup
 
 	mu      sync.Mutex
-	waiting []call
-	running int
+	waiting []Call
+	// running has the topic of each call under way.
+	running []string
 	dropped int
 	closed  bool
 }
 
-// New returns a Runner that passes each failure to report. It calls report
-// from its own goroutines, never from Run.
+// New returns a Runner that passes the result of each run to report: nil, or the failure.
+// It calls report from its own goroutines, never from Run.
 func New(report func(error)) *Runner {
 	ctx, kill := context.WithCancel(context.Background())
 	return &Runner{report: report, timeLimit: timeLimit, closeWait: closeWait, ctx: ctx, kill: kill}
 }
 
-// Run starts argv, without a shell, with eventJSON as one line on its standard
-// input. It never blocks: when too many hooks wait, the event is dropped and
-// that is reported. An empty argv runs nothing.
-func (r *Runner) Run(argv []string, eventJSON []byte) {
-	if len(argv) == 0 {
+// Run never blocks: when too many hooks wait, the event is dropped and that is reported. An empty Argv runs nothing.
+func (r *Runner) Run(next Call) {
+	if len(next.Argv) == 0 {
 		return
 	}
-	next := call{slices.Clone(argv), slices.Concat(bytes.TrimSpace(eventJSON), []byte{'\n'})}
+	next.Argv, next.Event = slices.Clone(next.Argv), slices.Clone(next.Event)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	switch {
 	case r.closed:
-	case r.running < maxRunning:
-		r.running++
+	case len(r.running) < maxRunning && r.mayStart(next):
+		r.running = append(r.running, next.Topic)
 		r.workers.Go(func() { r.work(next) })
 	case len(r.waiting) < maxWaiting:
 		r.waiting = append(r.waiting, next)
 	default:
 		r.dropped++
 	}
+}
+
+func (r *Runner) mayStart(c Call) bool { return c.Topic == "" || !slices.Contains(r.running, c.Topic) }
+
+// Try runs a hook at once, and returns its result.
+func (r *Runner) Try(c Call) error {
+	if err := r.execute(c); err != nil {
+		return fmt.Errorf("on_event %s: %w", c.Argv[0], err)
+	}
+	return nil
 }
 
 // Close gives the remaining hooks two seconds, and then kills them.
@@ -88,43 +103,45 @@ func (r *Runner) Close() {
 	r.kill()
 }
 
-func (r *Runner) work(c call) {
+func (r *Runner) work(c Call) {
 	for more := true; more; {
-		if err := r.execute(c); err != nil {
-			r.report(fmt.Errorf("on_event %s: %w", c.argv[0], err))
+		if err := r.Try(c); !c.Unreported {
+			r.report(err)
 		}
 		var dropped int
-		c, dropped, more = r.next()
+		c, dropped, more = r.next(c)
 		if dropped > 0 {
 			r.report(fmt.Errorf("on_event is too slow: %d events were not passed to it", dropped))
 		}
 	}
 }
 
-// next takes a waiting call, or retires the calling worker if there is none.
-func (r *Runner) next() (c call, dropped int, ok bool) {
+// next takes a waiting call, or retires the calling worker if none may start.
+func (r *Runner) next(done Call) (c Call, dropped int, ok bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	dropped, r.dropped = r.dropped, 0
 	if r.ctx.Err() != nil {
 		dropped, r.waiting = dropped+len(r.waiting), nil
 	}
-	if len(r.waiting) == 0 {
-		r.running--
-		return call{}, dropped, false
+	own := slices.Index(r.running, done.Topic)
+	r.running = slices.Delete(r.running, own, own+1)
+	i := slices.IndexFunc(r.waiting, r.mayStart)
+	if i < 0 {
+		return Call{}, dropped, false
 	}
-	c = r.waiting[0]
-	r.waiting = slices.Delete(r.waiting, 0, 1)
+	c = r.waiting[i]
+	r.waiting, r.running = slices.Delete(r.waiting, i, i+1), append(r.running, c.Topic)
 	return c, dropped, true
 }
 
-func (r *Runner) execute(c call) error {
+func (r *Runner) execute(c Call) error {
 	ctx, cancel := context.WithTimeout(r.ctx, r.timeLimit)
 	defer cancel()
 
 	var stderr head
-	cmd := exec.CommandContext(ctx, c.argv[0], c.argv[1:]...)
-	cmd.Stdin, cmd.Stderr = bytes.NewReader(c.event), &stderr
+	cmd := exec.CommandContext(ctx, c.Argv[0], c.Argv[1:]...)
+	cmd.Stdin, cmd.Stderr = bytes.NewReader(slices.Concat(bytes.TrimSpace(c.Event), []byte{'\n'})), &stderr
 	cmd.Env = environment()
 	cmd.WaitDelay = pipeWait
 	// A session of its own, so that the time limit also ends what a script started,

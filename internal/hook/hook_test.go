@@ -1,6 +1,7 @@
 package hook
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"strings"
@@ -12,7 +13,11 @@ import (
 func newRunner(t *testing.T) (*Runner, chan string) {
 	t.Helper()
 	reports := make(chan string, 4*maxWaiting)
-	r := New(func(err error) { reports <- err.Error() })
+	r := New(func(err error) {
+		if err != nil {
+			reports <- err.Error()
+		}
+	})
 	r.closeWait = time.Minute
 	t.Cleanup(r.kill)
 	return r, reports
@@ -41,9 +46,9 @@ func TestTheEventArrivesAsOneLineAndNoShellReadsTheArguments(t *testing.T) {
 	r, reports := newRunner(t)
 	out := filepath.Join(t.TempDir(), "$HOME; a *")
 	event := []byte(`{"event":"restarted"}`)
-	r.Run([]string{"tee", out}, event)
+	r.Run(Call{Argv: []string{"tee", out}, Event: event})
 	clear(event) // the caller may reuse its buffer
-	r.Run(nil, event)
+	r.Run(Call{Argv: nil, Event: event})
 	r.Close()
 	if got := read(t, out); got != "{\"event\":\"restarted\"}\n" {
 		t.Errorf("the hook read %q", got)
@@ -58,7 +63,7 @@ func TestAHookCannotNotifySystemd(t *testing.T) {
 	t.Setenv("WEBHOOK", "kept")
 	r, _ := newRunner(t)
 	out := filepath.Join(t.TempDir(), "out")
-	r.Run([]string{"sh", "-c", `echo "[$NOTIFY_SOCKET][$WEBHOOK]" >"$0"`, out}, nil)
+	r.Run(Call{Argv: []string{"sh", "-c", `echo "[$NOTIFY_SOCKET][$WEBHOOK]" >"$0"`, out}})
 	r.Close()
 	if got := read(t, out); got != "[][kept]\n" {
 		t.Errorf("the hook saw %q", got)
@@ -68,7 +73,7 @@ func TestAHookCannotNotifySystemd(t *testing.T) {
 func TestAHookLeavesTheAgentsSession(t *testing.T) {
 	r, _ := newRunner(t)
 	out := filepath.Join(t.TempDir(), "out")
-	r.Run([]string{"sh", "-c", `cut -d ' ' -f 1,6 /proc/$$/stat >"$0"`, out}, nil)
+	r.Run(Call{Argv: []string{"sh", "-c", `cut -d ' ' -f 1,6 /proc/$$/stat >"$0"`, out}})
 	r.Close()
 	if pid, session, _ := strings.Cut(strings.TrimSpace(read(t, out)), " "); pid == "" || pid != session {
 		t.Errorf("hook %q ran in session %q", pid, session)
@@ -82,7 +87,7 @@ func TestFailuresAreReportedBrieflyAndWithoutArguments(t *testing.T) {
 		`on_event sh: exit status 1: "y\ny`:          {"sh", "-c", `yes | head -c 1000000 >&2; exit 1`},
 		"no such file or directory":                  {"/nonexistent/hook", "secret"},
 	} {
-		r.Run(argv, nil)
+		r.Run(Call{Argv: argv})
 		if got := <-reports; !strings.Contains(got, want) || strings.Contains(got, "secret") || len(got) > 2*maxQuoted {
 			t.Errorf("got %.200q, want %q", got, want)
 		}
@@ -92,7 +97,7 @@ func TestFailuresAreReportedBrieflyAndWithoutArguments(t *testing.T) {
 func TestTheTimeLimitKillsAHook(t *testing.T) {
 	r, reports := newRunner(t)
 	r.timeLimit = 20 * time.Millisecond
-	r.Run([]string{"sleep", "3600"}, nil)
+	r.Run(Call{Argv: []string{"sleep", "3600"}})
 	if got := <-reports; got != "on_event sleep: killed at the time limit of 20ms" {
 		t.Error(got)
 	}
@@ -102,7 +107,7 @@ func TestCloseKillsAHookAndItsChildren(t *testing.T) {
 	r, reports := newRunner(t)
 	r.closeWait = 0
 	path := newFIFO(t)
-	r.Run([]string{"sh", "-c", `sleep 3600 >"$0" & wait`, path}, nil)
+	r.Run(Call{Argv: []string{"sh", "-c", `sleep 3600 >"$0" & wait`, path}})
 	child, err := os.Open(path) // returns once the child runs
 	if err != nil {
 		t.Fatal(err)
@@ -122,11 +127,11 @@ func TestHangingHooksBlockNoCallerAndTheOverflowIsCounted(t *testing.T) {
 	var gates []string
 	for range maxRunning {
 		gates = append(gates, newFIFO(t))
-		r.Run([]string{"cat", gates[len(gates)-1]}, nil)
+		r.Run(Call{Argv: []string{"cat", gates[len(gates)-1]}})
 	}
 	out := filepath.Join(t.TempDir(), "out")
 	for range maxWaiting + 5 {
-		r.Run([]string{"tee", "-a", out}, []byte("{}"))
+		r.Run(Call{Argv: []string{"tee", "-a", out}, Event: []byte("{}")})
 	}
 	for _, gate := range gates {
 		if err := os.WriteFile(gate, nil, 0); err != nil {
@@ -139,5 +144,19 @@ func TestHangingHooksBlockNoCallerAndTheOverflowIsCounted(t *testing.T) {
 	}
 	if got := <-reports; !strings.Contains(got, "5 events were not passed") {
 		t.Error(got)
+	}
+}
+
+func TestAnEndDoesNotOvertakeItsBeginning(t *testing.T) {
+	results, dir := make(chan error, 3), t.TempDir()
+	r := New(func(err error) { results <- err })
+	defer r.Close()
+	gate, out := filepath.Join(dir, "gate"), filepath.Join(dir, "out")
+	r.Run(Call{Argv: []string{"sh", "-c", `until test -e "$0"; do sleep 0.01; done; cat >>"$1"`, gate, out}, Event: []byte("begins"), Topic: "a"})
+	r.Run(Call{Argv: []string{"tee", "-a", out}, Event: []byte("ends"), Topic: "a"})
+	r.Run(Call{Argv: []string{"tee", "-a", out}, Event: []byte("other"), Topic: "b"})
+	err := errors.Join(<-results, os.WriteFile(gate, nil, 0o600), <-results, <-results)
+	if text, _ := os.ReadFile(out); err != nil || string(text) != "other\nbegins\nends\n" {
+		t.Errorf("it heard %q: %v", text, err)
 	}
 }

@@ -46,6 +46,10 @@ func (e reportLater) handle(l *Loop) { l.report(e.target, e.fact) }
 func (l *Loop) followUp(t *target, action restart.Action, decided restart.Time) {
 	r, outermost := action.Restart, t.site.Target.Outermost()
 	switch action.Verb {
+	case restart.StopWorkers, restart.KillWorkers, restart.RestartTarget, restart.StopTarget:
+		t.noteStop(action)
+	}
+	switch action.Verb {
 	case restart.Measure, restart.Enqueued:
 		l.enqueue(measure{key: t.key})
 	case restart.QuietWorkers, restart.StopWorkers:
@@ -138,6 +142,7 @@ func (l *Loop) subjectOf(t *target, d *drain) report.Subject {
 	}
 	if d != nil {
 		s.CorrelationID, s.Reason, s.PID, s.WorkerID, s.Findings = d.correlationID, d.reason, d.worker.PID, d.WorkerID, d.Findings
+		s.Fates, s.AwaitsFates = d.Fates, d.awaitedFates > 0
 	}
 	return s
 }

@@ -147,6 +147,8 @@ func (l *Loop) adopt(w *worker, found Inspected) {
 	l.step(restart.Ready{Key: t.key, Limits: t.plan.Limits, Program: site.Program, Worker: restart.Worker{
 		ID: w.id(), Born: found.Born, Group: w.Group, Instance: w.Instance, BootSize: l.bootSize(t, w), Jitter: l.Random(),
 	}}, 0)
+	delete(l.guard.absent, t.key)
+	l.applyPause(t)
 	if isNew && t.plan.Limits.Standby != "" {
 		for _, other := range l.sortedWorkers() {
 			if other.target == nil && other.Target.Outermost().Key == t.plan.Limits.Standby {

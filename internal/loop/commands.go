@@ -1,12 +1,14 @@
 package loop
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
-	"github.com/memkiller/memkiller/internal/blame"
+	"github.com/memkiller/memkiller/internal/control"
 	"github.com/memkiller/memkiller/internal/discover"
 	"github.com/memkiller/memkiller/internal/policy"
 	"github.com/memkiller/memkiller/internal/report"
@@ -26,8 +28,11 @@ type Snapshot struct {
 	Rules       []string
 	LastReload  time.Time
 	ReloadError string
+	Fallback    control.Fallback
 	PausedUntil restart.Time
 	Targets     []TargetSnapshot
+	Absent      []Absent
+	Gaps        []report.Gap
 }
 
 // TargetSnapshot is a copy of one target, with what is needed to read the rest.
@@ -36,18 +41,30 @@ type TargetSnapshot struct {
 	Plan      *discover.Plan
 	Machine   restart.Target
 	Measuring watch.Measuring
-	// Jobs lists the workers whose jobs can be read.
-	Jobs []blame.Target
+	// Jobs has the workers whose jobs can be read, by pid.
+	Jobs map[int]workload.JobSource
 }
 
 // Snapshot copies the targets of this name, or all of them if the name is empty.
 func (l *Loop) Snapshot(name string) (Snapshot, error) {
 	s := Snapshot{Policy: l.policy, Rules: l.life.rules, LastReload: l.life.lastReload, ReloadError: l.life.reloadError, PausedUntil: l.machine.PausedUntil()}
+	s.Fallback, s.Gaps = l.life.fallback, l.findGaps()
+	for _, key := range slices.Sorted(maps.Keys(l.guard.absent)) {
+		if absent := l.guard.absent[key]; l.machine.Target(key) == nil && l.policy.Match(absent.Target.Name, absent.Kind) != nil {
+			s.Absent = append(s.Absent, absent)
+		}
+	}
 	targets, err := l.named(name)
 	for _, t := range targets {
 		m := *l.machine.Target(t.key)
 		m.Workers, m.Restart = slices.Clone(m.Workers), m.Restart.Copy()
-		s.Targets = append(s.Targets, TargetSnapshot{Site: t.site, Plan: t.plan, Machine: m, Measuring: t.measuring(), Jobs: t.blameTargets()})
+		jobs := map[int]workload.JobSource{}
+		for _, w := range t.workers {
+			if w.jobs != nil {
+				jobs[w.PID] = w.jobs
+			}
+		}
+		s.Targets = append(s.Targets, TargetSnapshot{Site: t.site, Plan: t.plan, Machine: m, Measuring: t.measuring(), Jobs: jobs})
 	}
 	return s, err
 }
@@ -62,14 +79,44 @@ func (l *Loop) named(name string) ([]*target, error) {
 		}
 	}
 	if name != "" && len(targets) == 0 {
-		return nil, fmt.Errorf("%s is not watched: it has no ready worker, or no rule matches it", name)
+		return nil, l.notWatched(name)
 	}
 	return targets, nil
 }
 
+// NotWatched refuses a name that no target has.
+type NotWatched struct {
+	Name string
+	// Rule would cover its workers, and may be nil.
+	Rule *policy.Rule
+	// MayBoot says that there is a reason to expect a worker.
+	MayBoot bool
+}
+
+func (e NotWatched) Error() string {
+	switch {
+	case e.Rule == nil:
+		return e.Name + " is not watched: no rule matches it"
+	case e.MayBoot:
+		return e.Name + " is not watched yet: it has no ready worker, and may be booting"
+	}
+	return e.Name + " is not watched: no worker runs under that name"
+}
+
+func (l *Loop) notWatched(name string) NotWatched {
+	e := NotWatched{Name: name}
+	for _, kind := range l.kinds {
+		e.Rule = cmp.Or(e.Rule, l.policy.Match(name, kind.Name))
+	}
+	for _, absent := range l.guard.absent {
+		e.MayBoot = e.MayBoot || policy.UnitName(absent.Target.Name) == name
+	}
+	return e
+}
+
 // Request starts a target's restart or joins the one under way. That one does not
 // count if its replacement is already booting, perhaps from the code before a deploy.
-func (l *Loop) Request(of *workload.Target, listener report.Listener) (counts bool, err error) {
+func (l *Loop) Request(of *workload.Target, whenSafe bool, listener report.Listener) (counts bool, err error) {
 	t, m := l.targets[of.Key], l.machine.Target(of.Key)
 	switch {
 	case l.life.phase >= Finishing:
@@ -86,44 +133,30 @@ func (l *Loop) Request(of *workload.Target, listener report.Listener) (counts bo
 		l.report(t, report.Joined(m.State()))
 		return m.State() != restart.Starting, nil
 	}
-	l.Handle(measure{key: t.key})
-	l.Handle(restart.Requested{Key: t.key})
+	if l.Handle(measure{key: t.key}); m.Waiting != "" && whenSafe {
+		l.report(t, report.JoinedQueue(m.Waiting))
+	}
+	l.Handle(restart.Requested{Key: t.key, WhenSafe: whenSafe})
 	return true, nil
 }
 
-// Pause holds back the restarts of the targets of this name, or of all if the name is empty.
-func (l *Loop) Pause(name string, d time.Duration) error {
-	return l.forNamed(name, func(t *target, key string) {
-		l.Handle(restart.Paused{Key: key, Until: l.Kernel.Now() + d})
-		l.report(t, report.Paused(d))
-	})
-}
-
-// Resume ends what Pause began.
-func (l *Loop) Resume(name string) error {
-	if name != "" && l.machine.PausedUntil() > l.Kernel.Now() {
-		return errors.New(`all units are paused; end that with "memkiller resume"`)
-	}
-	return l.forNamed(name, func(t *target, key string) {
-		l.report(t, report.Resumed{})
-		l.Handle(restart.Resumed{Key: key})
-	})
-}
-
-// forNamed calls do for each target of this name, or once with none if the name is empty.
-func (l *Loop) forNamed(name string, do func(t *target, key string)) error {
-	if name == "" {
-		do(nil, "")
-		l.Handle(saveHost{})
-		return nil
+// Extend gives the jobs of the quiet targets of this name more time, and says until when.
+func (l *Loop) Extend(name string, d time.Duration) (notes []string, err error) {
+	if l.life.phase >= Finishing {
+		return nil, ErrStopping
 	}
 	targets, err := l.named(name)
 	for _, t := range targets {
-		do(t, t.key)
+		m := l.machine.Target(t.key)
+		if m.State() != restart.Quiet {
+			err = report.CannotExtend(l.subject(t), m.State())
+			continue
+		}
+		l.Handle(restart.Extended{Key: t.key, By: d})
+		notes = append(notes, report.DrainLasts(l.subject(t), m.Deadline()-l.Kernel.Now()))
 	}
-	return err
+	if len(notes) > 0 {
+		return notes, nil
+	}
+	return nil, err
 }
-
-type saveHost struct{}
-
-func (saveHost) handle(l *Loop) { l.saveHost() }

@@ -30,6 +30,8 @@ type drain struct {
 	worker        restart.WorkerID
 	// commands are those with no answer yet. They are cancelled when it ends, so that a late start cannot undo an operator's stop.
 	commands []TaskID
+	// awaitedFates counts the old workers that have exited and whose jobs are not accounted for yet.
+	awaitedFates int
 	// dependentsStartedIn is the last instance after whose start the dependents were started.
 	dependentsStartedIn string
 }

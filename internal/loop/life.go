@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/memkiller/memkiller/internal/control"
 	"github.com/memkiller/memkiller/internal/policy"
 	"github.com/memkiller/memkiller/internal/report"
 	"github.com/memkiller/memkiller/internal/restart"
@@ -35,27 +36,42 @@ type life struct {
 	rules       []string // the policy in words
 	lastReload  time.Time
 	reloadError string
+	fallback    control.Fallback
+	// earlier is the policy of the agent before this one, until the first scan has ended.
+	earlier *policy.Policy
 }
 
 // Start is the first event of an agent that guards the host.
 type Start struct {
-	Policy *policy.Policy
-	Rules  []string
-	Stored state.Contents
+	// PolicyLoaded has a policy even with an error, and Fallback then says which.
+	PolicyLoaded
+	Fallback control.Fallback
+	// Earlier is the policy of the agent before this one, or nil.
+	Earlier *policy.Policy
+	Stored  state.Contents
 }
 
 func (e Start) handle(l *Loop) {
-	l.policy, l.life.rules = e.Policy, e.Rules
+	l.putInForce(e.PolicyLoaded)
+	l.guard.fileDigest, l.life.fallback, l.life.earlier = e.File, e.Fallback, e.Earlier
+	if e.Err != nil {
+		l.life.lastReload, l.life.reloadError = e.At, e.Err.Error()
+		l.report(nil, report.Reloaded{Err: e.Err, Fallback: e.Fallback})
+	}
 	l.restore(e.Stored)
 	l.after(readyWait, readyWaitOver{})
 	l.scan()
 }
 
 // Finish is the first event of an agent that only finishes the restarts which an earlier one has left. Its policy may be nil.
-type Finish Start
+type Finish struct {
+	Policy *policy.Policy
+	Stored state.Contents
+}
 
 func (e Finish) handle(l *Loop) {
 	l.policy = cmp.Or(e.Policy, l.policy)
+	l.guard.fileDigest = l.policy.Digest
 	l.restore(e.Stored)
 	l.finish()
 }
@@ -76,6 +92,7 @@ func (l *Loop) announceReady() {
 		l.life.phase = Running
 		l.start(Notify(Running))
 		l.start(ReleaseMemory{})
+		l.planReview(reviewDelay)
 	}
 }
 
@@ -137,43 +154,18 @@ func (l *Loop) Done() bool {
 			return false
 		}
 	}
-	return true
+	return !slices.ContainsFunc(l.endings, func(e *ending) bool { return e.started })
 }
 
-// Reload asks for the policy to be read again.
-type Reload struct{}
+// Exit is the last event. Unless another agent follows, it closes the restarts whose replacement is still booting.
+type Exit struct{}
 
-func (Reload) handle(l *Loop) {
-	if l.life.phase <= Running {
-		l.start(LoadPolicy{})
-	}
-}
-
-// PolicyLoaded answers LoadPolicy.
-type PolicyLoaded struct {
-	Policy *policy.Policy
-	Rules  []string
-	Err    error
-	At     time.Time
-}
-
-func (e PolicyLoaded) handle(l *Loop) {
-	if l.life.lastReload, l.life.reloadError = e.At, ""; e.Err != nil {
-		l.life.reloadError = e.Err.Error()
-		l.report(nil, report.Reloaded{Err: e.Err})
-		return
-	}
-	l.policy, l.life.rules = e.Policy, e.Rules
-	l.report(nil, report.PolicyInForce{Policy: e.Policy, Rules: e.Rules})
-	for _, m := range slices.Clone(l.machine.Targets()) {
-		if t := l.targets[m.Key]; t != nil && t.inspected {
-			l.reportWarnings(t, l.replan(t, t.site))
-			l.step(restart.Configured{Key: t.key, Limits: t.plan.Limits}, 0)
+func (Exit) handle(l *Loop) {
+	for _, m := range l.machine.Targets() {
+		if t := l.targets[m.Key]; l.life.phase == Finishing && m.Restart != nil && !m.Restart.Failed {
+			for _, d := range t.drains {
+				l.Reporter.Report(l.subjectOf(t, d), report.LeftBooting{})
+			}
 		}
 	}
-	for _, w := range l.sortedWorkers() {
-		l.inspect(w)
-	}
-	l.enqueue(reportLater{nil, report.Reloaded{}})
-	l.after(settleTime, releaseMemory{})
 }

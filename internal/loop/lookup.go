@@ -79,4 +79,5 @@ func (e JobsFound) handle(l *Loop) {
 		l.saveHost()
 	}
 	l.save(lookup.target)
+	l.startAccounts()
 }

@@ -51,8 +51,9 @@ type Loop struct {
 
 	targets map[string]*target
 	workers map[int]*worker
-	// lastExited is kept for an OOM event that arrives after the exit.
-	lastExited *worker
+	endings []*ending
+	// pausedNames holds the ends of the pauses that were asked for while a target of that name had no worker.
+	pausedNames map[string]restart.Time
 	// lookups are those of running jobs that are under way, by correlation id.
 	lookups   map[string]*lookup
 	sightings restart.Sightings
@@ -64,6 +65,7 @@ type Loop struct {
 	running  map[TaskID]bool
 	search   search
 	life     life
+	guard    guard
 }
 
 // New returns a loop that guards nothing until it gets a policy.
@@ -71,6 +73,7 @@ func New(ports Ports, kinds workload.Kinds) *Loop {
 	return &Loop{
 		Ports: ports, kinds: kinds, policy: &policy.Policy{}, search: search{candidates: map[int]candidate{}},
 		targets: map[string]*target{}, workers: map[int]*worker{}, lookups: map[string]*lookup{}, running: map[TaskID]bool{},
+		pausedNames: map[string]restart.Time{}, guard: guard{uncovered: map[string]string{}, absent: map[string]Absent{}},
 	}
 }
 
@@ -134,6 +137,7 @@ func (l *Loop) step(event restart.Event, crossedAt restart.Time) {
 	for _, action := range actions {
 		if t := l.targets[action.Key]; t != nil && action.Verb == restart.Save {
 			l.reconcile(t)
+			l.planReview(reviewDelay)
 		}
 	}
 }

@@ -27,10 +27,7 @@ func (l *Loop) handleProbeEvent(e probe.Event) {
 	case e.Kind == probe.Appeared:
 		l.lookAt(e.PID, e.RSS)
 	case e.Kind == probe.OOMKilled:
-		if w == nil && l.lastExited != nil && l.lastExited.PID == e.PID {
-			w = l.lastExited
-		}
-		l.reportOOMKill(w, e.RSS)
+		l.noteOOMKill(e.PID, e.RSS)
 	case w == nil:
 	case w.target == nil:
 		w.quietedEarly = w.quietedEarly || e.Kind == probe.Quieted
@@ -79,7 +76,9 @@ func (e measure) handle(l *Loop) {
 		}
 	}
 	l.step(measured, e.crossing.At)
-	l.reconcile(t)
+	if l.reconcile(t); m.Waiting == restart.ForPause {
+		l.planReview(reviewDelay) // it may have passed its hard limit since
+	}
 	if !draining(m) {
 		l.arm(t, m, watch.Sizes{Total: measured.Size, RSS: sizes.RSS}, e.crossing)
 	}
@@ -172,23 +171,5 @@ func (e JobEnded) handle(l *Loop) {
 			l.report(w.target, report.JobEndsUnseen{Err: e.Err})
 		}
 		l.enqueue(measure{key: w.target.key, jobEndedIn: w})
-	}
-}
-
-// checkForOOMKill stands in for the probe's event, for as long as the worker's cgroup lasts.
-func (l *Loop) checkForOOMKill(w *worker) {
-	if l.Kernel.HasProbe() || w.Target.Cgroup == "" {
-		return
-	}
-	if memory, err := l.Kernel.CgroupMemory(w.Target.Cgroup); err == nil && memory.OOMKills > w.target.oomKills {
-		w.target.oomKills = memory.OOMKills
-		l.reportOOMKill(w, 0)
-	}
-}
-
-func (l *Loop) reportOOMKill(w *worker, rss uint64) {
-	if w != nil && w.target != nil && !w.oomKilled {
-		w.oomKilled = true
-		l.report(w.target, report.OOMKilled{PID: w.PID, RSS: rss})
 	}
 }

@@ -3,6 +3,7 @@ package loop
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/memkiller/memkiller/internal/discover"
@@ -36,7 +37,8 @@ func (l *Loop) save(t *target) {
 }
 
 func (l *Loop) saveHost() {
-	l.noteSave(l.Store.SaveHost(&state.Host{PausedUntil: l.machine.PausedUntil(), Sightings: l.sightings}))
+	maps.DeleteFunc(l.pausedNames, func(_ string, until restart.Time) bool { return until <= l.Kernel.Now() })
+	l.noteSave(l.Store.SaveHost(&state.Host{PausedUntil: l.machine.PausedUntil(), PausedNames: l.pausedNames, Sightings: l.sightings}))
 }
 
 // noteSave reports the first of a run of failures. Guarding the host matters more than the record, so the agent goes on.
@@ -51,6 +53,7 @@ func (l *Loop) noteSave(err error) {
 // target is not measured until it has been inspected under today's policy.
 func (l *Loop) restore(stored state.Contents) {
 	l.damaged, l.sightings = stored.Damaged, stored.Host.Sightings
+	maps.Copy(l.pausedNames, stored.Host.PausedNames)
 	for _, err := range stored.Damaged {
 		l.report(nil, report.StateDamaged{Err: err})
 	}
@@ -78,6 +81,7 @@ func (l *Loop) restore(stored state.Contents) {
 			found := &workload.Worker{ID: process.ID(known.ID), Kind: kind, Target: record.Target, Instance: known.Instance, Config: workload.Config{Timeout: learnt.Timeout}}
 			if w := l.hold(found); w != nil {
 				w.target, w.answeringRedis, t.workers = t, learnt.AnsweringRedis, append(t.workers, w)
+				w.toldToStop = m.State() == restart.Stopping
 			} else {
 				gone = append(gone, restart.Exited{Key: t.key, Worker: known.ID})
 			}
@@ -105,7 +109,9 @@ func (l *Loop) restoreDrains(t *target, record *state.Target, lastID *restart.ID
 		*lastID++
 		r.ID, t.correlationID = *lastID, drains[i].CorrelationID
 		d := t.drainOf(r)
-		d.Drain = drains[i].Drain
+		if d.Drain = drains[i].Drain; t.worker(r.Worker) == nil {
+			d.addUnaccounted()
+		}
 		if r == current {
 			l.Reporter.Report(l.subjectOf(t, d), report.Continued(r.State))
 		}

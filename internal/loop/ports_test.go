@@ -68,7 +68,7 @@ func (w *world) startAgent() {
 	if a.steady = w.stopRequested; w.stopRequested {
 		a.handle(loop.Finish{Policy: w.policy, Stored: stored})
 	} else {
-		a.handle(loop.Start{Policy: w.policy, Stored: stored})
+		a.handle(loop.Start{PolicyLoaded: loop.PolicyLoaded{Policy: w.policy, File: w.policy.Digest}, Stored: stored})
 	}
 }
 

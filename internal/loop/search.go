@@ -68,6 +68,12 @@ type Scanned struct{}
 
 func (Scanned) handle(l *Loop) {
 	again := l.search.again
+	if earlier := l.life.earlier; earlier != nil {
+		l.life.earlier = nil
+		for _, w := range l.workers {
+			l.noteIfUncovered(w, earlier)
+		}
+	}
 	if l.search.scanning, l.search.again, l.search.scanned = false, false, true; again {
 		l.scan()
 	}
@@ -108,6 +114,7 @@ func (e Found) handle(l *Loop) {
 		return
 	}
 	w.predatesAgent = !l.search.scanned
+	l.planReview(reviewDelay)
 	if w.bootRSS = c.rss; !l.Kernel.HasProbe() && e.UpFor != 0 && e.UpFor < 2*scanEvery {
 		memory, _ := l.Kernel.Memory(pid) // one that is exiting has no boot size
 		w.bootRSS = memory.RSS
@@ -137,9 +144,10 @@ func (l *Loop) releaseIfExited(pid int) {
 	}
 	w.process.Release()
 	delete(l.workers, pid)
-	if w.target != nil {
-		l.lastExited = w
+	if l.planReview(reviewDelay); w.target != nil {
+		l.guard.absent[w.target.key] = Absent{Target: w.target.site.Target, Kind: w.Kind.Name, Since: l.Kernel.Now()}
 		l.checkForOOMKill(w)
+		l.noteEnding(w)
 		l.detach(w)
 	}
 }

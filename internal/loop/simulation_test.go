@@ -176,7 +176,7 @@ func (w *world) reload() {
 		text += "- {" + w.rules[rule] + "}\n"
 	}
 	if w.policy = must(policy.Parse("policy.yaml", []byte(text), nil, kinds)); w.agent != nil {
-		w.agent.handle(loop.PolicyLoaded{Policy: w.policy})
+		w.agent.handle(loop.PolicyLoaded{Policy: w.policy, File: w.policy.Digest})
 	}
 }
 
@@ -301,10 +301,10 @@ func (w *world) command(u *unit, kind int) {
 	switch kind {
 	case 9:
 		u.pausedUntil = w.now + pause
-		a.call(func() { must(0, a.loop.Pause(u.name, pause)) })
+		a.call(func() { must(a.loop.Pause(u.name, pause, false)) })
 	case 10:
 		w.pausedUntil = w.now + pause
-		a.call(func() { must(0, a.loop.Pause("", pause)) })
+		a.call(func() { must(a.loop.Pause("", pause, false)) })
 	case 11:
 		w.pausedUntil = 0
 		for _, u := range w.units {
@@ -313,9 +313,9 @@ func (w *world) command(u *unit, kind int) {
 				u.drainedAt, u.excused = 0, true // which gives up on a failed replacement
 			}
 		}
-		a.call(func() { must(0, a.loop.Resume("")) })
+		a.call(func() { must(a.loop.Resume("")) })
 	default:
-		a.call(func() { _, _ = a.loop.Request(w.disk[u.name].Target, report.Listener{}) })
+		a.call(func() { _, _ = a.loop.Request(w.disk[u.name].Target, false, report.Listener{}) })
 	}
 	w.after(pause+time.Millisecond, func() {}) // a moment at which to judge the hard limits
 }

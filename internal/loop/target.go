@@ -55,7 +55,11 @@ type worker struct {
 	inspected bool
 	// quietedEarly says that it had a quiet signal before it was inspected.
 	quietedEarly bool
-	oomKilled    bool
+	// toldToStop, idleAtStop and killed are about the agent's own signals.
+	toldToStop, idleAtStop, killed bool
+	oomKilled                      bool
+	// sizeAtOOMKill is 0 where the agent polls.
+	sizeAtOOMKill uint64
 	// retry is the delay after its last inspection, if that failed.
 	retry time.Duration
 	tasks [workerSlotCount]slot

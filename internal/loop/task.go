@@ -102,6 +102,14 @@ type (
 		// Suspicious are the jobs that one more restart would make poison.
 		Suspicious []string
 	}
+	// AccountForJobs gives Accounted for a worker that has exited. Jobs may be nil. The rest is as in workload.Ending.
+	AccountForJobs struct {
+		Worker          process.ID
+		Jobs            workload.JobSource
+		Drained, Exited restart.Time
+		Known           []workload.Job
+		Killed, WasIdle bool
+	}
 	// WatchIdle gives restart.Idle once the worker holds no job.
 	WatchIdle struct {
 		Key     string

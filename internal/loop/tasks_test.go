@@ -84,6 +84,8 @@ func (a *agent) Start(id loop.TaskID, task loop.Task) {
 		within(2*time.Second, loop.JobsChecked{Key: task.Key, Protected: w.chance(50)})
 	case loop.FindJobs:
 		within(pick(w, time.Second, 20*time.Second), loop.JobsFound{CorrelationID: task.CorrelationID})
+	case loop.AccountForJobs:
+		within(pick(w, time.Second, 40*time.Second), loop.Accounted{Worker: task.Worker})
 	case loop.HoldLease:
 		a.send(id, w.upTo(pick(w, time.Second, time.Minute)), func() any {
 			a.views[w.unit(task.Key)].lease = id

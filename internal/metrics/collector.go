@@ -10,6 +10,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/memkiller/memkiller/internal/control"
+	"github.com/memkiller/memkiller/internal/workload"
 )
 
 const outcomeRestarted = "restarted"
@@ -38,6 +39,7 @@ func (c collector) Collect(ch chan<- prometheus.Metric) {
 	}
 	s := scrape{ch: ch, descriptors: map[string]*prometheus.Desc{}, now: time.Now()}
 	s.agent(status)
+	s.gaps(status.Gaps)
 
 	seen := map[[3]string]bool{}
 	rules := map[string]bool{}
@@ -52,7 +54,7 @@ func (c collector) Collect(ch chan<- prometheus.Metric) {
 	for rule := range rules {
 		c.startAtZero(rule)
 	}
-	for _, counted := range []prometheus.Collector{c.restarts, c.kills, c.drain, c.restart, c.reaction} {
+	for _, counted := range []prometheus.Collector{c.restarts, c.kills, c.jobs, c.oomKills, c.drain, c.restart, c.reaction} {
 		counted.Collect(ch)
 	}
 }
@@ -65,7 +67,11 @@ func (m *Metrics) startAtZero(rule string) {
 			m.restarts.WithLabelValues(rule, reason, outcome)
 		}
 	}
+	for _, fate := range workload.Fates {
+		m.jobs.WithLabelValues(rule, string(fate))
+	}
 	m.kills.WithLabelValues(rule)
+	m.oomKills.WithLabelValues(rule)
 	m.drain.WithLabelValues(rule)
 	m.restart.WithLabelValues(rule)
 }
@@ -81,12 +87,26 @@ func (s scrape) agent(status control.Status) {
 	s.emit("polling", "1 if the agent polls because the probe did not load, 0 if eBPF wakes it.", truth(!status.Events))
 	s.emit("dropped_events_total", "Events that the probe could not deliver because its ring buffer was full.", float64(status.DroppedEvents))
 	s.emit("units", "Units that a rule matches.", float64(len(status.Units)))
-	s.emit("last_reload_successful", "0 if the last reload was refused and the earlier policy still applies.", truth(status.ReloadError == ""))
+	s.emit("last_reload_successful", "0 if the policy was refused when it was last read, so that an earlier one applies.", truth(status.ReloadError == ""))
 	reloaded := status.LastReload
 	if reloaded.IsZero() {
 		reloaded = status.Started
 	}
 	s.emit("last_reload_timestamp_seconds", "When the policy was last read, at start or by a reload.", float64(reloaded.Unix()))
+}
+
+func (s scrape) gaps(gaps []control.Gap) {
+	counts, seen := map[control.GapKind]float64{}, map[[5]string]bool{}
+	for _, gap := range gaps {
+		counts[gap.Kind]++
+		if id := [5]string{string(gap.Kind), label(gap.Unit), label(gap.User), label(gap.Service), label(gap.Rule)}; !seen[id] {
+			seen[id] = true
+			s.emit("gap_info", "1 for each gap that is open, with what it is about as labels.", 1, "gap", id[0], "unit", id[1], "user", id[2], "service", id[3], "rule", id[4])
+		}
+	}
+	for _, kind := range control.GapKinds {
+		s.emit("gaps", "Ways in which the host is not guarded, by their kind.", counts[kind], "gap", string(kind))
+	}
 }
 
 func (s scrape) unit(u control.Unit, allPausedUntil time.Time) {

@@ -20,6 +20,7 @@ import (
 
 	"github.com/memkiller/memkiller/internal/control"
 	"github.com/memkiller/memkiller/internal/history"
+	"github.com/memkiller/memkiller/internal/workload"
 )
 
 const (
@@ -34,6 +35,8 @@ const (
 type Metrics struct {
 	restarts *prometheus.CounterVec
 	kills    *prometheus.CounterVec
+	jobs     *prometheus.CounterVec
+	oomKills *prometheus.CounterVec
 	drain    *prometheus.HistogramVec
 	restart  *prometheus.HistogramVec
 	reaction prometheus.Histogram
@@ -57,6 +60,14 @@ func New(status func(context.Context) (control.Status, error)) *Metrics {
 		kills: prometheus.NewCounterVec(prometheus.CounterOpts{
 			Name: "memkiller_kills_total",
 			Help: "Restarts in which a worker outlived kill_after and was sent KILL.",
+		}, []string{"rule"}),
+		jobs: prometheus.NewCounterVec(prometheus.CounterOpts{
+			Name: "memkiller_jobs_total",
+			Help: "Jobs that were running when a worker was told to end or died, by their fate.",
+		}, []string{"rule", "fate"}),
+		oomKills: prometheus.NewCounterVec(prometheus.CounterOpts{
+			Name: "memkiller_oom_kills_total",
+			Help: "Workers that the kernel's OOM killer has killed.",
 		}, []string{"rule"}),
 		drain: prometheus.NewHistogramVec(prometheus.HistogramOpts{
 			Name:    "memkiller_drain_duration_seconds",
@@ -88,6 +99,16 @@ func (m *Metrics) Restarted(r history.Record) {
 	}
 	if r.Outcome == outcomeRestarted {
 		m.restart.WithLabelValues(rule).Observe(r.TotalTime.Seconds())
+	}
+}
+
+// WorkerEnded counts the jobs of a worker that has ended, whoever caused that.
+func (m *Metrics) WorkerEnded(rule string, jobs []workload.JobFate, oomKilled bool) {
+	for _, job := range jobs {
+		m.jobs.WithLabelValues(label(rule), string(job.Fate)).Inc()
+	}
+	if oomKilled {
+		m.oomKills.WithLabelValues(label(rule)).Inc()
 	}
 }
 

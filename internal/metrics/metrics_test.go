@@ -16,6 +16,7 @@ import (
 
 	"github.com/memkiller/memkiller/internal/control"
 	"github.com/memkiller/memkiller/internal/history"
+	"github.com/memkiller/memkiller/internal/workload"
 )
 
 func must(t *testing.T, err error) {
@@ -27,7 +28,8 @@ func must(t *testing.T, err error) {
 
 func sampleStatus(context.Context) (control.Status, error) {
 	later := time.Now().Add(time.Hour)
-	return control.Status{Version: "1.2.3", Started: time.Unix(1000, 0), DroppedEvents: 7, ReloadError: "bad", Units: []control.Unit{
+	gaps := []control.Gap{{Kind: control.GapLeftQuiet, Unit: "a\xff"}, {Kind: control.GapLeftQuiet, Unit: "a\xfe"}}
+	return control.Status{Version: "1.2.3", Started: time.Unix(1000, 0), DroppedEvents: 7, ReloadError: "bad", Gaps: gaps, Units: []control.Unit{
 		{
 			Name: "jobs.service", Rule: "all", Kind: "sidekiq", Measure: "rss", Handler: "unit", State: "grace", Size: 900, SoftLimit: 800,
 			HardLimit: 1000, MemoryCurrent: 950, Restarts: 2, PausedUntil: later, BackoffUntil: later, Workers: []control.Worker{{PID: 424242}},
@@ -42,6 +44,7 @@ func countRestart(m *Metrics) {
 		Unit: "jobs.service", Rule: "all", Reason: "rss_memory_hard_limit", Outcome: "restarted", PID: 424242, Killed: true,
 		DrainTime: 4 * time.Second, TotalTime: 11 * time.Second,
 	})
+	m.WorkerEnded("all", []workload.JobFate{{Fate: workload.Lost}}, true)
 	m.Reacted(500 * time.Microsecond)
 }
 
@@ -92,6 +95,8 @@ func TestAScrapeShowsTheStatusAndTheCounts(t *testing.T) {
 		`unit_state{rule="all",service="",state="watching",unit="jobs.service",user=""} 0`,
 		`restarts_total{outcome="restarted",reason="rss_memory_hard_limit",rule="all"} 1`,
 		`restarts_total{outcome="failed",reason="max_age",rule="other"} 0`,
+		`jobs_total{fate="lost",rule="all"} 1`, `jobs_total{fate="lost",rule="other"} 0`, `oom_kills_total{rule="all"} 1`, `oom_kills_total{rule="other"} 0`,
+		`gaps{gap="left_quiet"} 2`, `gaps{gap="unused_rule"} 0`, `gap_info{gap="left_quiet",rule="",service="",unit="a�",user=""} 1`,
 		`kills_total{rule="all"} 1`, `kills_total{rule="other"} 0`,
 		`drain_duration_seconds_sum{rule="all"} 4`, `restart_duration_seconds_sum{rule="all"} 11`, "reaction_duration_seconds_sum 0.0005",
 	} {
@@ -124,6 +129,13 @@ func TestEveryMetricAndAlertIsDocumented(t *testing.T) {
 	for _, name := range names {
 		if !strings.Contains(string(manual), "| `"+name[1]+"` |") {
 			t.Errorf("docs/metrics.md has no row for %s", name[1])
+		}
+	}
+	man, err := os.ReadFile("../../packaging/man/memkiller.8")
+	must(t, err)
+	for _, name := range names {
+		if strings.HasPrefix(name[1], "memkiller_") && !regexp.MustCompile(`\b`+name[1]+`\b`).Match(man) {
+			t.Errorf("memkiller(8) lacks %s", name[1])
 		}
 	}
 	if rows := regexp.MustCompile("(?m)^\\| `(?i:memkiller)").FindAll(manual, -1); len(rows) != len(names) {

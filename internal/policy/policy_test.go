@@ -129,13 +129,13 @@ func TestLoad(t *testing.T) {
 	if err := errors.Join(os.WriteFile(file, []byte(everyKey), 0o600), os.Symlink(missing, link)); err != nil {
 		t.Fatal(err)
 	}
-	if p, err := loadIfPresent(file, nil, kinds); err != nil || p.Path != file || p.Rules[0].Name != "mailers" {
-		t.Errorf("a file gives %+v, %v", p, err)
+	if source, err := readIfPresent(file); err != nil || source.Path != file || string(source.Text) != everyKey {
+		t.Errorf("a file gives %+v, %v", source, err)
 	}
-	if p, err := loadIfPresent(missing, nil, kinds); err != nil || p.Path != "" || !p.Rules[0].BuiltIn {
-		t.Errorf("a missing default file gives %+v, %v", p, err)
+	if source, err := readIfPresent(missing); err != nil || source.Path != "" || source.Text != nil {
+		t.Errorf("a missing default file gives %+v, %v", source, err)
 	}
-	_, err := loadIfPresent(link, nil, kinds)
+	_, err := readIfPresent(link)
 	same(t, "cannot be read: no such file or directory", problemsOf(t, err)[0].Message)
 
 	for path, want := range map[string]string{

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"fmt"
 	"path"
 	"slices"
 	"strings"
@@ -30,8 +31,8 @@ func UnitName(name string) string {
 	return name + serviceSuffix
 }
 
-// matchUnit reports whether a glob names a unit. The glob may leave ".service" out.
-func matchUnit(glob, unit string) bool {
+// MatchUnit reports whether a glob names a unit. The glob may leave ".service" out.
+func MatchUnit(glob, unit string) bool {
 	pattern, unit := goPattern(glob), UnitName(unit) // a target that is no systemd unit has a bare name
 	matched, _ := path.Match(pattern, unit)          // a bad glob is refused on loading
 	if short, isService := strings.CutSuffix(unit, serviceSuffix); isService && !matched {
@@ -53,7 +54,7 @@ func parseUnitGlob(text string) (string, *Problem) {
 	if len(text) > longestUnitName || strings.ContainsFunc(text, foreign) {
 		return "", refuse(`give each name or glob by itself, as in ["jobs", "sidekiq@*"]`, "%s cannot match a unit's name", quote(text))
 	}
-	if _, err := path.Match(goPattern(text), ""); err != nil {
+	if CheckGlob(text) != nil {
 		return "", refuse("close each [ with ], as in sidekiq@[1-4].service", "%s is not a valid glob", quote(text))
 	}
 	name := UnitName(text)
@@ -78,4 +79,12 @@ func parseStandby(text string) (string, *Problem) {
 		return "", refuse("name one service, such as sidekiq@spare.service, or write off", "%s is not a service that can be started", quote(text))
 	}
 	return name, nil
+}
+
+// CheckGlob says why MatchUnit cannot use a glob.
+func CheckGlob(glob string) error {
+	if _, err := path.Match(goPattern(glob), ""); err != nil {
+		return fmt.Errorf("%s is not a valid glob; close each [ with ]", quote(glob))
+	}
+	return nil
 }

@@ -40,8 +40,8 @@ type Status struct {
 	Groups   []int
 	// PIDs holds its pid in each nested pid namespace, from the outermost.
 	PIDs []int
-	// Caught and Ignored are masks of signals.
-	Caught, Ignored uint64
+	// Caught, Ignored and Pending are masks of signals.
+	Caught, Ignored, Pending uint64
 }
 
 // ReadStatus reads a process's Status.
@@ -71,6 +71,9 @@ func parseStatus(text string) (s Status, ok bool) {
 			s.PIDs = numbers(value)
 		case "SigCgt":
 			s.Caught, _ = strconv.ParseUint(strings.TrimSpace(value), 16, 64)
+		case "SigPnd", "ShdPnd":
+			pending, _ := strconv.ParseUint(strings.TrimSpace(value), 16, 64)
+			s.Pending |= pending
 		case "SigIgn":
 			s.Ignored, _ = strconv.ParseUint(strings.TrimSpace(value), 16, 64)
 		}
@@ -87,6 +90,13 @@ func (s Status) Catches(signal syscall.Signal) bool { return s.Caught&(1<<(signa
 
 // Ignores says whether the process ignores a signal.
 func (s Status) Ignores(signal syscall.Signal) bool { return s.Ignored&(1<<(signal-1)) != 0 }
+
+// Dying says whether the process has been sent KILL, has crashed or has exited. Its threads then end one by one.
+func Dying(pid int) bool {
+	status, err := ReadStatus(pid)
+	_, noMemory := ReadMemory(pid)
+	return err != nil || noMemory != nil || status.Pending&(1<<(syscall.SIGKILL-1)) != 0
+}
 
 // InnerPID is the pid by which the process knows itself.
 func (s Status) InnerPID() int { return s.PIDs[len(s.PIDs)-1] }

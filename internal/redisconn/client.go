@@ -63,18 +63,33 @@ func (c *Client) Ping(ctx context.Context) error {
 
 // Members returns the members of a set that match a glob, from its first 100,000 or so.
 func (c *Client) Members(ctx context.Context, key, glob string) ([]string, error) {
-	var members []string
+	return c.scan(func(cursor uint64) *redis.ScanCmd { return c.driver.SScan(ctx, key, cursor, glob, scanBatch) })
+}
+
+// Keys returns the keys that match a glob, from the first 100,000 or so.
+func (c *Client) Keys(ctx context.Context, glob string) ([]string, error) {
+	return c.scan(func(cursor uint64) *redis.ScanCmd { return c.driver.Scan(ctx, cursor, glob, scanBatch) })
+}
+
+func (c *Client) scan(from func(cursor uint64) *redis.ScanCmd) ([]string, error) {
+	var found []string
 	var cursor uint64
 	for range maxScans {
-		page, next, err := c.driver.SScan(ctx, key, cursor, glob, scanBatch).Result()
+		page, next, err := from(cursor).Result()
 		if err != nil {
 			return nil, c.Explain(err)
 		}
-		if members, cursor = append(members, page...), next; cursor == 0 || len(members) > scanBatch {
+		if found, cursor = append(found, page...), next; cursor == 0 || len(found) > scanBatch {
 			break
 		}
 	}
-	return members, nil
+	return found, nil
+}
+
+// Last returns up to n values from the end of a list.
+func (c *Client) Last(ctx context.Context, key string, n int64) ([]string, error) {
+	values, err := c.driver.LRange(ctx, key, -n, -1).Result()
+	return values, c.Explain(err)
 }
 
 // Has says whether a set has a member.

@@ -50,7 +50,18 @@ func (a Action) report(r *Reporter, s Subject) {
 		message := fmt.Sprintf("%s %s up to %s more, unless memory runs out", name, what, span(a.Wait))
 		r.log(s, newEntry(eventlog.Warn, eventlog.KillPutOff, message, "memwd_wait_time", a.Wait.Seconds()))
 	case restart.StartTarget:
-		info(eventlog.UnitStart, " is down; having "+s.supervisor()+" start it")
+		what := ": the old workers have exited"
+		if a.Restart.Starts > 1 {
+			what = ": its replacement has not stayed up" + exitWords(a.Restart.LastExit)
+		}
+		info(eventlog.UnitStart, what+"; having "+s.supervisor()+" start the next")
+	case restart.RequestDropped:
+		r.dropRequest(s)
+	case restart.DrainExtended:
+		info(eventlog.DrainExtended, ": its drain has been extended; "+s.stopSignal()+" comes within "+span(a.Wait), "memwd_wait_time", a.Wait.Seconds())
+	case restart.DrainShortened:
+		message := fmt.Sprintf("%s: its drain is shortened because the agent is being stopped; %s comes within %s", name, s.stopSignal(), span(a.Wait))
+		r.log(s, newEntry(eventlog.Warn, eventlog.DrainShortened, message, "memwd_wait_time", a.Wait.Seconds()))
 	case restart.Drained:
 		took := a.Restart.GoneAt - a.Restart.Began
 		info(eventlog.Drained, ": the old workers are gone after "+span(took), "drain_time_s", took.Seconds())

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/memkiller/memkiller/internal/control"
 	"github.com/memkiller/memkiller/internal/eventlog"
 	"github.com/memkiller/memkiller/internal/policy"
 )
@@ -35,8 +36,9 @@ func (why Polling) report(r *Reporter, s Subject) {
 
 // PolicyInForce is a policy with its rules in words.
 type PolicyInForce struct {
-	Policy *policy.Policy
-	Rules  []string
+	Policy     *policy.Policy
+	Rules      []string
+	MetricsErr error
 }
 
 func (p PolicyInForce) report(r *Reporter, s Subject) {
@@ -47,13 +49,16 @@ func (p PolicyInForce) report(r *Reporter, s Subject) {
 	if more := len(p.Rules) - loggedRules; more > 0 {
 		r.log(s, newEntry(eventlog.Info, eventlog.Policy, fmt.Sprintf(`and %d more rules, which "memkiller check" lists`, more)))
 	}
-	if err := r.Metrics.Listen(p.Policy.MetricsListen); err != nil {
-		r.log(s, newEntry(eventlog.Error, eventlog.Warning, err.Error()))
+	if p.MetricsErr != nil {
+		r.log(s, newEntry(eventlog.Error, eventlog.Warning, p.MetricsErr.Error()))
 	}
 }
 
-// Reloaded ends a reload, which has failed if it has an error.
-type Reloaded struct{ Err error }
+// Reloaded ends a reload, which has failed if it has an error. With a Fallback, it is the reading at start-up.
+type Reloaded struct {
+	Err      error
+	Fallback control.Fallback
+}
 
 func (reload Reloaded) report(r *Reporter, s Subject) {
 	if reload.Err == nil {
@@ -64,7 +69,11 @@ func (reload Reloaded) report(r *Reporter, s Subject) {
 	for _, problem := range problems {
 		r.log(s, newEntry(eventlog.Error, eventlog.Warning, problem.Error()))
 	}
-	r.log(s, newEntry(eventlog.Error, eventlog.ReloadFailed, "the policy was not reloaded; keeping the old one", "error", reload.Err.Error()))
+	e := newEntry(eventlog.Error, eventlog.ReloadFailed, "the policy was not reloaded; keeping the old one", "error", reload.Err.Error())
+	if reload.Fallback != "" {
+		e.Message, e.Fields = "the policy is not valid; falling back to "+reload.Fallback.Words(), append(e.Fields, "fallback", string(reload.Fallback))
+	}
+	r.log(s, e)
 }
 
 // Stopping says that the agent is told to stop while restarts are under way.

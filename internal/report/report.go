@@ -15,9 +15,9 @@ import (
 	"github.com/memkiller/memkiller/internal/workload"
 )
 
-// hooked lists the events that on_event is run for.
+// hooked lists the events that on_event is run for, beside the gaps.
 var hooked = []eventlog.Event{
-	eventlog.LimitExceeded, eventlog.RestartRequested, eventlog.Restarted, eventlog.RestartFailed,
+	eventlog.LimitExceeded, eventlog.RestartRequested, eventlog.Restarted, eventlog.RestartFailed, eventlog.RestartAbandoned,
 	eventlog.Backoff, eventlog.PoisonJob, eventlog.OOMKill, eventlog.ReloadFailed,
 }
 
@@ -39,6 +39,9 @@ type Subject struct {
 	WorkerID string
 	// Findings is nil until JobsKnown. The restart's lines wait for that, so that the line which names the jobs comes first.
 	Findings *state.Findings
+	// Fates are those so far. The line that closes the restart waits while more are awaited.
+	Fates       state.Fates
+	AwaitsFates bool
 }
 
 // Fact is something that has happened.
@@ -55,8 +58,8 @@ type Reporter struct {
 	Record func(history.Record)
 
 	onEvent []string
-	// held is what waits for Findings, by correlation id.
-	held map[string][]func(*state.Findings)
+	// held is by correlation id.
+	held map[string][]heldLine
 	// listeners are by the key of their target.
 	listeners map[string][]Listener
 }
@@ -73,12 +76,14 @@ func newEntry(severity eventlog.Severity, event eventlog.Event, message string, 
 
 // log writes an entry with its subject's fields.
 func (r *Reporter) log(s Subject, e *eventlog.Entry) {
+	if s.Target != nil {
+		r.progress(s, e.Message)
+	}
 	if s.Reason == "" {
 		r.publish(s, e)
 		return
 	}
-	r.progress(s, e.Message)
-	r.withFindings(s, func(*state.Findings) { r.publish(s, e) })
+	r.hold(s, false, func(Subject) { r.publish(s, e) })
 }
 
 func (r *Reporter) logOf(pid int, s Subject, e *eventlog.Entry) {
@@ -86,18 +91,54 @@ func (r *Reporter) logOf(pid int, s Subject, e *eventlog.Entry) {
 	r.log(s, e)
 }
 
-func (r *Reporter) withFindings(s Subject, do func(*state.Findings)) {
-	if s.Findings != nil {
-		do(s.Findings)
-		return
+// heldLine is something of a restart that waits for its Findings, and perhaps for its Fates.
+type heldLine struct {
+	subject    Subject
+	needsFates bool
+	write      func(Subject)
+}
+
+func (h *heldLine) writeIfKnown() (written bool) {
+	if written = h.subject.Findings != nil && !(h.needsFates && h.subject.AwaitsFates); written {
+		h.write(h.subject)
 	}
+	return written
+}
+
+func (r *Reporter) hold(s Subject, needsFates bool, write func(Subject)) {
 	if r.held == nil {
-		r.held = map[string][]func(*state.Findings){}
+		r.held = map[string][]heldLine{}
 	}
-	r.held[s.CorrelationID] = append(r.held[s.CorrelationID], do)
+	if line := (heldLine{s, needsFates, write}); !line.writeIfKnown() {
+		r.held[s.CorrelationID] = append(r.held[s.CorrelationID], line)
+	}
+}
+
+// release writes what has waited for something that the subject now has.
+func (r *Reporter) release(s Subject) {
+	waiting := r.held[s.CorrelationID]
+	delete(r.held, s.CorrelationID)
+	for _, line := range waiting {
+		line.subject.Findings, line.subject.Fates, line.subject.AwaitsFates = s.Findings, s.Fates, s.AwaitsFates
+		r.hold(line.subject, line.needsFates, line.write)
+	}
 }
 
 func (r *Reporter) publish(s Subject, e *eventlog.Entry) {
+	r.Log.Write(withSubject(s, e))
+	// A worker that ends by itself, or a standby, is news only for its jobs.
+	if jobs, _ := e.Field("jobs").([]workload.JobFate); slices.Contains(hooked, e.Event) || len(jobs) > 0 {
+		r.runHook(e, s.CorrelationID, true)
+	}
+}
+
+func (r *Reporter) runHook(e *eventlog.Entry, topic string, counts bool) {
+	if len(r.onEvent) > 0 {
+		r.Hooks.Run(hook.Call{Argv: r.onEvent, Event: e.JSONWithText(), Topic: topic, Unreported: !counts})
+	}
+}
+
+func withSubject(s Subject, e *eventlog.Entry) *eventlog.Entry {
 	if s.Target != nil {
 		e.Fields = append(e.Fields, "unit", s.Target.Name, "rule", s.Rule)
 		for _, label := range []string{workload.LabelService, workload.LabelUser} {
@@ -115,35 +156,5 @@ func (r *Reporter) publish(s Subject, e *eventlog.Entry) {
 			e.PID = s.PID
 		}
 	}
-	r.Log.Write(e)
-	if len(r.onEvent) > 0 && slices.Contains(hooked, e.Event) {
-		r.Hooks.Run(r.onEvent, e.JSON())
-	}
-}
-
-// Listener is a command that waits for the end of a target's restart. As a fact, it begins to listen.
-type Listener struct {
-	// Progress must not block, and Done must have room for one result.
-	Progress func(string)
-	Done     chan<- error
-}
-
-func (l Listener) report(r *Reporter, s Subject) {
-	if r.listeners == nil {
-		r.listeners = map[string][]Listener{}
-	}
-	r.listeners[s.Target.Key] = append(r.listeners[s.Target.Key], l)
-}
-
-func (r *Reporter) progress(s Subject, message string) {
-	for _, l := range r.listeners[s.Target.Key] {
-		l.Progress(message)
-	}
-}
-
-func (r *Reporter) finish(s Subject, err error) {
-	for _, l := range r.listeners[s.Target.Key] {
-		l.Done <- err
-	}
-	delete(r.listeners, s.Target.Key)
+	return e
 }

@@ -55,7 +55,8 @@ func (b Began) report(reporter *Reporter, s Subject) {
 	e.Fields = append(e.Fields, "memory_current_bytes", current, "dry_run", b.OnlyReported)
 	reporter.progress(s, e.Message)
 
-	reporter.withFindings(s, func(f *state.Findings) {
+	reporter.hold(s, false, func(s Subject) {
+		f := s.Findings
 		e.Message += findingWords(f)
 		switch {
 		case b.OnlyReported && s.Limits.DryRun:
@@ -67,7 +68,11 @@ func (b Began) report(reporter *Reporter, s Subject) {
 		if len(f.Suspects) > 0 {
 			e.Fields = append(e.Fields, "suspects", f.Suspects)
 		}
-		reporter.publish(s, e)
+		if reporter.publish(s, e); b.OnlyReported && s.Limits.DryRun {
+			record := restartRecord(s, r, history.OutcomeDryRun)
+			record.DryRun, record.RunningJobs, record.Suspects = true, f.RunningJobs, f.Suspects
+			reporter.Record(*record)
+		}
 	})
 }
 
@@ -102,10 +107,7 @@ func findingWords(f *state.Findings) string {
 type JobsKnown struct{ Problems []error }
 
 func (j JobsKnown) report(r *Reporter, s Subject) {
-	for _, do := range r.held[s.CorrelationID] {
-		do(s.Findings)
-	}
-	delete(r.held, s.CorrelationID)
+	r.release(s)
 	if s.Findings.RunningJobs == nil && len(j.Problems) > 0 {
 		Warning("its running jobs are unknown: "+joined(j.Problems)).report(r, s)
 	}
@@ -134,86 +136,10 @@ func (state Continued) report(r *Reporter, s Subject) {
 	r.log(s, newEntry(eventlog.Info, eventlog.ResumedDrain, fmt.Sprintf("%s: taking up its restart, which was left %s", s.Target, state), "state", string(state)))
 }
 
-// Joined is a command that waits for a restart which is already in this state.
-type Joined restart.State
-
-func (state Joined) report(r *Reporter, s Subject) {
-	r.progress(s, fmt.Sprintf("%s is already being restarted, and is %s", s.Target, state))
-}
-
 // DependentsStarted names the units that are started again after the target.
 type DependentsStarted []string
 
 func (names DependentsStarted) report(r *Reporter, s Subject) {
 	message := fmt.Sprintf("%s: having %s start %s, which ran before and may have stopped with it", s.Target, s.supervisor(), strings.Join(names, ", "))
 	r.log(s, newEntry(eventlog.Info, eventlog.UnitStart, message))
-}
-
-func (r *Reporter) logOverdue(s Subject, overdue *restart.Restart) {
-	message := fmt.Sprintf("%s: no replacement has come up; the soft restarts of rule %q are halted until one does", s.Target, s.Rule)
-	r.log(s, newEntry(eventlog.Error, eventlog.RestartFailed, message, "outcome", string(restart.Failed)))
-	r.record(s, overdue, restart.Failed, 0)
-	r.finish(s, fmt.Errorf("restart %s: no replacement has come up", s.Target))
-}
-
-// Ended closes a restart.
-type Ended struct {
-	restart.Action
-	// Replacement is the target that has the new workers, with the pid of the newest and their size. Either may be 0.
-	Replacement *workload.Target
-	NewPID      int
-	NewSize     uint64
-}
-
-func (end Ended) report(reporter *Reporter, s Subject) {
-	r, name := end.Restart, s.Target.String()
-	took := process.Now() - r.Began
-	var after uint64
-	var failure error
-	e := newEntry(eventlog.Info, eventlog.RestartAbandoned, "", "outcome", string(end.Outcome), "total_time_s", took.Seconds())
-	switch {
-	case r.Reason == restart.StandbyDone:
-		e.Event, e.Message = eventlog.Standby, name+" has been stopped"
-	case end.Outcome == restart.Stopped:
-		e.Message = name + " was stopped by its operator, and stays stopped"
-		failure = fmt.Errorf("restart %s: its operator stopped it", name)
-	case end.Outcome == restart.Failed:
-		e.Message = name + ": its replacement is no longer awaited"
-	case end.Outcome == restart.Superseded:
-		e.Message = name + " was restarted by someone else meanwhile, and is ready"
-	default:
-		after, e.Event, e.Message = end.NewSize, eventlog.Restarted, name+" is ready again"
-		if end.Successor != "" {
-			e.Message += " as " + end.Replacement.String()
-		}
-		if after != 0 {
-			e.Message += " at " + size(after)
-		}
-		e.Message += ", " + span(took) + " after its drain began"
-		e.Fields = append(e.Fields, "memwd_rss_bytes", after)
-	}
-	reporter.logOf(end.NewPID, s, e)
-	// One that was overdue is in the history already.
-	if !r.Failed && r.Reason != restart.StandbyDone {
-		reporter.record(s, r, end.Outcome, after)
-	}
-	if !end.Continued {
-		reporter.finish(s, failure)
-	}
-}
-
-// record adds a restart to the history and the metrics.
-func (r *Reporter) record(s Subject, ended *restart.Restart, outcome restart.Outcome, sizeAfter uint64) {
-	record := history.Record{
-		Time: process.WallTime(ended.Began), CorrelationID: s.CorrelationID,
-		Unit: s.Target.Name, User: s.Target.Labels[workload.LabelUser], Rule: s.Rule, Measure: string(s.Limits.Measure),
-		Reason: string(ended.Reason), Outcome: string(outcome), Killed: ended.Killed,
-		PID: ended.Worker.PID, Size: ended.Size, Limit: ended.Limit, SizeAfter: sizeAfter,
-		WorkerAge: ended.WorkerAge, DrainTime: ended.GoneAt - ended.Began, TotalTime: process.Now() - ended.Began,
-	}
-	r.withFindings(s, func(f *state.Findings) {
-		record.RunningJobs, record.Suspects = f.RunningJobs, f.Suspects
-		r.Metrics.Restarted(record)
-		r.Record(record)
-	})
 }

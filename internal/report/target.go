@@ -2,7 +2,6 @@ package report
 
 import (
 	"fmt"
-	"time"
 
 	"github.com/memkiller/memkiller/internal/eventlog"
 )
@@ -69,21 +68,6 @@ func (Hovering) report(r *Reporter, s Subject) {
 	r.log(s, newEntry(eventlog.Info, eventlog.Hovering, s.Target.String()+" hovers at its soft limit; its crossings are not logged until it settles"))
 }
 
-// OOMKilled is a worker that the kernel has killed. Its RSS is 0 where that is not known.
-type OOMKilled struct {
-	PID int
-	RSS uint64
-}
-
-func (k OOMKilled) report(r *Reporter, s Subject) {
-	at := ""
-	if k.RSS != 0 {
-		at = " at " + size(k.RSS)
-	}
-	message := fmt.Sprintf("%s: the kernel's OOM killer killed worker %d%s; the jobs that it was running are lost", s.Target, k.PID, at)
-	r.logOf(k.PID, s, newEntry(eventlog.Error, eventlog.OOMKill, message, "memwd_rss_bytes", k.RSS))
-}
-
 // JobsCountAsProtected says why the target's running jobs are unknown.
 type JobsCountAsProtected []error
 
@@ -118,26 +102,4 @@ type StandbyStarting string
 
 func (name StandbyStarting) report(r *Reporter, s Subject) {
 	r.log(s, newEntry(eventlog.Info, eventlog.Standby, fmt.Sprintf("%s: starting its standby %s", s.Target, name), "standby", string(name)))
-}
-
-// Paused is the length of a pause of the target or, with no subject, of all.
-type Paused time.Duration
-
-func (d Paused) report(r *Reporter, s Subject) {
-	message := fmt.Sprintf("the restarts of %s are paused for %s", s.nameOrAll(), span(time.Duration(d)))
-	r.log(s, newEntry(eventlog.Info, eventlog.Paused, message, "pause_s", time.Duration(d).Seconds()))
-}
-
-// Resumed is the end of a pause.
-type Resumed struct{}
-
-func (Resumed) report(r *Reporter, s Subject) {
-	r.log(s, newEntry(eventlog.Info, eventlog.Resumed, fmt.Sprintf("the restarts of %s are resumed", s.nameOrAll())))
-}
-
-func (s Subject) nameOrAll() string {
-	if s.Target == nil {
-		return "all units"
-	}
-	return s.Target.String()
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/memkiller/memkiller/internal/policy"
 	"github.com/memkiller/memkiller/internal/restart"
+	"github.com/memkiller/memkiller/internal/state"
 	"github.com/memkiller/memkiller/internal/workload"
 )
 
@@ -18,6 +19,7 @@ var (
 	size = policy.FormatSize
 
 	limitWords = map[restart.Reason]string{restart.SoftLimit: "soft limit", restart.HardLimit: "hard limit"}
+	deathWords = map[state.Death]string{state.OOMKilled: "was killed by the OOM killer", state.KilledOrCrashed: "was killed by someone else, or crashed"}
 	waitWords  = map[restart.Wait]string{
 		restart.ForPause:       "the end of the pause",
 		restart.ForBackoff:     "the end of the back-off",
@@ -54,6 +56,14 @@ func (s Subject) stopSignal() string { return workload.SignalName(s.Kind.Stop) }
 
 func (s Subject) whyWords(action restart.Action) string {
 	switch why := action.Why; why.Cause {
+	case restart.JobsDone:
+		if action.Restart.StoppedByOthers() {
+			return "someone else is stopping it, and it holds no job any more"
+		}
+	case restart.WaitIsOver:
+		if action.Restart.Shortened {
+			return "jobs still run, and the agent is being stopped"
+		}
 	case restart.NoQuietPhase:
 		return fmt.Sprintf("%s finishes its %s on %s", s.Kind.Title, s.Kind.Work, s.stopSignal())
 	case restart.SupervisorSilent:
@@ -71,8 +81,31 @@ func (s Subject) whyWords(action restart.Action) string {
 		return fmt.Sprintf("it needs about %s, and the host has only %s of memory to spare", size(why.Needed), size(why.Free))
 	case restart.StandbyRefused:
 		return why.Err.Error()
+	}
+	return causeWords[action.Why.Cause]
+}
+
+// exitWords is a clause in brackets, or empty.
+func exitWords(exit workload.Exit) string {
+	switch {
+	case exit.Exited && (exit.Status != 0 || exit.Result == ""):
+		return fmt.Sprintf(" (the last one exited with status %d)", exit.Status)
+	case exit.Signal != 0:
+		return " (the last one was ended by " + workload.SignalName(exit.Signal) + ")"
+	case exit.Result != "":
+		return fmt.Sprintf(" (the last one failed with the result %q)", exit.Result)
+	}
+	return ""
+}
+
+func whereToLook(t *workload.Target) string {
+	switch unit := t.Outermost(); {
+	case !unit.Journal:
+		return "see its own log"
+	case unit.User:
+		return fmt.Sprintf("see journalctl _UID=%d _SYSTEMD_USER_UNIT=%s", unit.UID, unit.Name)
 	default:
-		return causeWords[why.Cause]
+		return "see journalctl -u " + unit.Name
 	}
 }
 
@@ -103,6 +136,9 @@ func (s Subject) handlerWords() string {
 func reasonWords(reason restart.Reason, limit uint64) string {
 	if words, ok := limitWords[reason]; ok {
 		return fmt.Sprintf("it is still over its %s of %s", words, size(limit))
+	}
+	if reason == restart.OnRequest {
+		return "it was asked for, once that is safe"
 	}
 	return "it has reached max_age"
 }

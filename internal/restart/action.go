@@ -31,7 +31,10 @@ const (
 	Enqueued       Verb = "queued"
 	Waits          Verb = "waits"
 	Began          Verb = "began"
-	Reported       Verb = "reported" // a restart that is due but only logged
+	Reported       Verb = "reported"        // a restart that is due but only logged
+	RequestDropped Verb = "request_dropped" // one that was waiting for its turn
+	DrainExtended  Verb = "drain_extended"
+	DrainShortened Verb = "drain_shortened"
 	StopPutOff     Verb = "stop_put_off"
 	KillPutOff     Verb = "kill_put_off"
 	Drained        Verb = "drained"

@@ -23,7 +23,7 @@ func (m *Machine) newRestart(t *Target, reason Reason, worker *Worker) *Restart 
 	if m.closing {
 		r.QuietEnds = min(r.QuietEnds, m.now+ClosingWait)
 	}
-	if t.Limits.ProtectFor != 0 && (reason == SoftLimit || reason == MaxAge) {
+	if t.Limits.ProtectFor != 0 && (reason == SoftLimit || reason == MaxAge || reason == OnRequest && t.Requested == worker.ID) {
 		r.ProtectUntil = cmp.Or(t.PutOffAt, m.now) + t.Limits.ProtectFor
 	}
 	if t.OverSince != 0 {
@@ -62,7 +62,7 @@ func (r *Restart) lose(w *Worker) {
 // begin starts a drain. There is no way back from here: quiet cannot be undone.
 func (m *Machine) begin(t *Target, reason Reason, worker *Worker) {
 	r := m.newRestart(t, reason, worker)
-	t.Restart, t.OverSince, t.Committed = r, 0, WorkerID{}
+	t.Restart, t.OverSince, t.Committed, t.Requested = r, 0, WorkerID{}, WorkerID{}
 	m.dequeue(t)
 	m.save(t)
 	m.emit(t, Action{Verb: Began})

@@ -1,6 +1,10 @@
 package restart
 
-import "github.com/memkiller/memkiller/internal/workload"
+import (
+	"time"
+
+	"github.com/memkiller/memkiller/internal/workload"
+)
 
 // Event is something that the agent has observed or been told.
 type Event interface{ apply(*Machine) }
@@ -106,8 +110,17 @@ type JobsChecked struct {
 	Protected bool
 }
 
-// Requested asks for a restart now.
-type Requested struct{ Key string }
+// Requested asks for a restart: now, or with all the waits of a soft one.
+type Requested struct {
+	Key      string
+	WhenSafe bool
+}
+
+// Extended gives the jobs of a quiet target more time.
+type Extended struct {
+	Key string
+	By  time.Duration
+}
 
 // Paused holds back the restarts of a target, or of all if Key is empty.
 type Paused struct {

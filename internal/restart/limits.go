@@ -43,24 +43,16 @@ func (e Measured) apply(m *Machine) {
 	}
 }
 
-func (e Requested) apply(m *Machine) {
-	t := m.byKey[e.Key]
-	if t == nil || t.Restart != nil || len(t.Workers) == 0 || t.Limits.Handler == ByNobody {
-		return
-	}
-	worker := t.Worker(t.Largest)
-	if worker == nil {
-		worker = &t.Workers[0]
-	}
-	m.begin(t, OnRequest, worker)
-}
-
 // cause says why the target is due for a restart, and because of which worker. It is nil if none is due.
 func (m *Machine) cause(t *Target) (Reason, *Worker) {
-	if largest := t.Worker(t.Largest); largest != nil && !largest.QuietedExternally {
-		if over(t.Size, t.Limits.Hard) {
-			return HardLimit, largest
-		}
+	largest, requested := t.Worker(t.Largest), t.Worker(t.Requested)
+	guarded := largest != nil && !largest.QuietedExternally
+	switch {
+	case guarded && over(t.Size, t.Limits.Hard) && (requested == nil || !t.Limits.DryRun):
+		return HardLimit, largest
+	case requested != nil:
+		return OnRequest, requested
+	case guarded:
 		// After a reload the limit may be another one than that which began the grace.
 		committed := t.Worker(t.Committed)
 		if t.OverSince != 0 && (committed != nil || over(t.Size, t.Limits.Soft)) && m.due(t.OverSince+t.Limits.Grace) {
@@ -83,10 +75,14 @@ func (m *Machine) cause(t *Target) (Reason, *Worker) {
 
 // watch acts on a target that is not being drained, and says whether it wants a soft restart.
 func (m *Machine) watch(t *Target) bool {
+	if t.Requested != (WorkerID{}) && (t.Worker(t.Requested) == nil || t.Limits.Handler == ByNobody || m.closing) {
+		m.dropRequest(t)
+	}
 	reason, worker := m.cause(t)
+	reportsOnly := t.Limits.Handler == ByNobody || t.Limits.DryRun && reason != OnRequest
 	if t.Restart != nil {
 		// While a replacement boots, only a hard limit among the other workers counts.
-		if reason == HardLimit && m.held(t, reason, worker) == "" && !t.Limits.reportsOnly() && m.measured(t) {
+		if reason == HardLimit && m.held(t, reason, worker) == "" && !reportsOnly && m.measured(t) {
 			m.cutShort(t, reason, worker)
 		}
 		return false
@@ -97,7 +93,7 @@ func (m *Machine) watch(t *Target) bool {
 	}
 
 	held := m.held(t, reason, worker)
-	if reason == HardLimit && held == "" && !t.Limits.reportsOnly() {
+	if reason == HardLimit && held == "" && !reportsOnly {
 		if m.measured(t) {
 			m.begin(t, reason, worker)
 		}
@@ -106,7 +102,7 @@ func (m *Machine) watch(t *Target) bool {
 	if t.QueuedAt == 0 {
 		t.QueuedAt = m.now
 		m.save(t)
-		if !t.Limits.reportsOnly() {
+		if !reportsOnly {
 			m.emit(t, Action{Verb: Enqueued, Reason: reason, Size: t.Size, Limit: t.Limits.of(reason)})
 		}
 	}
@@ -114,7 +110,7 @@ func (m *Machine) watch(t *Target) bool {
 	case held != "":
 		m.releaseSlot(t)
 		m.wait(t, held)
-	case t.Limits.reportsOnly():
+	case reportsOnly:
 		m.releaseSlot(t)
 		m.report(t, reason, worker)
 	default:
@@ -171,8 +167,6 @@ func (m *Machine) checkBootSize(t *Target, w Worker) {
 		m.emit(t, Action{Verb: BacksOff, Workers: []WorkerID{w.ID}, Size: w.BootSize, Limit: limit, Wait: t.Backoff})
 	}
 }
-
-func (l *Limits) reportsOnly() bool { return l.DryRun || l.Handler == ByNobody }
 
 // of returns the limit that a reason refers to, or 0.
 func (l *Limits) of(reason Reason) uint64 {

@@ -162,7 +162,7 @@ func (Tick) apply(*Machine) {}
 func (e Ready) apply(m *Machine) {
 	t := m.byKey[e.Key]
 	if t == nil {
-		t = &Target{Key: e.Key}
+		t = &Target{Key: e.Key, CountedSince: m.now}
 		m.replaceVanished(t, e)
 		m.add(t)
 	}
@@ -251,8 +251,12 @@ func (Closing) apply(m *Machine) {
 	m.closing = true
 	for _, t := range m.targets {
 		if r := t.Restart; r != nil && r.State == Quiet {
-			r.QuietEnds, r.ProtectUntil = min(r.QuietEnds, m.now+ClosingWait), min(r.ProtectUntil, m.now+ClosingWait)
-			m.save(t)
+			last := m.now + ClosingWait
+			shortens := r.QuietEnds > last || r.Hold == HoldForJob && r.ProtectUntil > last
+			r.QuietEnds, r.ProtectUntil, r.Shortened = min(r.QuietEnds, last), min(r.ProtectUntil, last), r.Shortened || shortens
+			if m.save(t); shortens {
+				m.emit(t, Action{Verb: DrainShortened, Wait: ClosingWait})
+			}
 		}
 	}
 }

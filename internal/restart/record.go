@@ -39,6 +39,9 @@ type Restart struct {
 
 	Began     Time `json:"began"`
 	QuietEnds Time `json:"quiet_ends"`
+	// Extension is what an operator has added to shutdown_wait, and Shortened says that the agent's own stop has cut that short.
+	Extension time.Duration `json:"extension,omitempty"`
+	Shortened bool          `json:"shortened,omitempty"`
 	// ProtectUntil is how long a protected job may put the stop signal off, or 0.
 	ProtectUntil Time `json:"protect_until,omitempty"`
 	// Hold is why the stop signal is being put off, or is empty.
@@ -55,6 +58,8 @@ type Restart struct {
 	// Boots counts the instances that have begun since the drain.
 	Boots        int    `json:"boots"`
 	LastInstance string `json:"last_instance"`
+	// LastExit is how the last of those ended.
+	LastExit workload.Exit `json:"last_exit,omitzero"`
 
 	OperatorStopped bool `json:"operator_stopped"`
 	Superseded      bool `json:"superseded"`
@@ -90,6 +95,11 @@ func (r *Restart) Copy() *Restart {
 
 // Busy lists the old workers that may still hold jobs.
 func (r *Restart) Busy() []WorkerID { return without(r.Old, r.idle) }
+
+// StoppedByOthers says that the supervisor is stopping the workers, and not at the agent's request.
+func (r *Restart) StoppedByOthers() bool {
+	return r.AskedAt == 0 && (r.Superseded || r.OperatorStopped || r.run.State == workload.RunStopping)
+}
 
 func without(ids, drop []WorkerID) []WorkerID {
 	return slices.DeleteFunc(slices.Clone(ids), func(id WorkerID) bool { return slices.Contains(drop, id) })

@@ -34,6 +34,9 @@ func (e RunChanged) apply(m *Machine) {
 		r.LastInstance = id
 		r.Boots++
 	}
+	if e.Run.Exit != (workload.Exit{}) && e.Run.Instance != r.Instance {
+		r.LastExit = e.Run.Exit
+	}
 	m.save(t)
 }
 
@@ -119,7 +122,8 @@ func (m *Machine) replaceVanished(successor *Target, e Ready) {
 	old := m.targets[i]
 	m.conclude(old, Action{Outcome: Restarted, Successor: successor.Key})
 	m.releaseSlot(old)
-	successor.Restarts, successor.Backoff, successor.BackoffUntil = old.Restarts, old.Backoff, old.BackoffUntil
+	successor.Restarts, successor.CountedSince = old.Restarts, old.CountedSince
+	successor.Backoff, successor.BackoffUntil = old.Backoff, old.BackoffUntil
 }
 
 // cutShort begins a restart while the replacement of another is awaited. The new one takes over the slot

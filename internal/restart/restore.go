@@ -47,6 +47,8 @@ func (t *Target) checkRestart() error {
 		return errors.New("its restart names a worker that it does not have")
 	case r.State == Starting && (len(r.Old) > 0 || r.Reason == StandbyDone):
 		return errors.New("it is starting before its drain has ended")
+	case r.Extension < 0 || r.Extension > longest/2:
+		return errors.New("its extension is out of range")
 	case !plausible(r.KillAfter) || t.killAfter() == 0:
 		return errors.New("it has no kill_after")
 	case slices.Contains(r.Earlier, nil):
@@ -86,7 +88,7 @@ func (m *Machine) resumeRestart(t *Target) {
 		// The replacement may be up, and only not found yet.
 		r.ReadyBy = m.now + StartTimeout
 	case r.State == Quiet:
-		r.QuietEnds, r.ProtectUntil = min(r.QuietEnds, m.now+t.Limits.ShutdownWait), min(r.ProtectUntil, m.now+t.Limits.ProtectFor)
+		r.QuietEnds, r.ProtectUntil = min(r.QuietEnds, m.now+t.Limits.ShutdownWait+r.Extension), min(r.ProtectUntil, m.now+t.Limits.ProtectFor)
 		m.quiet(t, r.Old, AgentInterrupted)
 	default:
 		m.stop(t, Why{Cause: AgentInterrupted})

@@ -104,12 +104,17 @@ type Target struct {
 	Size     uint64   `json:"size"`
 	Largest  WorkerID `json:"largest"`
 	Restarts int      `json:"restarts"`
+	// CountedSince is when Restarts was 0, or is 0 itself if that is not known.
+	CountedSince Time `json:"counted_since,omitempty"`
 	// Program is the same for a scope and for the one that replaces it under a new name.
 	Program string `json:"program,omitempty"`
 
 	OverSince Time `json:"over_since"`
 	// Committed is the worker whose grace cannot be cancelled, in legacy mode.
 	Committed WorkerID `json:"committed"`
+
+	// Requested is the worker whose restart an operator has asked for, once that is safe.
+	Requested WorkerID `json:"requested,omitzero"`
 
 	QueuedAt Time `json:"queued_at"`
 	Waiting  Wait `json:"waiting"`

@@ -109,7 +109,7 @@ func (p *player) play(words []string) {
 		id = u.Restart.ID
 	}
 	plain := map[string]restart.Event{
-		"low_memory": restart.LowMemory{Key: unit, Restart: id}, "request": restart.Requested{Key: unit},
+		"low_memory": restart.LowMemory{Key: unit, Restart: id}, "request": restart.Requested{Key: unit, WhenSafe: has("when_safe")},
 		"leased": restart.Leased{Key: unit}, "standby_failed": restart.StandbyFailed{Key: unit}, "closing": restart.Closing{},
 		"jobs": restart.JobsChecked{Key: unit, Protected: has("protected")}, "resume": restart.Resumed{Key: unit},
 		"exit": restart.Exited{Key: unit, Worker: p.workers[pid]}, "quieted": restart.Quieted{Key: unit, Worker: p.workers[pid]},
@@ -147,6 +147,8 @@ func (p *player) play(words []string) {
 		p.step(restart.Signalled{Key: unit, Restart: id, Decided: decided})
 	case "pause":
 		p.step(restart.Paused{Key: unit, Until: p.now + must(time.ParseDuration(args[1]))})
+	case "extend":
+		p.step(restart.Extended{Key: unit, By: must(time.ParseDuration(args[1]))})
 	case "wait":
 		p.wait(must(time.ParseDuration(args[0])))
 	case "crash": // and the next agent starts after so long

@@ -74,7 +74,24 @@ type Drain struct {
 	Dependents []string `json:"dependents,omitempty"`
 	// Findings holds the running jobs and suspects, once the log event has been written.
 	Findings *Findings `json:"findings,omitempty"`
+	Fates    Fates     `json:"fates,omitzero"`
 }
+
+// Fates is what became of the jobs of the workers that have exited.
+type Fates struct {
+	// Jobs is nil for unknown and empty for none.
+	Jobs  []workload.JobFate `json:"jobs"`
+	Death Death              `json:"death,omitempty"`
+}
+
+// Death is an end of a worker that was not in order, and not the agent's doing.
+type Death string
+
+// The deaths, as the log and the history name them.
+const (
+	OOMKilled       Death = "oom_kill"
+	KilledOrCrashed Death = "killed_or_crashed"
+)
 
 // Findings is what was learnt about the worker at the start of its drain.
 type Findings struct {
@@ -86,8 +103,10 @@ type Findings struct {
 
 // Host is what belongs to no target.
 type Host struct {
-	PausedUntil restart.Time      `json:"paused_until"`
-	Sightings   restart.Sightings `json:"sightings"`
+	PausedUntil restart.Time `json:"paused_until"`
+	// PausedNames holds the pauses of targets that had no worker at the time.
+	PausedNames map[string]restart.Time `json:"paused_names,omitempty"`
+	Sightings   restart.Sightings       `json:"sightings"`
 }
 
 type envelope[T any] struct {

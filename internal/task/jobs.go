@@ -1,6 +1,7 @@
 package task
 
 import (
+	"errors"
 	"slices"
 	"sync"
 	"time"
@@ -16,6 +17,11 @@ const (
 	// maxLeakSessions bounds the blame sessions that the agent runs by itself at one time.
 	maxLeakSessions = 4
 	maxSuspects     = 3
+	// maxAccounts bounds the logs that are read at one time when many workers end together, and accountWait the wait for a turn.
+	maxAccounts = 8
+	accountWait = 30 * time.Second
+	// oomEventLag is how long after a worker's exit the probe's word of its OOM kill may arrive.
+	oomEventLag = 50 * time.Millisecond
 	// jobLag is how long before the start of FollowJobs the job that crossed the limit may have ended.
 	jobLag = 200 * time.Millisecond
 )
@@ -88,4 +94,21 @@ func (t run) findJobs(task loop.FindJobs, leakSession any) {
 		}
 	}
 	t.send(found)
+}
+
+func (t run) account(task loop.AccountForJobs) {
+	ending := workload.Ending{
+		Drained: process.WallTime(task.Drained), Exited: process.WallTime(task.Exited), Known: task.Known, Killed: task.Killed, WasIdle: task.WasIdle,
+	}
+	account := ending.Unaccounted()
+	if t.sleep(oomEventLag) && task.Jobs != nil {
+		select {
+		case t.accountSlots <- struct{}{}:
+			account = task.Jobs.Account(t.ctx, ending)
+			<-t.accountSlots
+		case <-time.After(accountWait):
+			account.Problems = []error{errors.New("too many workers have ended at once")}
+		}
+	}
+	t.send(loop.Accounted{Worker: task.Worker, Account: account})
 }

@@ -11,7 +11,6 @@ import (
 	"github.com/memkiller/memkiller/internal/blame"
 	"github.com/memkiller/memkiller/internal/discover"
 	"github.com/memkiller/memkiller/internal/loop"
-	"github.com/memkiller/memkiller/internal/policy"
 	"github.com/memkiller/memkiller/internal/workload"
 )
 
@@ -23,7 +22,7 @@ type Config struct {
 	Finder discover.Finder
 	// Results takes the events for the loop.
 	Results    chan<- loop.Result
-	LoadPolicy func() (*policy.Policy, error)
+	LoadPolicy func() loop.PolicyLoaded
 	// OwnRun asks the agent's own supervisor what it is doing with the agent, and Notify tells it the agent's phase.
 	OwnRun        func(context.Context) workload.Run
 	Notify        func(loop.Phase)
@@ -48,13 +47,14 @@ type Runner struct {
 	leakSessions sync.Map
 	leakSlots    chan struct{}
 	leakBudget   *blame.Budget
+	accountSlots chan struct{}
 }
 
 // NewRunner returns a Runner whose tasks end with ctx.
 func NewRunner(ctx context.Context, config Config) *Runner {
 	r := &Runner{
 		Config: config, agent: ctx, cancels: map[loop.TaskID]context.CancelCauseFunc{}, followAgain: map[loop.TaskID]chan struct{}{},
-		leakSlots: make(chan struct{}, maxLeakSessions), leakBudget: blame.NewBudget(),
+		leakSlots: make(chan struct{}, maxLeakSessions), leakBudget: blame.NewBudget(), accountSlots: make(chan struct{}, maxAccounts),
 	}
 	r.lanes.group = &r.awaited
 	return r
@@ -99,6 +99,8 @@ func (r *Runner) Start(id loop.TaskID, task loop.Task) {
 	case loop.FindJobs:
 		session, _ := r.leakSessions.Load(task.Key) // now, before the loop cancels it
 		r.awaited.Go(func() { t.findJobs(task, session) })
+	case loop.AccountForJobs:
+		r.awaited.Go(func() { t.account(task) })
 	case loop.HoldLease:
 		// So that one restart's release comes before the next one's claim under the same name.
 		r.lanes.run("lease "+task.Key, func() { t.holdLease(task) })
@@ -127,7 +129,7 @@ func (r *Runner) Start(id loop.TaskID, task loop.Task) {
 	case loop.StartStandby:
 		r.inOrder(task.Standby, func() { t.startStandby(task) })
 	case loop.LoadPolicy:
-		r.lanes.run("reload", t.loadPolicy)
+		r.lanes.run("reload", func() { t.send(r.LoadPolicy()) })
 	case loop.AskOwnSupervisor:
 		r.awaited.Go(func() { t.send(loop.OwnRunSeen(r.OwnRun(t.ctx))) })
 	case loop.Notify:
@@ -194,12 +196,3 @@ func (t run) after(delay time.Duration, do func()) {
 }
 
 func (t run) startTimer(task loop.Timer) { t.after(task.Delay, func() { t.send(task.Event) }) }
-
-func (t run) loadPolicy() {
-	loaded := loop.PolicyLoaded{}
-	if loaded.Policy, loaded.Err = t.LoadPolicy(); loaded.Err == nil {
-		loaded.Rules = loaded.Policy.Describe()
-	}
-	loaded.At = time.Now()
-	t.send(loaded)
-}

@@ -11,6 +11,7 @@ import (
 	"github.com/memkiller/memkiller/internal/display"
 	"github.com/memkiller/memkiller/internal/history"
 	"github.com/memkiller/memkiller/internal/policy"
+	"github.com/memkiller/memkiller/internal/workload"
 )
 
 // shownClasses is how many classes of running jobs a row names; --json has them all.
@@ -20,13 +21,17 @@ var causes = map[string]string{
 	"rss_memory_soft_limit": "soft limit",
 	"rss_memory_hard_limit": "hard limit",
 	"max_age":               "max age",
+	"oom_kill":              "OOM kill",
+	"killed_or_crashed":     "killed or crashed",
+	"standby_done":          "standby done",
 }
 
 // History is the table of restarts. It keeps only the text of each record.
 type History struct {
-	zone  *time.Location
-	table display.Table
-	count int
+	zone    *time.Location
+	table   display.Table
+	count   int
+	summary summary
 }
 
 // NewHistory returns an empty table that shows times in zone.
@@ -35,6 +40,7 @@ func NewHistory(zone *time.Location) *History {
 		{Title: "TIME"}, {Title: "UNIT"}, {Title: "CAUSE"},
 		{Title: "SIZE", Right: true}, {Title: "LIMIT", Right: true}, {Title: "AFTER", Right: true},
 		{Title: "AGE", Right: true}, {Title: "DRAIN", Right: true}, {Title: "OUTCOME"}, {Title: "RUNNING JOBS"},
+		{Title: "FATES"}, {Title: "CORRELATION ID"},
 	}}}
 }
 
@@ -42,8 +48,12 @@ func NewHistory(zone *time.Location) *History {
 func (h *History) Add(r history.Record) {
 	h.count++
 	text := display.Plain.Of
-	h.table.Row(text(r.Time.In(h.zone).Format(clockLayout)), text(unitName(r.Unit, r.User, "")), text(cmp.Or(causes[r.Reason], r.Reason)),
-		size(r.Size), size(r.Limit), size(r.SizeAfter), text(roughly(r.WorkerAge)), drainTime(r.DrainTime), outcome(r), jobs(r))
+	h.table.Row(text(r.Time.In(h.zone).Format(clockLayout)), text(unitName(r.Unit, r.User, "")), text(causeWords(r.Reason)),
+		size(r.Size), size(r.Limit), size(r.SizeAfter), text(roughly(r.WorkerAge)), drainTime(r), outcome(r), jobs(r), fates(&r), display.Dim.Of(r.CorrelationID))
+	h.summary.add(&r)
+	for _, line := range CutJobs(r.Jobs) {
+		h.table.Note(display.Join(display.Dim.Of("└─ "), line))
+	}
 	for _, suspect := range r.Suspects {
 		h.table.Note(display.Dim.Of("└─ suspect " + suspect.WorkerClass + " kept " + policy.FormatSize(suspect.Lasting) + " in " + Count(suspect.Runs, "run")))
 	}
@@ -54,12 +64,61 @@ func (h *History) Len() int {
 	return h.count
 }
 
-// All yields the table's lines.
+// All yields the table's lines, and then the summary.
 func (h *History) All() iter.Seq[display.Line] {
-	return h.table.All()
+	return func(yield func(display.Line) bool) {
+		for _, part := range []iter.Seq[display.Line]{h.table.All(), slices.Values(h.summary.lines())} {
+			for line := range part {
+				if !yield(line) {
+					return
+				}
+			}
+		}
+	}
 }
 
-func drainTime(d time.Duration) display.Line {
+// NoHistory is the answer where a filter selects nothing.
+func NoHistory(filter history.Filter) string {
+	text := "No restarts"
+	if filter.Unit != "" {
+		text += " of " + filter.Unit
+	}
+	if !filter.Since.IsZero() {
+		text += " since " + filter.Since.Local().Format(clockLayout)
+	}
+	if !filter.Until.IsZero() {
+		text += " until " + filter.Until.Local().Format(clockLayout)
+	}
+	if text += " on record."; !filter.DryRuns {
+		text += " --dry-run adds those that a dry run left out."
+	}
+	return text
+}
+
+func causeWords(reason string) string { return cmp.Or(causes[reason], reason) }
+
+func fates(r *history.Record) display.Line {
+	if r.Jobs == nil || len(r.Jobs)+len(r.FatesOmitted) == 0 {
+		return none
+	}
+	var parts []string
+	style := display.Plain
+	for _, fate := range workload.Fates {
+		if n := r.Count(fate); n > 0 {
+			parts = append(parts, strconv.Itoa(n)+" "+string(fate))
+		}
+	}
+	if r.Count(workload.Lost) > 0 {
+		style = display.Red
+	}
+	return style.Of(strings.Join(parts, ", "))
+}
+
+func drainTime(r history.Record) display.Line {
+	d := r.DrainTime
+	if r.DryRun || r.Outcome == history.OutcomeDied {
+		return none
+	}
 	if d >= time.Minute {
 		return display.Plain.Of(roughly(d))
 	}
@@ -70,7 +129,11 @@ func outcome(r history.Record) display.Line {
 	switch {
 	case r.Killed:
 		return display.Red.Of(r.Outcome + " after KILL")
-	case r.Outcome == "failed":
+	case r.EndedBy != "" && r.Outcome != history.OutcomeDied:
+		return display.Red.Of(r.Outcome + ", " + causeWords(r.EndedBy))
+	case r.DryRun:
+		return display.Dim.Of("dry run")
+	case r.Outcome == "failed", r.Outcome == history.OutcomeDied:
 		return display.Red.Of(r.Outcome)
 	case r.Outcome == "restarted":
 		return display.Green.Of(r.Outcome)

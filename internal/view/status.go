@@ -27,8 +27,12 @@ var handlers = map[string]string{
 // Status is the agent and a table of all its units. Trends may be nil.
 func Status(s control.Status, trends *Trends, now time.Time) []display.Line {
 	lines := append(agent(s, now), nil)
+	ending := append(absent(s.Absent, now), gaps(s.Gaps)...)
+	if len(s.Units)+len(s.Absent) == 0 {
+		lines = append(lines, plain(`No worker matches a rule. "memkiller doctor" lists the workers on this host.`))
+	}
 	if len(s.Units) == 0 {
-		return append(lines, plain(`No worker matches a rule. "memkiller doctor" lists the workers on this host.`))
+		return append(lines, ending...)
 	}
 	table := display.Table{Columns: []display.Column{
 		{Title: "UNIT"}, {Title: "SIZE", Right: true}, {}, {Title: "SOFT", Right: true}, {Title: "HARD", Right: true},
@@ -36,7 +40,7 @@ func Status(s control.Status, trends *Trends, now time.Time) []display.Line {
 	}}
 	for _, u := range sorted(s.Units) {
 		table.Row(display.Plain.Of(unitName(u.Name, u.User, u.Service)), size(u.Size), bar(u, tableBarWidth), size(u.SoftLimit),
-			size(u.HardLimit), size(u.MemoryCurrent), plain("%d", u.Restarts), state(u, now))
+			size(u.HardLimit), size(u.MemoryCurrent), restarts(u, now), state(u, now))
 		for _, line := range workers(u, now) {
 			table.Note(line)
 		}
@@ -47,7 +51,7 @@ func Status(s control.Status, trends *Trends, now time.Time) []display.Line {
 			table.Note(display.Yellow.Of("   ! " + warning))
 		}
 	}
-	return append(lines, table.Lines()...)
+	return slices.Concat(lines, table.Lines(), ending)
 }
 
 // UnitStatus is the agent and then each unit in full, with its settings. Trends may be nil.
@@ -67,7 +71,7 @@ func UnitStatus(s control.Status, trends *Trends, now time.Time) []display.Line 
 		if u.BootSize > 0 {
 			memory = display.Join(memory, plain(", boot size "), size(u.BootSize))
 		}
-		lines = append(lines, field("Memory", memory), field("Restarts", plain("%d", u.Restarts)),
+		lines = append(lines, field("Memory", memory), field("Restarts", restarts(u, now)),
 			field("Workers", plain("%d", len(u.Workers))))
 		for _, line := range workers(u, now) {
 			lines = append(lines, field("", line))
@@ -77,13 +81,21 @@ func UnitStatus(s control.Status, trends *Trends, now time.Time) []display.Line 
 		}
 		lines = append(lines, settings(u.Settings)...)
 	}
-	return lines
+	return append(lines, gaps(s.Gaps)...)
+}
+
+// restarts says over what time they were counted: from when the agent found the unit running.
+func restarts(u control.Unit, now time.Time) display.Line {
+	if u.RestartsSince.IsZero() {
+		return plain("%d", u.Restarts)
+	}
+	return plain("%d in %s", u.Restarts, roughly(now.Sub(u.RestartsSince)))
 }
 
 func agent(s control.Status, now time.Time) []display.Line {
 	paused := s.PausedUntil.After(now)
 	health := display.Green
-	if paused || !s.Events || s.ReloadError != "" {
+	if paused || !s.Events || s.ReloadError != "" || len(s.Gaps) > 0 {
 		health = display.Yellow
 	}
 	events := plain("eBPF")
@@ -103,10 +115,16 @@ func agent(s control.Status, now time.Time) []display.Line {
 		field("Policy", display.Plain.Of(source)),
 	}
 	if s.ReloadError != "" {
-		lines = append(lines, field("Reload", display.Red.Of("refused "+roughly(now.Sub(s.LastReload))+" ago; the earlier policy still applies")))
+		lines = append(lines, field("Reload", display.Red.Of("refused "+roughly(now.Sub(s.LastReload))+" ago; "+s.Fallback.Words()+" is in force")))
 		for problem := range strings.SplitSeq(strings.TrimSpace(s.ReloadError), "\n") {
 			lines = append(lines, field("", display.Plain.Of(problem)))
 		}
+	}
+	if s.MetricsListen != "" {
+		lines = append(lines, field("Metrics", display.Plain.Of(s.MetricsListen)))
+	}
+	if s.Hook != "" {
+		lines = append(lines, field("Hook", display.Plain.Of(s.Hook)))
 	}
 	if paused {
 		lines = append(lines, field("Paused", display.Yellow.Of("all units, "+roughly(s.PausedUntil.Sub(now))+" left")))
@@ -200,17 +218,20 @@ func state(u control.Unit, now time.Time) display.Line {
 
 func workers(u control.Unit, now time.Time) []display.Line {
 	byPID := slices.SortedFunc(slices.Values(u.Workers), func(a, b control.Worker) int { return cmp.Compare(a.PID, b.PID) })
-	lines := make([]display.Line, len(byPID))
+	var lines []display.Line
 	for i, w := range byPID {
-		branch := "├─"
+		branch, stem := "├─", "│    "
 		if i == len(byPID)-1 {
-			branch = "└─"
+			branch, stem = "└─", "     "
 		}
 		text := fmt.Sprintf("%s %d  %s  up %s", branch, w.PID, policy.FormatSize(w.RSS), roughly(now.Sub(w.Started)))
 		if w.Quiet {
 			text += "  quiet"
 		}
-		lines[i] = display.Dim.Of(strings.TrimSpace(text + "  " + w.Title))
+		lines = append(lines, display.Dim.Of(strings.TrimSpace(text+"  "+w.Title)))
+		for _, job := range runningJobs(w, now) {
+			lines = append(lines, display.Join(display.Dim.Of(stem), job))
+		}
 	}
 	return lines
 }

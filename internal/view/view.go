@@ -5,8 +5,10 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/memkiller/memkiller/internal/control"
 	"github.com/memkiller/memkiller/internal/display"
 	"github.com/memkiller/memkiller/internal/policy"
+	"github.com/memkiller/memkiller/internal/workload"
 )
 
 const clockLayout = "2006-01-02 15:04:05"
@@ -69,4 +71,26 @@ func Paused(unit string, d time.Duration, now time.Time) display.Line {
 // Progress is one step of a restart on demand.
 func Progress(elapsed time.Duration, step string) display.Line {
 	return display.Join(display.Dim.Of(fmt.Sprintf("%6.1fs  ", elapsed.Seconds())), display.Plain.Of(step))
+}
+
+// Notes is what the agent has added to its answer.
+func Notes(style display.Style, outcome control.Outcome) (lines []display.Line) {
+	for _, note := range outcome.Notes {
+		lines = append(lines, style.Of(note))
+	}
+	return lines
+}
+
+var fateStyles = map[workload.Fate]display.Style{workload.Requeued: display.Yellow, workload.Lost: display.Red, workload.Unknown: display.Dim}
+
+var fateWords = map[workload.Fate]string{workload.Requeued: "cut short and requeued", workload.Lost: "LOST", workload.Unknown: "fate unknown"}
+
+// CutJobs has a line for each job that is not known to have finished.
+func CutJobs(jobs []workload.JobFate) (lines []display.Line) {
+	for _, job := range jobs {
+		if job.Fate != workload.Finished {
+			lines = append(lines, fateStyles[job.Fate].Of(job.Class+" "+job.JID+": "+fateWords[job.Fate]))
+		}
+	}
+	return lines
 }

@@ -3,6 +3,7 @@ package view
 import (
 	"flag"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -54,7 +55,7 @@ func busyHost() control.Status {
 		Units: []control.Unit{
 			{
 				Name: "mailers.service", Rule: "mailers", Kind: "sidekiq", Measure: "rss", Handler: "unit", State: "grace", Deadline: noon.Add(750 * time.Second),
-				Size: 812 << 20, SoftLimit: 800 << 20, HardLimit: 1536 << 20, MemoryCurrent: 900 << 20, BootSize: 120 << 20, Restarts: 2,
+				Size: 812 << 20, SoftLimit: 800 << 20, HardLimit: 1536 << 20, MemoryCurrent: 900 << 20, BootSize: 120 << 20, Restarts: 2, RestartsSince: noon.Add(-3 * time.Hour),
 				Workers:  []control.Worker{worker(4321, 812, "sidekiq 7.3.2 app [2 of 5 busy]")},
 				Settings: []policy.Setting{{Key: "soft_limit", Value: "800 MiB", Source: "rule mailers"}, {Key: "grace_time", Value: "15m", Source: "built in"}},
 				Warnings: []string{"kill_after ends before Sidekiq's timeout"},
@@ -77,6 +78,9 @@ func TestStatusLayouts(t *testing.T) {
 	matchGolden(t, "status", Status(status, nil, noon))
 
 	status.Units = status.Units[:1]
+	status.Units[0].Workers[0].Running = &control.Running{Source: "redis", Jobs: []control.RunningJob{
+		{Job: workload.Job{JID: "ab12", Class: "BackupJob"}, Started: noon.Add(-200 * time.Second), Protected: true}, {Job: workload.Job{JID: "cd34", Class: "MailJob"}},
+	}}
 	var trends Trends
 	for second := range 10 {
 		status.Units[0].Size += 1 << 20
@@ -86,7 +90,9 @@ func TestStatusLayouts(t *testing.T) {
 
 	matchGolden(t, "status_troubled", Status(control.Status{
 		Version: "1.0.0", Started: noon, PollingReason: "the kernel has no BTF", DroppedEvents: 3, PausedUntil: noon.Add(time.Hour),
-		LastReload: noon.Add(-time.Minute), ReloadError: "p.yaml:1: first\np.yaml:2: second",
+		LastReload: noon.Add(-time.Minute), ReloadError: "p.yaml:1: first\np.yaml:2: second", Fallback: control.ToLastGood,
+		MetricsListen: "127.0.0.1:9471", Hook: "/bin/tell", Absent: []control.Absent{{Name: "jobs.service", Since: noon.Add(-7 * time.Second)}},
+		Gaps: []control.Gap{{Message: "on_event does not work", Detail: "exit status 1", Fix: "correct it"}},
 	}, nil, noon))
 }
 
@@ -136,7 +142,17 @@ func TestHistoryLayout(t *testing.T) {
 		jobs = append(jobs, workload.Job{Class: class})
 	}
 	table.Add(history.Record{Time: noon, Unit: "a.service", Reason: "max_age", Outcome: "restarted", RunningJobs: jobs})
-	matchGolden(t, "history", table.table.Lines())
+	fates := []workload.JobFate{{Job: workload.Job{JID: "ab12", Class: "A"}, Fate: workload.Lost}, {Job: workload.Job{JID: "cd34", Class: "B"}, Fate: workload.Finished}}
+	table.Add(history.Record{Time: noon, Unit: "a.service", Reason: "requested", Outcome: "superseded", Jobs: fates, EndedBy: "killed_or_crashed"})
+	table.Add(history.Record{
+		Time: noon, Unit: "a.service", Reason: "oom_kill", Outcome: history.OutcomeDied, EndedBy: "oom_kill",
+		Jobs: fates[:1], FatesOmitted: map[workload.Fate]int{workload.Lost: 2},
+	})
+	var lines []display.Line
+	for line := range table.All() {
+		lines = append(lines, slices.Clone(line))
+	}
+	matchGolden(t, "history", lines)
 }
 
 func TestDoctorLayout(t *testing.T) {

@@ -26,6 +26,10 @@ type JobSettings struct{ RedisURL, LogFile string }
 type JobSource interface {
 	// Running returns the jobs that ran at a moment of the recent past.
 	Running(ctx context.Context, at time.Time) Running
+	// Current returns the jobs that run now, as far as the sources show them without a wait.
+	Current(ctx context.Context) Running
+	// Account says what became of the jobs of a worker that has just exited.
+	Account(ctx context.Context, ending Ending) Account
 	// Runs says whether a job of a wanted class runs now. An error says why that cannot be known.
 	Runs(ctx context.Context, wanted func(class string) bool) (bool, error)
 	// Follow calls each for every job that starts or ends from since on, until ctx ends or the log fails.
@@ -43,6 +47,8 @@ type JobSource interface {
 type Running struct {
 	// Jobs is nil if unknown and empty if there were none. The oldest comes first.
 	Jobs []Job
+	// Since holds the start of each job, by jid, where that is known.
+	Since map[string]time.Time
 	// Source is "log+redis", "log", "redis" or "".
 	Source string
 	// Problems says what could not be read.
@@ -83,6 +89,24 @@ const (
 	Skipped
 )
 
+// Notice is what a worker logs of its own shutdown.
+type Notice int
+
+// The notices, in their order.
+const (
+	NoNotice Notice = iota
+	// Quiets is its answer to the quiet signal or the stop signal.
+	Quiets
+	// Cuts says that its timeout has run out with jobs still running.
+	Cuts
+	PushesBack
+	FailsToPush
+	Exits
+)
+
+// IsWarning says that a log may hold the notice and still be set to leave out the lines of jobs.
+func (n Notice) IsWarning() bool { return n == Cuts || n == FailsToPush }
+
 // JobLine is one line of a worker's log.
 type JobLine struct {
 	// At is zero if neither the line nor its source has a time.
@@ -94,5 +118,8 @@ type JobLine struct {
 	Thread string
 	Stage  Stage
 	// Boot marks the line that a worker writes before it takes its first job.
-	Boot bool
+	Boot   bool
+	Notice Notice
+	// Count is the number of jobs of PushesBack.
+	Count int
 }

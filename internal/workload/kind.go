@@ -163,6 +163,8 @@ type Warning struct {
 	Fix     string
 	// Minor says that nothing is known to go wrong.
 	Minor bool
+	// Check is doctor's name for it, where it has one of its own.
+	Check string
 }
 
 func (w Warning) String() string {

@@ -3,6 +3,7 @@ package workload
 import (
 	"context"
 	"errors"
+	"syscall"
 	"time"
 
 	"github.com/memkiller/memkiller/internal/confined"
@@ -79,6 +80,18 @@ type Run struct {
 	Restarting bool
 	// Crashed says that it has exited, and that the supervisor is about to start it again.
 	Crashed bool
+	// Exit is how this instance ended, where it has and the supervisor knows.
+	Exit Exit
+}
+
+// Exit is how a run ended. Its JSON form is stored.
+type Exit struct {
+	// Exited says that it ended by itself, with Status.
+	Exited bool           `json:"exited,omitempty"`
+	Status int            `json:"status,omitempty"`
+	Signal syscall.Signal `json:"signal,omitempty"`
+	// Result is the supervisor's own word for a failure, such as "timeout".
+	Result string `json:"result,omitempty"`
 }
 
 // RunState is a target's activity, reduced to what a restart depends on.

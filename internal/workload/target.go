@@ -31,7 +31,7 @@ type Target struct {
 	Within *Target `json:"within,omitempty"`
 
 	// Journal says that its output goes to the journal, under its name.
-	Journal bool `json:"-"`
+	Journal bool `json:"journal,omitempty"`
 	// Cgroup is the one that the worker is in, and Home the one that it was started in. Both may be empty.
 	Cgroup string `json:"-"`
 	Home   string `json:"-"`

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -15,6 +16,7 @@ import (
 	"github.com/memkiller/memkiller/internal/agent"
 	"github.com/memkiller/memkiller/internal/control"
 	"github.com/memkiller/memkiller/internal/eventlog"
+	"github.com/memkiller/memkiller/internal/state"
 	"github.com/memkiller/memkiller/internal/workload"
 )
 
@@ -50,7 +52,6 @@ type runningAgent struct {
 
 	signals chan os.Signal
 	exited  chan struct{}
-	err     error
 	// run is what its own supervisor says that it is doing with it.
 	run workload.Run
 }
@@ -117,7 +118,9 @@ func (a *runningAgent) start(finishOnly bool) {
 		},
 	}
 	go func() {
-		a.err = agent.Run(config)
+		if err := agent.Run(config); err != nil {
+			h.t.Error(err)
+		}
 		close(exited)
 	}()
 	a.waitForStatus("the agent to answer", func(control.Status) bool { return true })
@@ -211,7 +214,16 @@ func (a *runningAgent) expectState(u *unit, state string) control.Unit {
 	return status.Units[0]
 }
 
-func (a *runningAgent) must(err error) {
+// waitForStored waits until a unit's stored state holds a text.
+func (a *runningAgent) waitForStored(u *unit, text string) {
+	a.h.t.Helper()
+	a.h.waitFor("the state to hold "+text, func() bool {
+		record, _ := os.ReadFile(filepath.Join(a.RuntimeDir, "state", state.FileOf(u.name)))
+		return strings.Contains(string(record), text)
+	})
+}
+
+func (a *runningAgent) must(_ any, err error) {
 	a.h.t.Helper()
 	if err != nil {
 		a.h.t.Fatal(err)

@@ -26,6 +26,7 @@ func (a *runningAgent) drain(u *unit) (w *worker, finish func()) {
 	finish = u.occupy("ReportJob")
 	w = u.grow()
 	a.wait(eventlog.Signal, "unit="+u.name, "memwd_signal=TSTP")
+	w.waitToHear("TSTP")
 	return w, finish
 }
 
@@ -113,7 +114,7 @@ func TestDependentsAreStartedAgainAndNotRestarted(t *testing.T) {
 
 	jobs.grow()
 	a.wait(eventlog.Restarted)
-	a.wait(eventlog.UnitStart, "message~is down")
+	a.wait(eventlog.UnitStart, "message~start the next")
 	bound.ready()
 }
 
@@ -145,7 +146,7 @@ func TestWorkerQuietedBySomeoneElseIsOnlyReported(t *testing.T) {
 	quiet := func(u *unit) *worker {
 		a.wait(eventlog.Discovered, "unit="+u.name)
 		w := u.ready()
-		a.must(syscall.Kill(w.pid, syscall.SIGTSTP))
+		a.must(nil, syscall.Kill(w.pid, syscall.SIGTSTP))
 		w.waitToHear("TSTP")
 		return w
 	}

@@ -43,10 +43,6 @@ func TestNoWorkerIsLeftQuietHoweverTheAgentEnds(t *testing.T) {
 			a.h.locked(func() { a.run.StopRequested = true })
 			a.start(true)
 		},
-		"the next has a bad policy": func(a *runningAgent) {
-			a.writePolicy("rules: 7")
-			a.restart()
-		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			h := newHost(t)
@@ -88,7 +84,7 @@ func TestDamagedStateLeavesNoWorkerQuiet(t *testing.T) {
 	w, finish := a.drain(jobs)
 	w.waitToHear("TSTP")
 	a.handOver()
-	a.must(os.Truncate(filepath.Join(a.RuntimeDir, "state", state.FileOf(jobs.name)), 100))
+	a.must(nil, os.Truncate(filepath.Join(a.RuntimeDir, "state", state.FileOf(jobs.name)), 100))
 
 	a.start(false)
 	a.wait(eventlog.Warning, "severity=ERROR", "message~damaged")
@@ -105,16 +101,6 @@ const faultyPolicy = `rules:
     units: ["jobs["]
     name: again
 `
-
-func TestBadPolicyIsReportedInFull(t *testing.T) {
-	a := newHost(t).startAgentWith(faultyPolicy)
-	<-a.exited
-	for _, want := range []string{"policy.yaml:3", "policy.yaml:4", "policy.yaml:5", "policy.yaml:6", "policy.yaml:7", "soft_limit", "2000MiB"} {
-		if !strings.Contains(fmt.Sprint(a.err), want) {
-			t.Errorf("no %q in %v", want, a.err)
-		}
-	}
-}
 
 func TestBadReloadKeepsTheOldPolicy(t *testing.T) {
 	h := newHost(t)

@@ -67,8 +67,10 @@ type worker struct {
 	input io.WriteCloser
 	up    process.ID
 	// said holds the lines that it has printed.
-	said          []string
-	jobs          []workload.Job
+	said []string
+	jobs []workload.Job
+	// fates has the jobs that have ended since it became quiet.
+	fates         []workload.JobFate
 	jobsDone      int
 	ready, exited bool
 	// hangs says that only KILL ends it, and titleHangs that its title cannot be read.
@@ -95,6 +97,10 @@ func (w *worker) heard(line string) {
 	if w.exitIfDone(); line == "TERM" {
 		time.AfterFunc(u.timeout, func() {
 			u.host.locked(func() {
+				if w.exited {
+					return
+				}
+				w.fates = append(w.fates, withFate(workload.Requeued, w.jobs...)...)
 				u.pushedBack, w.jobs = append(u.pushedBack, w.jobs...), nil
 				w.exitIfDone()
 			})
@@ -159,6 +165,23 @@ func (s jobSource) Running(ctx context.Context, _ time.Time) (running workload.R
 		})
 	}
 	return running
+}
+
+func (s jobSource) Current(ctx context.Context) workload.Running { return s.Running(ctx, time.Now()) }
+
+func (s jobSource) Account(ctx context.Context, _ workload.Ending) (account workload.Account) {
+	left := s.Current(ctx).Jobs
+	s.h.locked(func() { account.Jobs = append(withFate(workload.Lost, left...), s.w.fates...) })
+	account.Abrupt = len(left) > 0
+	return account
+}
+
+func withFate(fate workload.Fate, jobs ...workload.Job) []workload.JobFate {
+	all := []workload.JobFate{}
+	for _, job := range jobs {
+		all = append(all, workload.JobFate{Job: job, Fate: fate})
+	}
+	return all
 }
 
 func (s jobSource) Runs(ctx context.Context, wanted func(string) bool) (bool, error) {

@@ -194,6 +194,9 @@ func (u *unit) occupy(class string) (finish func()) {
 	return func() {
 		u.host.locked(func() {
 			w.jobs, w.jobsDone = slices.DeleteFunc(w.jobs, func(other workload.Job) bool { return other == job }), w.jobsDone+1
+			if w.quiet() {
+				w.fates = append(w.fates, withFate(workload.Finished, job)...)
+			}
 			w.exitIfDone()
 		})
 	}
@@ -262,6 +265,9 @@ func (h *host) Look(_ context.Context, t *workload.Target) (run workload.Run, _ 
 				run.State = workload.RunStopping
 			} else if u.worker == nil {
 				run.State = workload.RunDown
+			}
+			if u.worker == nil && u.bootsFail {
+				run.Exit = workload.Exit{Exited: true, Status: 7}
 			}
 		}
 	})

@@ -28,8 +28,9 @@ const (
 
 // identity is what tells a worker from the others in Redis, where it is HOST:PID:NONCE.
 type identity struct {
-	pid     int
-	started time.Time
+	pid int
+	// exited is zero while it lives.
+	started, exited time.Time
 	// hostnames are those that the worker may go by.
 	hostnames []string
 	// contained is set for a container, whose real host name only CAP_SYS_ADMIN could read.
@@ -60,13 +61,25 @@ type heartbeat struct {
 	skipped error
 }
 
+// at is when the heartbeat was sent.
+func (h *heartbeat) at() time.Time {
+	seconds, _ := strconv.ParseFloat(h.stamp, 64) // one with no time proves nothing about a job that it lacks
+	return fromEpoch(seconds)
+}
+
+// prefixesOf lists what a worker's keys may begin with. Sidekiq 7 dropped namespaces, and the variable may have outlived the upgrade.
+func prefixesOf(target redisconn.Target) (prefixes []string) {
+	for _, namespace := range slices.Compact([]string{target.Namespace, "", gitLabNamespace}) {
+		prefixes = append(prefixes, strings.TrimPrefix(namespace+":", ":"))
+	}
+	return prefixes
+}
+
 // readHeartbeat sends only commands that read.
 func readHeartbeat(ctx context.Context, target redisconn.Target, id identity) (heartbeat, error) {
 	client := target.Open()
 	defer client.Close()
-	// Sidekiq 7 dropped namespaces, and the variable may have outlived the upgrade.
-	for _, namespace := range slices.Compact([]string{target.Namespace, "", gitLabNamespace}) {
-		prefix := strings.TrimPrefix(namespace+":", ":")
+	for _, prefix := range prefixesOf(target) {
 		name, err := id.find(ctx, client, prefix)
 		if err != nil {
 			return heartbeat{}, err
@@ -130,6 +143,9 @@ func (id identity) find(ctx context.Context, client *redisconn.Client, prefix st
 		// An entry outlives its process by a minute, and in a container the next process has the same pid.
 		started, ok := parseStart(info)
 		if !ok || started.Before(id.started.Add(-startSlack)) || !hostKnown && started.After(id.started.Add(longestBoot)) {
+			continue
+		}
+		if id.contained && !id.exited.IsZero() && started.After(id.exited) {
 			continue
 		}
 		if !hostKnown && first != "" {
@@ -198,15 +214,16 @@ func parseWork(entry []byte) (work, bool) {
 		outer.Payload = json.RawMessage(quoted)
 	}
 	var payload struct {
-		JID     string `json:"jid"`
-		Class   string `json:"class"`
-		Wrapped string `json:"wrapped"`
+		JID      string `json:"jid"`
+		Class    string `json:"class"`
+		Wrapped  string `json:"wrapped"`
+		LogLevel any    `json:"log_level"`
 	}
 	if json.Unmarshal(outer.Payload, &payload) != nil {
 		return work{}, false
 	}
 	job := Job{JID: payload.JID, Class: cmp.Or(payload.Wrapped, payload.Class)}
-	return work{Job: job, since: fromEpoch(outer.RunAt)}, job.Valid()
+	return work{Job: job, since: fromEpoch(outer.RunAt), silent: payload.LogLevel != nil}, job.Valid()
 }
 
 func fromEpoch(seconds float64) time.Time {

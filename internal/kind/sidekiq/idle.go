@@ -33,7 +33,8 @@ func TakeCensus(threads []process.Info, concurrency int) Census {
 
 // Idle says whether a quiet worker has finished its jobs or pushed them back. What cannot be read is not idle.
 func (c Census) Idle(pid int) bool {
-	if threads, err := process.Threads(pid); err == nil && c.holds(threads) {
+	// The job threads of a worker that is dying end too, before or after its heartbeat.
+	if threads, err := process.Threads(pid); err == nil && c.holds(threads) && beats(threads) && !process.Dying(pid) {
 		return true
 	}
 	// The title's count holds only beside "stopping", which shows that it is from after TSTP.

@@ -2,6 +2,7 @@ package sidekiq
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"time"
 )
@@ -14,13 +15,15 @@ type work struct {
 	Job
 	thread string
 	since  time.Time
+	// silent says that it has a log level of its own, and so may log neither its start nor its end.
+	silent bool
 }
 
-// merge returns the jobs that ran at a moment, oldest first and never nil.
+// merge returns the jobs that ran at a moment, oldest first.
 //
 // The log is exact but only its tail is known; the heartbeat reaches back any distance but was taken up to ten
 // seconds before the moment, or after it. So the log decides for every job and thread that it mentions.
-func merge(lines []JobLine, heartbeat []work, at time.Time) []Job {
+func merge(lines []JobLine, heartbeat []work, at time.Time) []work {
 	running := map[string]work{}
 	mentioned := map[string]bool{}
 	lastOnThread := map[string]string{}
@@ -81,15 +84,16 @@ func contradicted(beat work, lines []JobLine, at time.Time) bool {
 	return after != nil && after.Stage == Started && after.At.Sub(beat.since) < 2*time.Second
 }
 
-func oldestFirst(running map[string]work) []Job {
-	sorted := make([]work, 0, len(running))
-	for _, job := range running {
-		sorted = append(sorted, job)
-	}
-	slices.SortFunc(sorted, func(a, b work) int { return cmp.Or(a.since.Compare(b.since), cmp.Compare(a.JID, b.JID)) })
-	jobs := make([]Job, min(len(sorted), maxJobs))
-	for i := range jobs {
-		jobs[i] = sorted[i].Job
+func oldestFirst(running map[string]work) []work {
+	sorted := slices.SortedFunc(maps.Values(running), func(a, b work) int { return cmp.Or(a.since.Compare(b.since), cmp.Compare(a.JID, b.JID)) })
+	return sorted[:min(len(sorted), maxJobs)]
+}
+
+// jobsOf never returns nil.
+func jobsOf(running []work) []Job {
+	jobs := make([]Job, len(running))
+	for i, held := range running {
+		jobs[i] = held.Job
 	}
 	return jobs
 }

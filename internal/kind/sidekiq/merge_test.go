@@ -46,7 +46,7 @@ func TestMerge(t *testing.T) {
 		"a retry, whose start is lost": {[]JobLine{logged(-30*s, "1", "a", Failed)}, []work{beating(-5*s, "2", "a")}, "a"},
 		"GitLab deferred it":           {[]JobLine{logged(-2*ms, "", "a", Started), logged(-2*ms, "", "b", Started), logged(-ms, "", "a", Skipped)}, nil, "b"},
 	} {
-		got := merge(test.lines, test.heartbeat, crossing)
+		got := jobsOf(merge(test.lines, test.heartbeat, crossing))
 		if got == nil || strings.Join(jids(got), " ") != test.want {
 			t.Errorf("%s: got %v, want %q", name, got, test.want)
 		}
@@ -88,7 +88,7 @@ func TestMergeFindsExactlyWhatRan(t *testing.T) {
 			}
 		}
 		slices.SortStableFunc(lines, func(a, b JobLine) int { return a.At.Compare(b.At) })
-		if got := slices.Sorted(slices.Values(jids(merge(lines, heartbeat, crossing)))); !slices.Equal(got, want) {
+		if got := slices.Sorted(slices.Values(jids(jobsOf(merge(lines, heartbeat, crossing))))); !slices.Equal(got, want) {
 			t.Fatalf("got %v, want %v", got, want)
 		}
 	})

@@ -3,7 +3,6 @@ package sidekiq
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 	"sync"
@@ -41,22 +40,36 @@ func (s Sources) Running(ctx context.Context, at time.Time) Running {
 			found.lines, found.logErr = lines, nil
 		}
 	}
+	return found.running(at, complete)
+}
 
-	var running Running
+// Current implements workload.JobSource.
+func (s Sources) Current(ctx context.Context) Running {
+	at := time.Now().Add(sourceTimeout) // ahead, so that nothing is waited for
+	found := s.gather(ctx, at)
+	return found.running(at, found.logProblem() == nil || found.redisErr == nil)
+}
+
+// running lists the jobs. Unless the sources are complete, an empty list is no proof that there were none.
+func (g *gathered) running(at time.Time, complete bool) Running {
+	running := Running{Since: map[string]time.Time{}}
 	var names []string
-	if found.logProblem() == nil {
+	if g.logProblem() == nil {
 		names = append(names, "log")
 	}
-	if found.redisErr == nil {
+	if g.redisErr == nil {
 		names = append(names, "redis")
 	}
-	for _, err := range []error{found.logProblem(), found.redisErr, found.heartbeat.skipped} {
+	for _, err := range []error{g.logProblem(), g.redisErr, g.heartbeat.skipped} {
 		if err != nil {
 			running.Problems = append(running.Problems, err)
 		}
 	}
-	if jobs := found.jobsAt(at); len(names) > 0 && (complete || len(jobs) > 0) {
-		running.Jobs, running.Source = jobs, strings.Join(names, "+")
+	if jobs := g.jobsAt(at); len(names) > 0 && (complete || len(jobs) > 0) {
+		running.Jobs, running.Source = jobsOf(jobs), strings.Join(names, "+")
+		for _, job := range jobs {
+			running.Since[job.JID] = job.since
+		}
 	}
 	return running
 }
@@ -70,7 +83,7 @@ func (s Sources) Runs(ctx context.Context, wanted func(class string) bool) (bool
 	at := time.Now().Add(2 * (sourceTimeout + beatWait))
 	found := s.gather(ctx, at)
 	runs := func() bool {
-		return slices.ContainsFunc(found.jobsAt(at), func(job Job) bool { return wanted(job.Class) })
+		return slices.ContainsFunc(found.jobsAt(at), func(job work) bool { return wanted(job.Class) })
 	}
 	if runs() {
 		return true, nil
@@ -112,7 +125,7 @@ func (g *gathered) jobLines() []JobLine {
 	return slices.DeleteFunc(slices.Clone(g.lines), func(line JobLine) bool { return line.Stage == joblog.Other })
 }
 
-func (g *gathered) jobsAt(at time.Time) []Job { return merge(g.jobLines(), g.heartbeat.work, at) }
+func (g *gathered) jobsAt(at time.Time) []work { return merge(g.jobLines(), g.heartbeat.work, at) }
 
 func (g *gathered) showsStarts() bool {
 	return slices.ContainsFunc(g.lines, func(line JobLine) bool { return line.Stage == Started })
@@ -146,7 +159,7 @@ func (s Sources) readLog(ctx context.Context, at time.Time) ([]JobLine, error) {
 		}
 		// Older lines are those of another process that had this pid. One without a time cannot be placed.
 		lines = slices.DeleteFunc(tail, func(line JobLine) bool {
-			return line.At.IsZero() || line.At.Before(s.identity.started.Add(-startSlack))
+			return line.At.IsZero() || line.At.Before(s.identity.started.Add(-startSlack)) || line.Notice.IsWarning()
 		})
 		if caughtUp = caughtUp || len(lines) > 0 && lines[len(lines)-1].At.After(at); !caughtUp {
 			select {
@@ -157,7 +170,7 @@ func (s Sources) readLog(ctx context.Context, at time.Time) ([]JobLine, error) {
 		}
 	}
 	if len(lines) == 0 {
-		return nil, fmt.Errorf("%s ends with no INFO line of pid %d in a known format", s.log, s.identity.pid)
+		return nil, s.errNoLines()
 	}
 	return lines, nil
 }

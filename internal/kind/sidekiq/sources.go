@@ -54,6 +54,8 @@ type Worker struct {
 	Variables appenv.Variables
 	// RedisURL and LogFile are the rule's, and may be empty.
 	RedisURL, LogFile string
+	// Recovers says that the app is known to recover the jobs of a dead worker.
+	Recovers bool
 }
 
 // Sources says where a worker's jobs can be read. It holds nothing open, and still works after the worker
@@ -63,6 +65,7 @@ type Sources struct {
 	redis    redisconn.Target
 	redisErr error
 	identity identity
+	recovers bool
 }
 
 // KeepVariables returns the few variables that Locate and the log event need, so that secrets are not kept.
@@ -79,7 +82,7 @@ func KeepVariables(variables appenv.Variables) appenv.Variables {
 
 // Locate finds the log and the Redis of a living worker. It reads only /proc and a few small local files.
 func Locate(worker Worker) Sources {
-	sources := Sources{log: findLog(worker), identity: newIdentity(worker)}
+	sources := Sources{log: findLog(worker), identity: newIdentity(worker), recovers: worker.Recovers}
 	if worker.RedisURL == "" {
 		sources.redis, sources.redisErr = redisconn.Find(worker.Access, worker.Variables)
 	} else if sources.redis, sources.redisErr = redisconn.ParseURL(worker.RedisURL); sources.redisErr != nil {
@@ -147,13 +150,13 @@ func (s Sources) Ping(ctx context.Context) error {
 	return client.Ping(ctx)
 }
 
-// Resumes says whether Redis holds the progress of an iterable job, which goes on under the same jid after each restart.
+// Resumes implements workload.JobSource.
 func (s Sources) Resumes(ctx context.Context, jid string) bool {
 	if s.redisErr != nil {
 		return false
 	}
 	client := s.redis.Open()
 	defer client.Close()
-	fields, _ := client.Fields(ctx, "it-"+jid) // without an answer it counts as any other job
-	return len(fields) > 0
+	resumes, _ := hasProgress(ctx, client, jid) // without an answer it counts as any other job
+	return resumes
 }

@@ -71,8 +71,8 @@ func (u Unit) followConnected(ctx context.Context, again <-chan struct{}, report
 // apply brings a state up to date with one signal, which may be about any unit.
 func (u Unit) apply(state *State, signal *dbus.Signal, typeOf func(dbus.ObjectPath) string) {
 	const jobID, jobResult = 0, 3
-	switch {
-	case signal.Path == u.path() && as[string](at(signal.Body, 0)) == unitInterface:
+	switch of := as[string](at(signal.Body, 0)); {
+	case signal.Path == u.path() && (of == unitInterface || of == serviceInterface):
 		state.update(as[map[string]dbus.Variant](at(signal.Body, 1)), typeOf)
 	case signal.Name == busName+".Manager.JobRemoved" && state.jobID != 0 && as[uint32](at(signal.Body, jobID)) == state.jobID:
 		state.Job, state.jobID = "", 0

@@ -5,12 +5,18 @@ import (
 	"encoding/hex"
 	"fmt"
 	"strings"
+	"syscall"
 
 	sd "github.com/coreos/go-systemd/v22/dbus"
 	"github.com/godbus/dbus/v5"
+
+	"github.com/memkiller/memkiller/internal/workload"
 )
 
-const unitInterface = busName + ".Unit"
+const (
+	unitInterface    = busName + ".Unit"
+	serviceInterface = busName + ".Service"
+)
 
 // State is what a unit is doing.
 type State struct {
@@ -23,6 +29,25 @@ type State struct {
 	Crashed bool
 	// StopRequested says that a stop job is pending or, in Follow, has been.
 	StopRequested bool
+	// mainCode and mainStatus are what waitid gave for a service's main process, and result is systemd's own verdict.
+	mainCode, mainStatus int32
+	result               string
+}
+
+// exit is zero while the service runs.
+func (s State) exit() (exit workload.Exit) {
+	const exited = 1 // CLD_EXITED
+	switch s.mainCode {
+	case 0:
+	case exited:
+		exit.Exited, exit.Status = true, int(s.mainStatus)
+	default:
+		exit.Signal = syscall.Signal(s.mainStatus)
+	}
+	if s.result != "success" {
+		exit.Result = s.result
+	}
+	return exit
 }
 
 // Down says that the unit is not running and that no job is about to start it.
@@ -62,6 +87,12 @@ func (s *State) update(properties map[string]dbus.Variant, typeOf func(dbus.Obje
 			s.Crashed = strings.HasPrefix(as[string](value), "auto-restart")
 		case "InvocationID":
 			s.Invocation = hex.EncodeToString(as[[]byte](value))
+		case "ExecMainCode":
+			s.mainCode = as[int32](value)
+		case "ExecMainStatus":
+			s.mainStatus = as[int32](value)
+		case "Result":
+			s.result = as[string](value)
 		case "Job":
 			job := as[[]any](value)
 			if id := as[uint32](at(job, 0)); id == 0 {

@@ -75,7 +75,7 @@ func (Supervisor) Dependents(ctx context.Context, t *workload.Target) ([]workloa
 // runOf reduces a unit's state to what a restart depends on.
 func (u Unit) runOf(s State) workload.Run {
 	run := workload.Run{
-		State: workload.RunChanging, Instance: s.Invocation, Restarting: s.Job == "restart", Crashed: s.Crashed,
+		State: workload.RunChanging, Instance: s.Invocation, Restarting: s.Job == "restart", Crashed: s.Crashed, Exit: s.exit(),
 		// A scope is also stopped by whatever runs its container, on the way to restarting that.
 		StopRequested: s.StopRequested && u.IsService(),
 	}

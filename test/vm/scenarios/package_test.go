@@ -33,8 +33,13 @@ func TestCorePackageInstallsUpgradesAndPurges(t *testing.T) {
 	worker.Enqueue("LeakJob", rig.Grow(64))
 	restart := agent.Wait("restarted").Fields["correlation_id"]
 
+	// An unattended upgrade finds a policy that a reload has refused.
 	before := agent.MainPID()
-	s.Run("dpkg", "--install", "--force-confold", nextRelease(s))
+	policy += "    grace_time: 20\n"
+	s.WriteFile(agent.PolicyFile, policy)
+	s.Contains(s.Run("dpkg", "--install", "--force-confold", nextRelease(s)), "grace_time", "last good policy")
+	s.Contains(agent.Run("status"), worker.Name, "80 MiB", "the last good policy is in force")
+	s.Contains(s.ReadFile("/usr/share/doc/memkiller/docs/logs.md"), "limit_exceeded")
 	if agent.MainPID() == before || s.ReadFile(agent.PolicyFile) != policy {
 		t.Errorf("after the upgrade the agent has pid %d (before: %d) and the policy:\n%s", agent.MainPID(), before, s.ReadFile(agent.PolicyFile))
 	}

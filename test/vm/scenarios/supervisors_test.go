@@ -67,7 +67,7 @@ func TestHostWithNoSystemdGuardsEachRunitServiceByItsOwnLimit(t *testing.T) {
 	apps := map[string]*rig.App{}
 	for name, limit := range map[string]string{"mail": "80MiB", "export": "1GiB"} {
 		apps[name] = s.NewApp(rig.Options{Name: name})
-		writeRunitService(s, s.Name+"-"+name, "cd "+apps[name].Dir,
+		writeRunitService(s, s.Name+"-"+name, "cd "+apps[name].Dir, "exec >>"+s.WriteFile(name+".log", ""),
 			fmt.Sprintf("exec chpst -u app env %s SIDEKIQ_MEMORY_KILLER_HARD_LIMIT_RSS=%s %s", strings.Join(apps[name].Environment, " "), limit, apps[name].Command))
 	}
 	s.NewUnit("runsvdir", "ExecStart=/usr/bin/runsvdir -P "+s.Dir+"/service").Systemctl("start")

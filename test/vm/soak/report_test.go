@@ -140,6 +140,10 @@ func (s *soak) report(calmAgent int, before, after sample) {
 	row("jobs", len(s.jobs))
 	row("jobs lost", lost)
 	row("jobs run twice", repeated)
+	fates := s.CheckFates(s.agent)
+	row("fates in the history: right", fates.Right)
+	row("  unknown", fates.Unknown)
+	row("  wrong", len(fates.Wrong))
 	row("workers left quiet or down", len(quiet))
 	row("quiet to ready, median", outages[len(outages)/2].Round(100*time.Millisecond))
 	row("quiet to ready, longest", outages[len(outages)-1].Round(100*time.Millisecond))
@@ -164,6 +168,9 @@ func (s *soak) report(calmAgent int, before, after sample) {
 
 	if lost+repeated+kills > 0 || len(quiet) > 0 {
 		s.t.Errorf("%d jobs lost, %d run twice, %d KILLs; left quiet or down: %v", lost, repeated, kills, quiet)
+	}
+	for _, wrong := range fates.Wrong {
+		s.t.Error(wrong)
 	}
 	if after.descriptors > before.descriptors {
 		s.t.Errorf("the agent's descriptors at rest rose from %d to %d", before.descriptors, after.descriptors)

@@ -22,6 +22,8 @@ const (
 	maxTail = 4 << 20
 	// rotationCheck is how often Follow looks for the successor of a file that was moved away.
 	rotationCheck = 250 * time.Millisecond
+	// pipeLag is how long a line may take to pass through a program such as svlogd.
+	pipeLag = time.Second
 )
 
 // File is a log file, read as the worker's user.
@@ -57,6 +59,16 @@ func (f File) Tail(ctx context.Context, pid int, _ time.Time) ([]Line, error) {
 		return nil, err
 	}
 	return lines[max(0, len(lines)-maxTailLines):], nil
+}
+
+// CatchUp implements Log.
+func (File) CatchUp(ctx context.Context) error {
+	select {
+	case <-time.After(pipeLag):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 }
 
 // Follow implements Log. It sleeps until the file changes, and carries on across rotation and truncation.

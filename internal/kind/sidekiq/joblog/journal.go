@@ -29,10 +29,21 @@ func (j Journal) String() string { return "the journal of " + j.Unit }
 // Tail implements Log. It looks at the unit's last maxTailLines entries.
 func (j Journal) Tail(ctx context.Context, pid int, until time.Time) ([]Line, error) {
 	var lines []Line
-	options := []string{"--reverse", "--lines=" + strconv.Itoa(maxTailLines), "--until=" + journalTime(until)}
+	options := []string{"--reverse", "--lines=" + strconv.Itoa(maxTailLines)}
+	if !until.IsZero() {
+		options = append(options, "--until="+journalTime(until))
+	}
 	err := j.read(ctx, options, pid, func(line Line) { lines = append(lines, line) })
 	slices.Reverse(lines)
 	return lines, err
+}
+
+// CatchUp implements Log. On a host that is short of memory, journald may be many seconds behind.
+func (j Journal) CatchUp(ctx context.Context) error {
+	if err := exec.CommandContext(ctx, "journalctl", "--sync").Run(); err != nil {
+		return fmt.Errorf("wait for %s: journalctl --sync: %w", j, cmp.Or(ctx.Err(), err))
+	}
+	return nil
 }
 
 // Follow implements Log.

@@ -48,11 +48,14 @@ func Parse(text []byte) (Line, bool) {
 		parse = parseJSON
 	}
 	line, ok := parse(text)
-	if !ok || line.PID <= 0 {
+	if line.JID != "" {
+		line.Boot, line.Notice, line.Count = false, workload.NoNotice, 0 // a job may log anything
+	}
+	if !ok && !line.Notice.IsWarning() || line.PID <= 0 {
 		return Line{}, false
 	}
 	if line.Stage == Other || !line.Valid() {
-		return Line{At: line.At, PID: line.PID, Boot: line.Boot && line.JID == ""}, true
+		return Line{At: line.At, PID: line.PID, Boot: line.Boot, Notice: line.Notice, Count: line.Count}, true
 	}
 	if !workload.IsID(line.Thread) {
 		line.Thread = ""
@@ -87,8 +90,7 @@ func parseText(text []byte) (line Line, ok bool) {
 			line.Class = string(value)
 		}
 	}
-	line.Stage, line.Boot = stageOf(string(message)), bytes.HasPrefix(message, []byte(bootMessage))
-	return line, ok
+	return withMessage(line, string(message)), ok
 }
 
 func parseJSON(text []byte) (Line, bool) {
@@ -125,8 +127,25 @@ func parseJSON(text []byte) (Line, bool) {
 	}
 	message, _ := entry.Message.(string)
 	job := Job{JID: entry.Context.JID, Class: entry.Context.Class}
-	line := Line{At: parseTime(entry.TS), Job: job, PID: entry.PID, Thread: entry.TID, Stage: stageOf(message), Boot: strings.HasPrefix(message, bootMessage)}
-	return line, entry.Level == "INFO"
+	return withMessage(Line{At: parseTime(entry.TS), Job: job, PID: entry.PID, Thread: entry.TID}, message), entry.Level == "INFO"
+}
+
+func withMessage(line Line, message string) Line {
+	line.Stage, line.Boot = stageOf(message), strings.HasPrefix(message, bootMessage)
+	switch first, rest, _ := strings.Cut(message, " "); {
+	case message == "Shutting down", strings.HasPrefix(message, "Received TSTP"):
+		line.Notice = workload.Quiets
+	case first == "Terminating" && strings.Contains(rest, " busy "):
+		line.Notice = workload.Cuts
+	case first == "Pushed" && strings.HasSuffix(rest, " jobs back to Redis"):
+		count, _ := strconv.ParseUint(strings.TrimSuffix(rest, " jobs back to Redis"), 10, 16) // anything else proves no job requeued
+		line.Notice, line.Count = workload.PushesBack, int(count)
+	case strings.HasPrefix(message, "Failed to requeue "):
+		line.Notice = workload.FailsToPush
+	case message == "Bye!":
+		line.Notice = workload.Exits
+	}
+	return line
 }
 
 func parseTime(text string) time.Time {

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"pgregory.net/rapid"
+
+	"github.com/memkiller/memkiller/internal/workload"
 )
 
 const stamp = "2026-01-02T03:04:05.678Z"
@@ -31,7 +33,13 @@ var samples = []struct {
 	{stamp + " pid=7 tid=x INFO: Running in ruby 3.3.8", Line{At: at, PID: 7, Boot: true}},
 	{`{"time":"` + stamp + `","class":"Wrapper","wrapped":"Mail::Job","jid":"ab12","pid":7,"sidekiq_tid":"x","job_status":"deferred"}`, lineOf("x", Skipped)},
 
-	{stamp + " pid=7 tid=x INFO: Received TSTP, no longer accepting new work", Line{At: at, PID: 7}},
+	{stamp + " pid=7 tid=x INFO: Received TSTP, no longer accepting new work", Line{At: at, PID: 7, Notice: workload.Quiets}},
+	{stamp + " pid=7 tid=x INFO: Terminating quiet threads for default capsule", Line{At: at, PID: 7}},
+	{stamp + " pid=7 tid=x WARN: Terminating 2 busy worker threads", Line{At: at, PID: 7, Notice: workload.Cuts}},
+	{"INFO  " + stamp + " pid=7 tid=x: Pushed 12 jobs back to Redis", Line{At: at, PID: 7, Notice: workload.PushesBack, Count: 12}},
+	{`{"ts":"` + stamp + `","pid":7,"lvl":"WARN","msg":"Failed to requeue 2 jobs: refused"}`, Line{At: at, PID: 7, Notice: workload.FailsToPush}},
+	{stamp + " pid=7 tid=x INFO: Bye!", Line{At: at, PID: 7, Notice: workload.Exits}},
+	{stamp + " pid=7 tid=x class=Mail::Job jid=ab12 INFO: Bye!", Line{At: at, PID: 7}},
 	{stamp + " pid=7 tid=x class=Mail::Job jid=ab12 INFO: got pid=7 jid=secret INFO: start", Line{At: at, PID: 7}},
 	{stamp + " pid=7 tid=x class=Mail::Job jid=ab12 INFO: sta", Line{At: at, PID: 7}},
 	{stamp + " pid=7 tid=x class=\x1b[2J jid=ab12 INFO: start", Line{At: at, PID: 7}},

@@ -11,8 +11,10 @@ const maxTailLines = 5000
 
 // Log is a place where workers write their lines. Several may share one.
 type Log interface {
-	// Tail returns the last lines that the process wrote, oldest first. It may leave out those after until.
+	// Tail returns the last lines that the process wrote, oldest first. It may leave out those after until, unless that is zero.
 	Tail(ctx context.Context, pid int, until time.Time) ([]Line, error)
+	// CatchUp returns once what was written before the call can be read.
+	CatchUp(ctx context.Context) error
 	// Follow calls each with the process's job lines from since on. It blocks until ctx ends or the log fails.
 	Follow(ctx context.Context, pid int, since time.Time, each func(Line)) error
 	// String names the log for a person.

@@ -1,0 +1,84 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"strings"
+	"time"
+
+	"github.com/memkiller/memkiller/internal/control"
+	"github.com/memkiller/memkiller/internal/loop"
+	"github.com/memkiller/memkiller/internal/report"
+	"github.com/memkiller/memkiller/internal/workload"
+)
+
+// jobsWait is how long a command waits for a worker's log and Redis.
+const jobsWait = 6 * time.Second
+
+// Jobs implements control.Agent.
+func (a *agent) Jobs(ctx context.Context, name string) (map[int]*control.Running, error) {
+	snapshot, err := a.snapshot(ctx, name)
+	return runningIn(ctx, snapshot.Targets...), err
+}
+
+func runningIn(ctx context.Context, targets ...loop.TargetSnapshot) map[int]*control.Running {
+	ctx, cancel := context.WithTimeout(ctx, jobsWait)
+	defer cancel()
+	answers := map[int]chan control.Running{}
+	for _, t := range targets {
+		for pid, source := range t.Jobs {
+			answer := make(chan control.Running, 1)
+			answers[pid] = answer
+			go func() { answer <- runningOf(source.Current(ctx), t) }()
+		}
+	}
+	// The read of a file may hang, whatever the context says.
+	late, cancelLate := context.WithTimeout(context.WithoutCancel(ctx), jobsWait+time.Second)
+	defer cancelLate()
+	all := map[int]*control.Running{}
+	for pid, answer := range answers {
+		select {
+		case running := <-answer:
+			all[pid] = &running
+		case <-late.Done():
+			all[pid] = &control.Running{Source: "none", Problem: "its log does not answer"}
+		}
+	}
+	return all
+}
+
+func runningOf(found workload.Running, t loop.TargetSnapshot) control.Running {
+	running := control.Running{Source: cmp.Or(found.Source, "none")}
+	if found.Jobs != nil {
+		running.Jobs = make([]control.RunningJob, len(found.Jobs))
+	} else if err := errors.Join(found.Problems...); err != nil {
+		running.Problem = strings.ReplaceAll(err.Error(), "\n", "; ")
+	}
+	for i, job := range found.Jobs {
+		protect := t.Plan.Settings.Protect
+		running.Jobs[i] = control.RunningJob{Job: job, Started: found.Since[job.JID], Protected: protect != nil && protect.Covers(job.Class)}
+	}
+	return running
+}
+
+// warnOfProtectedJobs comes before a restart that does not wait for them.
+func warnOfProtectedJobs(ctx context.Context, t loop.TargetSnapshot, progress func(string)) {
+	if t.Plan.Settings.Protect == nil || t.Machine.Restart != nil {
+		return
+	}
+	var protected []workload.Job
+	for _, running := range runningIn(ctx, t) {
+		if running.Jobs == nil {
+			progress("whether a protected job is running is unknown: " + running.Problem)
+		}
+		for _, job := range running.Jobs {
+			if job.Protected {
+				protected = append(protected, job.Job)
+			}
+		}
+	}
+	if len(protected) > 0 {
+		progress(report.ProtectedJobsRun(t.Site.Target, protected, t.Plan.Limits.ShutdownWait))
+	}
+}

@@ -1,0 +1,138 @@
+package loop
+
+import (
+	"cmp"
+	"crypto/rand"
+	"slices"
+
+	"github.com/memkiller/memkiller/internal/process"
+	"github.com/memkiller/memkiller/internal/report"
+	"github.com/memkiller/memkiller/internal/restart"
+	"github.com/memkiller/memkiller/internal/state"
+	"github.com/memkiller/memkiller/internal/workload"
+)
+
+// ending is a worker that has exited, and whose jobs are being accounted for. It may outlast the restart and the target.
+type ending struct {
+	worker *worker
+	// drain is nil if the agent was not draining it.
+	drain   *drain
+	task    AccountForJobs
+	born    restart.Time
+	started bool
+}
+
+// noteEnding is called while the machine still has the worker.
+func (l *Loop) noteEnding(w *worker) {
+	t, now := w.target, l.Kernel.Now()
+	m := l.machine.Target(t.key)
+	e := &ending{worker: w, task: AccountForJobs{Worker: w.ID, Jobs: w.jobs, Exited: now}, born: now}
+	if known := m.Worker(w.id()); known != nil {
+		e.born = known.Born
+	}
+	switch {
+	case m.Draining(w.id()):
+		e.drain, e.task.Drained = t.drainOf(m.Restart), m.Restart.Began
+		e.drain.awaitedFates++
+	case t.plan.Rule == nil:
+		return
+	}
+	l.endings = append(l.endings, e)
+	l.startAccounts()
+}
+
+// startAccounts lets a drained worker wait for the list of the jobs that ran when its drain began.
+func (l *Loop) startAccounts() {
+	for _, e := range l.endings {
+		causedDrain := e.drain != nil && e.drain.worker == e.worker.id()
+		if e.started || causedDrain && l.lookups[e.drain.correlationID] != nil {
+			continue
+		}
+		if causedDrain && e.drain.Findings != nil {
+			e.task.Known = e.drain.Findings.RunningJobs
+		}
+		e.started, e.task.Killed, e.task.WasIdle = true, e.worker.killed || e.worker.oomKilled, e.worker.idleAtStop
+		l.start(e.task)
+	}
+}
+
+// noteStop remembers what the account of these workers' jobs will need.
+func (t *target) noteStop(action restart.Action) {
+	r := action.Restart
+	for _, w := range t.living(action.Workers) {
+		if w.killed = w.killed || action.Verb == restart.KillWorkers; !w.toldToStop {
+			w.toldToStop, w.idleAtStop = true, !slices.Contains(r.Busy(), w.id()) && !r.StoppedByOthers()
+		}
+	}
+}
+
+// noteOOMKill may come just after the worker's exit.
+func (l *Loop) noteOOMKill(pid int, rss uint64) {
+	w := l.workers[pid]
+	if i := slices.IndexFunc(l.endings, func(e *ending) bool { return e.worker.PID == pid }); w == nil && i >= 0 {
+		w = l.endings[i].worker
+	}
+	if w != nil && !w.oomKilled {
+		w.oomKilled, w.sizeAtOOMKill = true, rss
+	}
+}
+
+// checkForOOMKill stands in for the probe's event, for as long as the worker's cgroup lasts.
+func (l *Loop) checkForOOMKill(w *worker) {
+	if l.Kernel.HasProbe() || w.Target.Cgroup == "" {
+		return
+	}
+	if memory, err := l.Kernel.CgroupMemory(w.Target.Cgroup); err == nil && memory.OOMKills > w.target.oomKills {
+		w.target.oomKills, w.oomKilled = memory.OOMKills, true
+	}
+}
+
+// Accounted answers AccountForJobs.
+type Accounted struct {
+	Worker process.ID
+	workload.Account
+}
+
+func (a Accounted) handle(l *Loop) {
+	i := slices.IndexFunc(l.endings, func(e *ending) bool { return e.worker.ID == a.Worker })
+	e := l.endings[i]
+	l.endings = slices.Delete(l.endings, i, i+1)
+	w, t := e.worker, e.worker.target
+	end := report.WorkerEnded{
+		PID: w.PID, Size: w.sizeAtOOMKill, At: e.task.Exited, Age: e.task.Exited - e.born,
+		Fates: state.Fates{Jobs: a.Jobs}, Problems: a.Problems,
+	}
+	if w.oomKilled {
+		end.Death = state.OOMKilled
+	} else if a.Abrupt && !w.killed {
+		end.Death = state.KilledOrCrashed
+	}
+	subject := l.subjectOf(t, e.drain)
+	if d := e.drain; d == nil {
+		subject.CorrelationID = rand.Text()
+	} else {
+		d.awaitedFates--
+		d.addFates(end.Fates)
+		subject = l.subjectOf(t, d)
+		l.save(t)
+	}
+	l.Reporter.Report(subject, end)
+}
+
+// addFates replaces the drain's record of them, of which the reporter may hold a copy.
+func (d *drain) addFates(more state.Fates) {
+	if d.Fates.Death = cmp.Or(d.Fates.Death, more.Death); more.Jobs != nil {
+		d.Fates.Jobs = append(append([]workload.JobFate{}, d.Fates.Jobs...), more.Jobs...)
+	}
+}
+
+// addUnaccounted is for a restored drain whose worker has exited. An agent that was stopped too soon could not account for its jobs.
+func (d *drain) addUnaccounted() {
+	if d.Findings == nil {
+		return
+	}
+	unknown := workload.Ending{Known: d.Findings.RunningJobs}.Unaccounted().Jobs
+	d.addFates(state.Fates{Jobs: slices.DeleteFunc(unknown, func(job workload.JobFate) bool {
+		return slices.ContainsFunc(d.Fates.Jobs, func(known workload.JobFate) bool { return known.JID == job.JID })
+	})})
+}

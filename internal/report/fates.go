@@ -1,0 +1,136 @@
+package report
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/memkiller/memkiller/internal/eventlog"
+	"github.com/memkiller/memkiller/internal/history"
+	"github.com/memkiller/memkiller/internal/process"
+	"github.com/memkiller/memkiller/internal/restart"
+	"github.com/memkiller/memkiller/internal/state"
+	"github.com/memkiller/memkiller/internal/workload"
+)
+
+// WorkerEnded is the account of one worker. Its subject has a Reason if the agent was draining it.
+type WorkerEnded struct {
+	PID int
+	At  restart.Time
+	Age time.Duration
+	// Size is known only of an OOM kill, and is otherwise 0.
+	Size uint64
+	state.Fates
+	Problems []error
+}
+
+func (end WorkerEnded) report(r *Reporter, s Subject) {
+	r.Metrics.WorkerEnded(s.Rule, end.Jobs, end.Death == state.OOMKilled)
+	drained := s.Reason != ""
+	if end.Death == state.OOMKilled || !drained && s.Kind.Jobs != nil {
+		r.logOf(end.PID, s, end.entry(s))
+	}
+	if len(end.Problems) > 0 && len(workload.WithFate(end.Jobs, workload.Unknown)) > 0 {
+		Warning("the fate of some of its jobs is unknown: "+joined(end.Problems)).report(r, s)
+	}
+	switch {
+	case drained:
+		r.release(s) // the restart's own record has them
+	case end.Death == state.OOMKilled || len(workload.WithFate(end.Jobs, workload.Lost)) > 0:
+		r.Record(end.record(s))
+	}
+}
+
+func (end WorkerEnded) entry(s Subject) *eventlog.Entry {
+	e := newEntry(eventlog.Info, eventlog.WorkerEnded, fmt.Sprintf("%s: worker %d has ended, not at the agent's request", s.Target, end.PID))
+	e.Time = process.WallTime(end.At)
+	switch end.Death {
+	case state.OOMKilled:
+		e.Severity, e.Event, e.Fields = eventlog.Error, eventlog.OOMKill, []any{"memwd_rss_bytes", end.Size}
+		if e.Message = fmt.Sprintf("%s: the kernel's OOM killer killed worker %d", s.Target, end.PID); end.Size != 0 {
+			e.Message += " at " + size(end.Size)
+		}
+	case state.KilledOrCrashed:
+		e.Severity, e.Message = eventlog.Warn, fmt.Sprintf("%s: worker %d was killed by someone else, or crashed", s.Target, end.PID)
+	}
+	return withFates(s, e, end.Fates)
+}
+
+func (end WorkerEnded) record(s Subject) history.Record {
+	record := recordOf(s, end.Fates)
+	record.Time, record.PID, record.Size, record.WorkerAge = process.WallTime(end.At), end.PID, end.Size, end.Age
+	if record.Reason, record.Outcome = string(end.Death), history.OutcomeDied; end.Death == "" {
+		record.Reason = history.ReasonShutdown
+	}
+	if end.Jobs != nil {
+		record.RunningJobs = make([]workload.Job, len(end.Jobs))
+	}
+	for i, job := range end.Jobs {
+		record.RunningJobs[i] = job.Job
+	}
+	return record
+}
+
+// withFates adds them to a closing line, and raises its severity to suit them.
+func withFates(s Subject, e *eventlog.Entry, fates state.Fates) *eventlog.Entry {
+	has := func(fate workload.Fate) bool { return len(workload.WithFate(fates.Jobs, fate)) > 0 }
+	switch {
+	case has(workload.Lost):
+		e.Severity = eventlog.Error
+	case e.Severity == eventlog.Info && (has(workload.Requeued) || fates.Death != ""):
+		e.Severity = eventlog.Warn
+	}
+	if e.Fields = append(e.Fields, "jobs", fates.Jobs); fates.Death != "" {
+		e.Fields = append(e.Fields, "ended_by", string(fates.Death))
+	}
+	if s.Kind.Jobs != nil {
+		e.Message += "; " + fateWords(fates.Jobs)
+	}
+	return e
+}
+
+// fateWords counts the jobs that finished, and names the others.
+func fateWords(jobs []workload.JobFate) string {
+	switch {
+	case jobs == nil:
+		return "which jobs were running is unknown"
+	case len(jobs) == 0:
+		return "no job was running"
+	}
+	parts := cutJobs(jobs)
+	if n := len(workload.WithFate(jobs, workload.Finished)); n > 0 {
+		parts = append(parts, countJobs(n)+" finished")
+	}
+	return strings.Join(parts, "; ")
+}
+
+// cutJobs has a clause for each fate but Finished that some of the jobs have, the worst first.
+func cutJobs(jobs []workload.JobFate) (clauses []string) {
+	for _, f := range []struct {
+		fate  workload.Fate
+		words string
+	}{{workload.Lost, "LOST"}, {workload.Requeued, "cut short and requeued"}, {workload.Unknown, "of unknown fate"}} {
+		if with := workload.WithFate(jobs, f.fate); len(with) > 0 {
+			clauses = append(clauses, fmt.Sprintf("%s %s: %s", countJobs(len(with)), f.words, nameJobs(with)))
+		}
+	}
+	return clauses
+}
+
+func countJobs(n int) string {
+	if n == 1 {
+		return "1 job"
+	}
+	return fmt.Sprint(n, " jobs")
+}
+
+func nameJobs(jobs []workload.Job) string {
+	var names []string
+	for _, job := range jobs[:min(len(jobs), namedJobs)] {
+		names = append(names, job.Class+" "+job.JID)
+	}
+	if more := len(jobs) - len(names); more > 0 {
+		names = append(names, fmt.Sprintf("and %d more", more))
+	}
+	return strings.Join(names, ", ")
+}

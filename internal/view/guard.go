@@ -1,0 +1,53 @@
+package view
+
+import (
+	"time"
+
+	"github.com/memkiller/memkiller/internal/control"
+	"github.com/memkiller/memkiller/internal/display"
+)
+
+// gaps ends a status, so that it is the last thing read.
+func gaps(all []control.Gap) []display.Line {
+	if len(all) == 0 {
+		return nil
+	}
+	lines := []display.Line{nil, display.Red.Of("This host is not fully guarded:")}
+	for _, gap := range all {
+		lines = append(lines, display.Yellow.Of(" ! "+gap.Text()), display.Join(display.Bold.Of("   fix: "), display.Plain.Of(gap.Fix)))
+	}
+	return lines
+}
+
+func absent(units []control.Absent, now time.Time) (lines []display.Line) {
+	for _, u := range units {
+		lines = append(lines, display.Yellow.Of(unitName(u.Name, u.User, u.Service)+" has had no ready worker for "+roughly(now.Sub(u.Since))+"; it may be booting."))
+	}
+	return lines
+}
+
+// runningJobs is empty unless the worker's jobs were asked for.
+func runningJobs(w control.Worker, now time.Time) (lines []display.Line) {
+	switch running := w.Running; {
+	case running == nil:
+		return nil
+	case running.Jobs == nil:
+		return []display.Line{display.Yellow.Of("its running jobs are unknown: " + running.Problem)}
+	case len(running.Jobs) == 0:
+		lines = append(lines, display.Dim.Of("no job is running"))
+	}
+	for _, job := range w.Running.Jobs {
+		line := plain("%s %s", job.Class, job.JID)
+		if !job.Started.IsZero() {
+			line = display.Join(line, plain("  for %s", roughly(now.Sub(job.Started))))
+		}
+		if job.Protected {
+			line = display.Join(line, display.Yellow.Of("  protected"))
+		}
+		lines = append(lines, line)
+	}
+	if w.Running.Source == "redis" {
+		lines = append(lines, display.Dim.Of("as of its last heartbeat, up to 10s ago"))
+	}
+	return lines
+}

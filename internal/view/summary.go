@@ -1,0 +1,75 @@
+package view
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/memkiller/memkiller/internal/display"
+	"github.com/memkiller/memkiller/internal/history"
+	"github.com/memkiller/memkiller/internal/workload"
+)
+
+// summary counts the rows of a history.
+type summary struct {
+	restarts, deaths, dryRuns byCause
+	fates                     map[workload.Fate]int
+	// unaccounted counts the rows that may have had jobs, and list no fates.
+	unaccounted int
+}
+
+type byCause map[string]int
+
+func (s *summary) add(r *history.Record) {
+	if s.fates == nil {
+		s.restarts, s.deaths, s.dryRuns, s.fates = byCause{}, byCause{}, byCause{}, map[workload.Fate]int{}
+	}
+	switch {
+	case r.DryRun:
+		s.dryRuns[r.Reason]++
+		return
+	case r.Outcome == history.OutcomeDied:
+		s.deaths[r.Reason]++
+	default:
+		s.restarts[r.Reason]++
+	}
+	for _, fate := range workload.Fates {
+		s.fates[fate] += r.Count(fate)
+	}
+	if r.Jobs == nil && (r.RunningJobs == nil || len(r.RunningJobs) > 0) {
+		s.unaccounted++
+	}
+}
+
+func (s *summary) lines() []display.Line {
+	lines := []display.Line{nil, display.Plain.Of(s.restarts.words("restart", ""))}
+	if len(s.deaths) > 0 {
+		lines = append(lines, display.Red.Of(s.deaths.words("other end", " of a worker")))
+	}
+	if len(s.dryRuns) > 0 {
+		lines = append(lines, display.Plain.Of(s.dryRuns.words("restart", " left out by a dry run")))
+	}
+	text := fmt.Sprintf("Jobs: %d finished, %d requeued, %d lost", s.fates[workload.Finished], s.fates[workload.Requeued], s.fates[workload.Lost])
+	if n := s.fates[workload.Unknown]; n > 0 {
+		text += fmt.Sprintf(", %d unknown", n)
+	}
+	if s.unaccounted > 0 {
+		text += "; no fates are on record for " + Count(s.unaccounted, "row")
+	}
+	if s.fates[workload.Lost] > 0 {
+		return append(lines, display.Red.Of(text+"."))
+	}
+	return append(lines, display.Plain.Of(text+"."))
+}
+
+// words gives "3 restarts: 2 soft limit, 1 requested."
+func (counts byCause) words(noun, rest string) string {
+	var total int
+	var parts []string
+	for _, reason := range slices.SortedFunc(maps.Keys(counts), func(a, b string) int { return cmp.Or(counts[b]-counts[a], cmp.Compare(a, b)) }) {
+		total, parts = total+counts[reason], append(parts, fmt.Sprint(counts[reason], " ", causeWords(reason)))
+	}
+	return strings.TrimSuffix(Count(total, noun)+rest+": "+strings.Join(parts, ", "), ": ") + "."
+}

@@ -11,6 +11,28 @@ groups:
         annotations:
           summary: "memkiller on {{ $labels.instance }} does not answer. See systemctl status memkiller."
 
+      - alert: MemkillerJobLost
+        expr: sum without (fate) (increase(memkiller_jobs_total{fate="lost"}[30m])) > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: "A worker under the rule {{ $labels.rule }} has lost a job. memkiller history names it."
+
+      - alert: MemkillerOOMKill
+        expr: increase(memkiller_oom_kills_total[30m]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "The OOM killer has killed a worker under the rule {{ $labels.rule }}. See memkiller history."
+
+      - alert: MemkillerUnguarded
+        expr: memkiller_gap_info == 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} is not fully guarded: {{ $labels.gap }}. memkiller status has the fix."
+
       - alert: MemkillerRestartFailed
         expr: sum without (reason, outcome) (increase(memkiller_restarts_total{outcome="failed"}[30m])) > 0
         labels:
@@ -62,7 +84,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: "The policy on {{ $labels.instance }} is not valid, so the agent would not start again. Run memkiller check."
+          summary: "The policy on {{ $labels.instance }} is not valid, so an earlier one is in force. Run memkiller check."
 
       - alert: MemkillerPolling
         expr: memkiller_polling == 1

@@ -109,7 +109,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: web1}
             exp_annotations:
-              summary: The policy on web1 is not valid, so the agent would not start again. Run memkiller check.
+              summary: The policy on web1 is not valid, so an earlier one is in force. Run memkiller check.
 
   - interval: 1m
     input_series:
@@ -123,3 +123,38 @@ tests:
           - exp_labels: {severity: info, instance: web1}
             exp_annotations:
               summary: memkiller on web1 polls, because eBPF did not load. Run memkiller doctor.
+
+  - interval: 1m
+    input_series:
+      - {series: 'memkiller_jobs_total{rule="all", fate="lost"}', values: 0x9 2x60}
+      - {series: 'memkiller_jobs_total{rule="fine", fate="requeued"}', values: 0+1x70}
+      - {series: 'memkiller_oom_kills_total{rule="all"}', values: 0x9 1x60}
+    alert_rule_test:
+      - {alertname: MemkillerJobLost, eval_time: 9m}
+      - {alertname: MemkillerOOMKill, eval_time: 9m}
+      - alertname: MemkillerJobLost
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: critical, rule: all}
+            exp_annotations:
+              summary: A worker under the rule all has lost a job. memkiller history names it.
+      - alertname: MemkillerOOMKill
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, rule: all}
+            exp_annotations:
+              summary: The OOM killer has killed a worker under the rule all. See memkiller history.
+      - {alertname: MemkillerJobLost, eval_time: 45m}
+
+  - interval: 1m
+    input_series:
+      - {series: 'memkiller_gap_info{instance="web1", gap="unused_rule", rule="mail"}', values: 1x20}
+      - {series: 'memkiller_gap_info{instance="web1", gap="left_quiet", unit="a.service"}', values: 1x2 stale}
+    alert_rule_test:
+      - {alertname: MemkillerUnguarded, eval_time: 4m}
+      - alertname: MemkillerUnguarded
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: web1, gap: unused_rule, rule: mail}
+            exp_annotations:
+              summary: "web1 is not fully guarded: unused_rule. memkiller status has the fix."

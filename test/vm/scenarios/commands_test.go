@@ -183,7 +183,7 @@ func TestCoreDoctorFindsUnsafeSettingsBeforeTheAgentRuns(t *testing.T) {
 	for unit, want := range map[string]string{
 		"":           "agent unused_rule",
 		healthy.Name: "",
-		risky.Name:   "memory_max memory_high ram boot_size rival stop_timeout log redis lease",
+		risky.Name:   "stop_timeout memory_max memory_high ram boot_size rival log redis lease",
 	} {
 		if got := strings.Join(found[unit], " "); got != want {
 			t.Errorf("%q has the findings %q, want %q", unit, got, want)

@@ -47,7 +47,7 @@ func startContainerAsService(s *rig.Scenario, app *rig.App, command string) (ser
 	return unit.Name
 }
 
-func TestContainerWithRunitInside(t *testing.T) {
+func TestLongContainerWithRunitInside(t *testing.T) {
 	t.Parallel()
 	for name, start := range map[string]func(*rig.Scenario, *rig.App, string) string{
 		"scope": startContainer,

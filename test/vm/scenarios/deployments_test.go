@@ -99,7 +99,7 @@ func waitRegistered(s *rig.Scenario, workers int64) {
 }
 
 // Sidekiq's example unit, behind a shell that stays the main process.
-func TestExampleUnitNamesItsRunningJobs(t *testing.T) {
+func TestLongExampleUnitNamesItsRunningJobs(t *testing.T) {
 	s := rig.New(t)
 	worker := s.StartWorker(rig.Options{
 		ExecStart: "/bin/bash -c 'env -u WATCHDOG_PID {}; exit'",

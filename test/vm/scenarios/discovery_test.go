@@ -14,7 +14,7 @@ import (
 
 // The worker starts after an agent that never polls, boots slowly, and is two shells away from
 // the main process of a unit that does not count its memory.
-func TestCoreWorkerIsFoundBehindWrappers(t *testing.T) {
+func TestLongCoreWorkerIsFoundBehindWrappers(t *testing.T) {
 	s := rig.New(t)
 	agent := s.StartAgent("hard_limit: 80MiB", "check_interval: 1h", "shutdown_wait: 10m")
 	script := s.WriteFile("start", "#!/bin/bash\n\"$@\"\nexit\n")
@@ -63,7 +63,7 @@ func TestCoreUnitThatHoldsAnotherProgramIsNeverRestarted(t *testing.T) {
 	agent.Never(eventlog.Signal)
 }
 
-func TestCoreAgentPollsWhereBPFCannotLoad(t *testing.T) {
+func TestLongCoreAgentPollsWhereBPFCannotLoad(t *testing.T) {
 	s := rig.New(t)
 	agent := s.StartAgentWith(rig.AgentOptions{
 		Policy: s.Policy("hard_limit: 80MiB", "check_interval: 2s", "shutdown_wait: 10m"),

@@ -13,7 +13,7 @@ import (
 )
 
 // A plain `systemctl restart` would cut these jobs off after Sidekiq's timeout and run them again.
-func TestCoreHardLimitLetsLongJobsFinish(t *testing.T) {
+func TestLongCoreHardLimitLetsLongJobsFinish(t *testing.T) {
 	s := rig.New(t)
 	worker := s.StartWorker(rig.Options{Args: "-t 1"})
 	agent := s.StartAgent("hard_limit: 80MiB", "shutdown_wait: 10m", "kill_after: 80s")
@@ -57,7 +57,7 @@ func TestCoreHardLimitIsPushedAndAnIdleWorkerDoesNotWait(t *testing.T) {
 	agent.Never(eventlog.Polling)
 }
 
-func TestCoreJobLongerThanTheDrainGoesBackToRedis(t *testing.T) {
+func TestLongCoreJobLongerThanTheDrainGoesBackToRedis(t *testing.T) {
 	s := rig.New(t)
 	worker := s.StartWorker(rig.Options{Args: "-t 1"})
 	agent := s.StartAgent("soft_limit: 0")
@@ -101,7 +101,7 @@ func TestLongWorkerThatIsLateToActOnTERMLosesNoJob(t *testing.T) {
 	expectRunAgain(t, endless, worker.WaitReady(old))
 }
 
-func TestCoreWorkerThatHangsAtExitIsKilled(t *testing.T) {
+func TestLongCoreWorkerThatHangsAtExitIsKilled(t *testing.T) {
 	s := rig.New(t)
 	worker := s.StartWorker(rig.Options{Args: "-t 3", Unit: []string{"TimeoutStopSec=1h"}})
 	agent := s.StartAgent("hard_limit: 80MiB", "shutdown_wait: 10m")

@@ -39,7 +39,7 @@ func cgroupOfProcess(s *rig.Scenario, pid int) string {
 	return strings.TrimSpace(strings.TrimPrefix(s.ReadFile(fmt.Sprintf("/proc/%d/cgroup", pid)), "0::"))
 }
 
-func TestGitLabFromSourceDrainsTheWholeCluster(t *testing.T) {
+func TestLongGitLabFromSourceDrainsTheWholeCluster(t *testing.T) {
 	s := rig.New(t)
 	app := s.NewApp(rig.Options{Name: "gitlab-sidekiq", BootMiB: 20, Initializer: fmt.Sprintf("ENV['REDIS_URL'] = %q", s.Redis().URL)})
 	s.WriteFile(app.Dir+"/config/resque.yml", "production:\n  url: unix:/absent.sock\n")

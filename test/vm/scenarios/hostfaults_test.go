@@ -70,7 +70,7 @@ func TestLongFullRingLosesNoCrossingAndNoWorker(t *testing.T) {
 	}
 }
 
-func TestReusedPIDIsNotSignalled(t *testing.T) {
+func TestLongReusedPIDIsNotSignalled(t *testing.T) {
 	s := rig.New(t)
 	worker := s.StartWorker(patientWorker)
 	agent := s.StartAgentWith(rig.AgentOptions{Policy: s.Policy("hard_limit: 80MiB", "shutdown_wait: 1h"), Unit: []string{"WatchdogSec=0"}})
@@ -110,7 +110,7 @@ func TestLongHostNearlyOutOfMemory(t *testing.T) {
 	}
 }
 
-func TestCoreEarlyTERMNearMemoryMaxAndOOMKillLogged(t *testing.T) {
+func TestLongCoreEarlyTERMNearMemoryMaxAndOOMKillLogged(t *testing.T) {
 	s := rig.New(t)
 	worker := s.StartWorker(rig.Options{Args: patientWorker.Args, Unit: append([]string{"MemoryMax=160M"}, patientWorker.Unit...)})
 	agent := s.StartAgent("hard_limit: 80MiB", "shutdown_wait: 1h")

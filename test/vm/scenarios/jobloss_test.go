@@ -138,7 +138,7 @@ func TestLongJobUnderForemanIsNotLost(t *testing.T) {
 }
 
 // The kernel cuts the names of this capsule's job threads to that of Sidekiq's scheduler.
-func TestJobInACapsuleCalledScheduledFinishes(t *testing.T) {
+func TestLongJobInACapsuleCalledScheduledFinishes(t *testing.T) {
 	s := rig.New(t)
 	worker := s.StartWorker(rig.Options{Unit: []string{"TimeoutSec=5"}, Initializer: `Sidekiq.configure_server do |config|
 		config.capsule("scheduled") { |capsule| capsule.concurrency, capsule.queues = 1, ["nightly"] }

@@ -6,12 +6,13 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/memkiller/memkiller/test/vm/rig"
 )
 
-func TestCoreJournalHasEachStepOfARestart(t *testing.T) {
+func TestLongCoreJournalHasEachStepOfARestart(t *testing.T) {
 	s := rig.New(t)
 	agent, event := logOneRestart(t, s)
 
@@ -21,8 +22,13 @@ func TestCoreJournalHasEachStepOfARestart(t *testing.T) {
 	if !event.Has("priority=4", "syslog_identifier=memkiller") {
 		t.Errorf("the event is no warning of memkiller's: %v", event.Fields)
 	}
-	s.Contains(s.Run("journalctl", "--unit", agent.Name, "REASON=rss_memory_hard_limit"), event.Message)
-	s.Contains(s.Run("journalctl", "--unit", event.Fields["unit"]), event.Message)
+	waitForJournal(s, event.Message, "--unit", agent.Name, "REASON=rss_memory_hard_limit")
+	waitForJournal(s, event.Message, "--unit", event.Fields["unit"])
+}
+
+// waitForJournal asks again, since journalctl passes over a file that journald is enlarging at that moment.
+func waitForJournal(s *rig.Scenario, text string, filters ...string) {
+	s.WaitFor("journalctl to show "+text, func() bool { return strings.Contains(s.Run(append([]string{"journalctl"}, filters...)...), text) })
 }
 
 // logOneRestart checks the fields of a restart's lines, and returns the restart's WARN.

@@ -12,7 +12,7 @@ import (
 	"github.com/memkiller/memkiller/test/vm/rig"
 )
 
-func TestDependentUnitsAreUpAfterARestart(t *testing.T) {
+func TestLongDependentUnitsAreUpAfterARestart(t *testing.T) {
 	s := rig.New(t)
 	worker := s.StartWorker(rig.Options{Args: "-t 5", Unit: []string{"TimeoutStopSec=3"}})
 	agent := s.StartAgent("hard_limit: 80MiB", "shutdown_wait: 1s")

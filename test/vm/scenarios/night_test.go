@@ -33,7 +33,8 @@ func TestCoreHistoryHasTheFateOfEveryJobOfANight(t *testing.T) {
 	}
 
 	mail := start("MailJob", workload.Finished, rig.Grow(64), rig.Block)
-	agent.Wait("limit_exceeded", "priority=4", `message~"message":"rss memory limit exceeded"`)
+	agent.Wait("limit_exceeded")
+	waitForJournal(s, `"message":"rss memory limit exceeded"`, "--unit", agent.Name, "--priority=warning", "EVENT=limit_exceeded")
 	s.Contains(agent.Run("status", worker.Name), "MailJob "+mail.JID+"  for ")
 	mail.Release()
 	agent.Wait("restarted", "severity=INFO")

@@ -102,7 +102,7 @@ func TestCoreUnitIsLockedDown(t *testing.T) {
 	}
 }
 
-func TestWatchdogReplacesAStuckAgent(t *testing.T) {
+func TestLongWatchdogReplacesAStuckAgent(t *testing.T) {
 	s := rig.New(t)
 	agent := s.StartAgentWith(rig.AgentOptions{Policy: s.Policy(), Unit: []string{"WatchdogSec=20s"}})
 	agent.Wait("started")

@@ -62,7 +62,7 @@ func TestCoreSupervisorsKeepTheContract(t *testing.T) {
 }
 
 // The agent is shown neither systemd nor cgroups, as in a container.
-func TestHostWithNoSystemdGuardsEachRunitServiceByItsOwnLimit(t *testing.T) {
+func TestLongHostWithNoSystemdGuardsEachRunitServiceByItsOwnLimit(t *testing.T) {
 	s := rig.New(t)
 	apps := map[string]*rig.App{}
 	for name, limit := range map[string]string{"mail": "80MiB", "export": "1GiB"} {

@@ -5,8 +5,10 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os/exec"
+	"regexp"
 	"slices"
 	"strconv"
 	"time"
@@ -14,6 +16,14 @@ import (
 
 // maxEntry is the size of a line of MaxLine bytes that journalctl prints as an array of numbers.
 const maxEntry = 4*MaxLine + 1024
+
+// journalctl takes a file for truncated if journald enlarges it at that moment, and goes on without it.
+var (
+	activeFileSkipped = regexp.MustCompile(`/(system|user-\d+)\.journal is truncated`)
+	errFileSkipped    = errors.New("it has passed over the journal's newest file")
+)
+
+const tailTries = 3
 
 // Journal is the part of the systemd journal that one unit wrote.
 type Journal struct {
@@ -33,7 +43,14 @@ func (j Journal) Tail(ctx context.Context, pid int, until time.Time) ([]Line, er
 	if !until.IsZero() {
 		options = append(options, "--until="+journalTime(until))
 	}
-	err := j.read(ctx, options, pid, func(line Line) { lines = append(lines, line) })
+	err := errFileSkipped
+	for try := 0; try < tailTries && errors.Is(err, errFileSkipped); try++ {
+		lines = nil
+		err = j.read(ctx, options, pid, func(line Line) { lines = append(lines, line) })
+	}
+	if errors.Is(err, errFileSkipped) {
+		return nil, err // older lines alone would show jobs as running that have ended
+	}
 	slices.Reverse(lines)
 	return lines, err
 }
@@ -77,8 +94,14 @@ func (j Journal) read(ctx context.Context, options []string, pid int, each func(
 			each(line)
 		}
 	}}
-	if err := journalctl.Run(); err != nil {
-		return fmt.Errorf("read %s: journalctl: %w", j, cmp.Or(ctx.Err(), err))
+	var skipped error
+	journalctl.Stderr = &splitter{limit: MaxLine, each: func(warning []byte) {
+		if activeFileSkipped.Match(warning) {
+			skipped = errFileSkipped
+		}
+	}}
+	if err := journalctl.Run(); cmp.Or(err, skipped) != nil {
+		return fmt.Errorf("read %s: journalctl: %w", j, cmp.Or(ctx.Err(), err, skipped))
 	}
 	return nil
 }

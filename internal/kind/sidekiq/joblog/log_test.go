@@ -131,3 +131,19 @@ func TestJournalTail(t *testing.T) {
 		t.Error("a failing journalctl was not reported")
 	}
 }
+
+func TestTheJournalIsReadAgainIfItsNewestFileWasPassedOver(t *testing.T) {
+	dir := t.TempDir()
+	script := `#!/bin/sh
+mkdir "$0.tried" 2>/dev/null && echo "Journal file /run/log/journal/ab/system.journal is truncated, ignoring file." >&2 && exit
+echo "Journal file /run/log/journal/ab/system@01.journal is truncated, ignoring file." >&2
+echo '{"MESSAGE": "` + stamp + ` pid=7 tid=x INFO: Bye!"}'
+`
+	if err := os.WriteFile(filepath.Join(dir, "journalctl"), []byte(script), 0o700); err != nil {
+		t.Fatal(err)
+	}
+	t.Setenv("PATH", dir+":"+os.Getenv("PATH"))
+	if lines, err := (Journal{Unit: "jobs.service"}).Tail(t.Context(), 7, time.Time{}); len(lines) != 1 || err != nil {
+		t.Errorf("got %v, %v", lines, err)
+	}
+}

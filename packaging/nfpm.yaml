@@ -19,6 +19,7 @@ umask: 0o022
 contents:
   - { src: "${TREE}/usr", dst: /usr, expand: true }
   - { dst: /etc/memkiller, type: dir }
+  - { dst: /etc/memkiller/policy.d, type: dir }
   - { src: packaging/policy.yaml, dst: /etc/memkiller/policy.yaml, type: config|noreplace }
   - { src: packaging/default, dst: /etc/default/memkiller, type: config|noreplace }
   - { src: LICENSE, dst: /usr/share/licenses/memkiller/LICENSE, type: license, packager: rpm }

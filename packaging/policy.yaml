@@ -34,6 +34,20 @@
 #  grace_time: 15m
 #  hard_limit: 0
 #
+#  # Restart in time before the unit's MemoryMax or the host's memory runs out.
+#  # off, or a share of that ceiling such as 85%.
+#  oom_guard: auto
+#
+#  # Raise the unit's MemoryMax by a size such as 256MiB for a drain.
+#  headroom: off
+#
+#  # Push back the jobs of a worker that is killed. A job may then run twice.
+#  requeue: false
+#
+#  # auto runs a copy of the unit during a restart, so that no job is cut short
+#  # or waits, and gives shutdown_wait a default of 1h.
+#  standby: off
+#
 #  # How often to measure where the kernel cannot report growth.
 #  check_interval: 3s
 #
@@ -64,14 +78,14 @@
 #  # Soft restarts at once under one rule on this host.
 #  max_concurrent: 1
 #
-#  # The first rule below shows these four in use.
+#  # The first rule below shows these three in use.
 #  lease: off
-#  standby: off
 #  protect: off
 #  max_age: off
 
 # The first rule that matches a unit applies. Once there are rules, the built-in
-# rule is gone, and a unit that none of them matches is left alone.
+# rule is gone, and a unit that none of them matches is left alone. The rules of
+# /etc/memkiller/policy.d/*.yaml come first, and leave the built-in rule in place.
 #rules:
 #  - name: mailers
 #    units: ["sidekiq@mailers*.service"]

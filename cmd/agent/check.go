@@ -20,9 +20,10 @@ import (
 const serviceEnvFile = "/etc/default/memkiller"
 
 type checkResult struct {
-	Valid  bool     `json:"valid"`
-	Policy string   `json:"policy"`
-	Rules  []string `json:"rules"`
+	Valid   bool     `json:"valid"`
+	Policy  string   `json:"policy"`
+	DropIns []string `json:"drop_ins,omitempty"`
+	Rules   []string `json:"rules"`
 	// Workers is nil if they were not looked for.
 	Workers  []view.Covered  `json:"workers"`
 	Problems policy.Problems `json:"problems"`
@@ -57,6 +58,7 @@ workers that each rule would cover. This needs neither root nor the agent.`,
 			}
 			if p != nil {
 				result.Valid, result.Policy, result.Rules, result.rules = true, p.Path, p.Describe(), p.Rules
+				result.DropIns = p.DropIns
 				var inTime bool
 				if result.Workers, inTime = coverageOf(p); !inTime {
 					complain(cmd.ErrOrStderr(), "the running workers are not listed, because one of them cannot be read just now")
@@ -89,6 +91,9 @@ func (r checkResult) print(cmd *cobra.Command, asJSON bool) error {
 	lines = append(lines, display.Green.Of(r.Policy+" is valid."))
 	if r.Policy == "" {
 		lines[0] = display.Green.Of("There is no " + policy.DefaultPath + ", so the built-in policy applies.")
+	}
+	for _, dropIn := range r.DropIns {
+		lines = append(lines, display.Green.Of(dropIn+" is valid."))
 	}
 	for _, rule := range r.Rules {
 		lines = append(lines, display.Plain.Of("  "+rule))

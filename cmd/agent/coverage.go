@@ -37,7 +37,7 @@ func coverageOf(p *policy.Policy) (covered []view.Covered, inTime bool) {
 	for i, w := range workers {
 		if t := w.Target; i == 0 || t.Key != workers[i-1].Target.Key || w.Kind != workers[i-1].Kind {
 			next := view.Covered{Unit: t.Name, User: t.Labels[workload.LabelUser], Service: t.Labels[workload.LabelService], Kind: w.Kind.Name}
-			if rule := p.Match(t.Name, w.Kind.Name); rule != nil {
+			if rule := p.Match(t.RuleName(), w.Kind.Name); rule != nil {
 				next.Rule = &rule.Name
 			}
 			covered = append(covered, next)

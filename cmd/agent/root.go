@@ -50,7 +50,7 @@ Exit status: 0 fine, 1 failed or found a problem, 2 wrong usage.`,
 
 	addGroup(root, "Looking:", newStatusCommand(opts), newHistoryCommand(opts), newBlameCommand(opts))
 	addGroup(root, "Steering:", newRestartCommand(opts), newExtendCommand(opts), newPauseCommand(opts), newResumeCommand(opts))
-	addGroup(root, "Setting up:", newCheckCommand(opts), newDoctorCommand(opts))
+	addGroup(root, "Setting up:", newCheckCommand(opts), newDoctorCommand(opts), newSuggestCommand(opts))
 	root.AddCommand(newRunCommand(opts), newVersionCommand(), newCompletionCommand())
 	root.InitDefaultHelpCmd()
 	help, _, _ := root.Find([]string{"help"})

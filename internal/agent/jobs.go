@@ -49,11 +49,14 @@ func runningIn(ctx context.Context, targets ...loop.TargetSnapshot) map[int]*con
 }
 
 func runningOf(found workload.Running, t loop.TargetSnapshot) control.Running {
-	running := control.Running{Source: cmp.Or(found.Source, "none")}
+	running := control.Running{Source: cmp.Or(found.Source, "none"), Longest: map[string]float64{}}
 	if found.Jobs != nil {
 		running.Jobs = make([]control.RunningJob, len(found.Jobs))
 	} else if err := errors.Join(found.Problems...); err != nil {
 		running.Problem = strings.ReplaceAll(err.Error(), "\n", "; ")
+	}
+	for class, took := range found.Longest {
+		running.Longest[class] = took.Seconds()
 	}
 	for i, job := range found.Jobs {
 		protect := t.Plan.Settings.Protect

@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/fsnotify/fsnotify"
@@ -41,7 +42,7 @@ type lastGood struct {
 func (a *agent) readPolicy() (source policy.Source, loaded loop.PolicyLoaded) {
 	if source, loaded.Err = policy.Read(a.PolicyPath); loaded.Err == nil {
 		loaded.File = source.Digest()
-		loaded.Policy, loaded.Err = policy.Parse(source.Path, source.Text, a.Variables, a.Registry.Kinds)
+		loaded.Policy, loaded.Err = source.Parse(a.Variables, a.Registry.Kinds)
 	}
 	loaded.At = time.Now()
 	return source, loaded
@@ -106,7 +107,7 @@ func (a *agent) readLastGood() *policy.Policy {
 	if err != nil || json.Unmarshal(text, &stored) != nil || stored.Version != lastGoodVersion || stored.Named != a.PolicyPath {
 		return nil
 	}
-	p, _ := policy.Parse(stored.Source.Path, stored.Source.Text, stored.Variables, a.Registry.Kinds) // nil if it is not valid
+	p, _ := stored.Source.Parse(stored.Variables, a.Registry.Kinds) // nil if it is not valid
 	return p
 }
 
@@ -148,10 +149,16 @@ func (a *agent) watchPolicyFile() {
 	if watcher.Add(filepath.Dir(path)) != nil {
 		return
 	}
+	dropIns := policy.DropInDir(path)
+	_ = watcher.Add(dropIns) // it may be made later
 	for due := (<-chan time.Time)(nil); ; {
 		select {
 		case event := <-watcher.Events:
-			if due == nil && filepath.Base(event.Name) == filepath.Base(path) {
+			name := filepath.Clean(event.Name)
+			if name == dropIns {
+				_ = watcher.Add(dropIns) // or it has been removed
+			}
+			if due == nil && (name == filepath.Clean(path) || strings.HasPrefix(name, dropIns)) {
 				due = time.After(editDelay)
 			}
 		case <-watcher.Errors:

@@ -44,6 +44,7 @@ func (a *agent) Status(ctx context.Context, name string) (control.Status, error)
 	titles := readTitles(ctx, snapshot.Targets)
 	for _, t := range snapshot.Targets {
 		unit := statusOf(t, titles)
+		status.RAM = max(status.RAM, t.Site.RAM)
 		if name != "" && t.Plan.Rule != nil {
 			unit.Settings = settingsOf(t)
 		}
@@ -57,7 +58,7 @@ func (a *agent) Status(ctx context.Context, name string) (control.Status, error)
 
 // describeGuard leaves out what is about other units than a named one.
 func describeGuard(status *control.Status, snapshot loop.Snapshot, name string) {
-	status.Fallback, status.MetricsListen = snapshot.Fallback, snapshot.Policy.MetricsListen
+	status.Fallback, status.MetricsListen, status.DropIns = snapshot.Fallback, snapshot.Policy.MetricsListen, snapshot.Policy.DropIns
 	if argv := snapshot.Policy.OnEvent; len(argv) > 0 {
 		status.Hook = argv[0] // its arguments may hold a secret
 	}
@@ -111,6 +112,16 @@ func statusOf(t loop.TargetSnapshot, titles map[int]string) control.Unit {
 		State: string(m.State()), Waiting: report.WaitWords(m.Waiting), Deadline: ahead(m.Deadline()), DryRun: m.Limits.DryRun,
 		Size: sizes.Total, SoftLimit: m.Limits.Soft, HardLimit: m.Limits.Hard, MemoryCurrent: t.Measuring.Current(watch.Proc{}),
 		Restarts: m.Restarts, RestartsSince: process.WallTime(m.CountedSince), PausedUntil: ahead(m.PausedUntil), BackoffUntil: ahead(m.BackoffUntil), Workers: []control.Worker{},
+	}
+	unit.Ceiling, unit.OOMGuard = cmp.Or(t.Site.Ceiling, t.Site.RAM), t.Plan.Settings.OOMGuard.String()
+	if h := m.Headroom; h != nil {
+		unit.Ceiling, unit.Headroom = min(unit.Ceiling, h.From.Max), h.To-h.From.Max
+	}
+	if m.OwnStandby != "" {
+		unit.Standby = target.SiblingOfKey(m.OwnStandby).Name
+	}
+	if target.IsCopy() {
+		unit.StandbyFor = target.RuleName()
 	}
 	if m.Restart != nil && m.Restart.Failed {
 		unit.Warnings = append(unit.Warnings, "no replacement has come up, so its rule's soft restarts are halted")

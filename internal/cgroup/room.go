@@ -1,6 +1,7 @@
 package cgroup
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"path"
@@ -13,6 +14,8 @@ type Room struct {
 	Free, Total uint64
 	// Group is the cgroup whose memory.max sets the bound, or "" for the host's RAM.
 	Group string
+	// Limit is the least memory.max on the way up, which need not be the one with the least room, or 0.
+	Limit uint64
 }
 
 // Tight says whether the room is nearly used up: nine tenths of a cgroup's limit,
@@ -20,12 +23,14 @@ type Room struct {
 func (r Room) Tight() bool { return r.Usable() == 0 }
 
 // Usable is what can still be used before the room is Tight.
-func (r Room) Usable() uint64 {
-	reserve := r.Total / 10
+func (r Room) Usable() uint64 { return r.Free - min(r.Reserve(), r.Free) }
+
+// Reserve is what is left when the room becomes Tight.
+func (r Room) Reserve() uint64 {
 	if r.Group == "" {
-		reserve = min(r.Total/20, 512<<20)
+		return min(r.Total/20, 512<<20)
 	}
-	return r.Free - min(reserve, r.Free)
+	return r.Total / 10
 }
 
 // HostRoom reads the host's available memory. Swap is not counted: a host that lives on it is in trouble too.
@@ -50,6 +55,7 @@ func LeastRoom(group string) (Room, error) {
 	if err != nil {
 		return Room{}, err
 	}
+	var limit uint64
 	for ; len(group) > 1; group = path.Dir(group) {
 		memory, err := ReadMemory(group)
 		if err != nil || memory.Max == 0 {
@@ -58,7 +64,9 @@ func LeastRoom(group string) (Room, error) {
 		if room := memory.room(group); room.Usable() < least.Usable() {
 			least = room
 		}
+		limit = min(cmp.Or(limit, memory.Max), memory.Max)
 	}
+	least.Limit = limit
 	return least, nil
 }
 

@@ -87,3 +87,15 @@ func (a Access) setIDs() error {
 	}
 	return nil
 }
+
+// Owner is the view of a user on the host, with the group of a directory that is theirs.
+func Owner(dir string, uid int) (Access, error) {
+	var info unix.Stat_t
+	if err := unix.Stat(dir, &info); err != nil {
+		return Access{}, &os.PathError{Op: "stat", Path: dir, Err: err}
+	}
+	return Access{UID: uid, GID: int(info.Gid)}, nil
+}
+
+// Do runs file operations as the user. It is for a view of the host, since their paths are not confined to a root.
+func (a Access) Do(operations func() error) error { return a.asUser(operations) }

@@ -118,12 +118,12 @@ func wantError(t *testing.T, err error, text string) {
 
 func sampleStatus() Status {
 	at := time.Date(2026, 3, 1, 12, 0, 0, 0, time.UTC)
-	running := &Running{Jobs: []RunningJob{{Job: workload.Job{JID: "ab12", Class: "MailJob"}, Started: at, Protected: true}}, Source: "log", Problem: "no Redis"}
+	running := &Running{Jobs: []RunningJob{{Job: workload.Job{JID: "ab12", Class: "MailJob"}, Started: at, Protected: true}}, Source: "log", Problem: "no Redis", Longest: map[string]float64{"MailJob": 1.5}}
 	unit := func(user string, uid int) Unit {
 		return Unit{
 			Name: "jobs.service", User: user, OwnerUID: uid, Service: "sidekiq", Rule: "all", Kind: "sidekiq", Measure: "rss", Handler: "unit",
 			State: "queued", Waiting: "a free slot", Deadline: at, DryRun: true, Size: 1, SoftLimit: 2, HardLimit: 3, MemoryCurrent: 4,
-			BootSize: 5, Restarts: 6, RestartsSince: at, PausedUntil: at, BackoffUntil: at,
+			Ceiling: 10, Headroom: 11, OOMGuard: "auto", Standby: "spare.service", StandbyFor: "mail.service", BootSize: 5, Restarts: 6, RestartsSince: at, PausedUntil: at, BackoffUntil: at,
 			Workers:  []Worker{{PID: 7, RSS: 8, Title: "title of " + user, Started: at, Quiet: true, Running: running}},
 			Settings: []policy.Setting{{Key: "log_file", Value: "setting of " + user, Source: "rule"}},
 			Warnings: []string{"warning of " + user},
@@ -132,7 +132,7 @@ func sampleStatus() Status {
 	return Status{
 		Version: "1.0.0", Started: at, PollingReason: "no BTF", DroppedEvents: 9, Policy: "/p.yaml", LastReload: at, ReloadError: "bad",
 		LogPending: true, PausedUntil: at, Rules: []string{"all: ..."}, Units: []Unit{unit("alice", 1000), unit("bob", 1001), unit("", 0)},
-		Fallback: ToLastGood, MetricsListen: "127.0.0.1:9471", Hook: "/bin/tell", Absent: []Absent{{Name: "mail.service", User: "alice", Service: "sidekiq", Since: at}},
+		DropIns: []string{"/policy.d/a.yaml"}, RAM: 12, Fallback: ToLastGood, MetricsListen: "127.0.0.1:9471", Hook: "/bin/tell", Absent: []Absent{{Name: "mail.service", User: "alice", Service: "sidekiq", Since: at}},
 		Gaps: []Gap{{Kind: GapHook, Unit: "jobs.service", User: "alice", Service: "sidekiq", Rule: "all", Message: "it fails", Detail: "a secret", Fix: "correct it"}},
 	}
 }

@@ -31,8 +31,11 @@ type Status struct {
 	// PausedUntil is the end of a pause of all units.
 	PausedUntil time.Time `json:"paused_until,omitzero"`
 	// Rules is the policy in words.
-	Rules []string `json:"rules"`
-	Units []Unit   `json:"units"`
+	Rules   []string `json:"rules"`
+	DropIns []string `json:"drop_ins,omitempty"`
+	// RAM is the host's.
+	RAM   uint64 `json:"ram_bytes,omitempty"`
+	Units []Unit `json:"units"`
 	// Absent are the units whose last worker has exited within three minutes, and which may be booting.
 	Absent []Absent `json:"absent,omitempty"`
 	Gaps   []Gap    `json:"gaps"`
@@ -70,6 +73,13 @@ type Unit struct {
 	SoftLimit     uint64 `json:"soft_limit_bytes"`
 	HardLimit     uint64 `json:"hard_limit_bytes"`
 	MemoryCurrent uint64 `json:"memory_current_bytes"`
+	// Ceiling is the least memory.max on the way up from its workers or else the host's RAM, and Headroom what is added to it now.
+	Ceiling  uint64 `json:"ceiling_bytes"`
+	Headroom uint64 `json:"headroom_bytes,omitempty"`
+	OOMGuard string `json:"oom_guard"`
+	// Standby is the one that the agent runs for it now, and StandbyFor is the unit of which it is a copy.
+	Standby    string `json:"standby,omitempty"`
+	StandbyFor string `json:"standby_for,omitempty"`
 	// BootSize is the size when the workers were first ready, or 0 if the agent did not see it.
 	BootSize      uint64    `json:"boot_size_bytes"`
 	Restarts      int       `json:"restarts"`
@@ -99,6 +109,8 @@ type Running struct {
 	Jobs    []RunningJob `json:"jobs"`
 	Source  string       `json:"source"`
 	Problem string       `json:"problem,omitempty"`
+	// Longest has the longest run of each class that the end of its log shows, in seconds.
+	Longest map[string]float64 `json:"longest_s,omitempty"`
 }
 
 // RunningJob is a job with its start, where that is known.

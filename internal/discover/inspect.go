@@ -1,6 +1,7 @@
 package discover
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -26,15 +27,15 @@ type Site struct {
 	Dependents []workload.Dependent
 	// Program is the same for workers that were started in the same way, and for their replacements.
 	Program string
-	// RAM is the host's.
-	RAM uint64
+	// RAM is the host's, and Ceiling the least memory.max on the way up from the worker, or 0.
+	RAM, Ceiling uint64
 	// Problems says what could not be read.
 	Problems []string
 }
 
 // Context is what a rule needs to know of the site.
 func (site *Site) Context() policy.Context {
-	return policy.Context{Variables: site.Config.Variables, MemoryMax: site.MemoryMax, RAM: site.RAM}
+	return policy.Context{Variables: site.Config.Variables, MemoryMax: cmp.Or(site.Ceiling, site.MemoryMax), RAM: site.RAM}
 }
 
 // MayGoDown says whether the exit of its workers may stop the target, and so its dependents.
@@ -65,7 +66,8 @@ func (f Finder) Inspect(ctx context.Context, before *workload.Worker) (*workload
 		}
 	}
 	host, _ := cgroup.HostRoom() // without it, a limit in percent is reported as unusable
-	site.RAM = host.Total
+	room, _ := cgroup.LeastRoom(w.Target.Cgroup)
+	site.RAM, site.Ceiling = host.Total, room.Limit
 
 	w.Group, w.Instance = w.PID, site.Instance
 	if around.Leader != nil {

@@ -1,6 +1,7 @@
 package discover
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 	"time"
@@ -35,10 +36,10 @@ type Plan struct {
 // Plan applies a policy to the site. It does no I/O.
 func (site *Site) Plan(p *policy.Policy) *Plan {
 	kind := site.Kind
-	plan := &Plan{Rule: p.Match(site.Target.Name, kind.Name)}
+	plan := &Plan{Rule: p.Match(site.Target.RuleName(), kind.Name)}
 	s := &plan.Settings
 	if plan.Rule == nil {
-		*s = policy.Settings{Kind: kind.Name, Measure: policy.MeasureRSS, ShutdownWait: restart.ClosingWait}
+		*s = policy.Settings{Kind: kind.Name, Measure: policy.MeasureRSS, ShutdownWait: restart.ClosingWait, WaitWithoutStandby: restart.ClosingWait}
 	} else {
 		var problems policy.Problems
 		*s, problems = plan.Rule.Resolve(site.Context())
@@ -55,6 +56,10 @@ func (site *Site) Plan(p *policy.Policy) *Plan {
 		s.DryRun, plan.Warnings = s.DryRun || advice.OnlyReport, append(plan.Warnings, advice.Warnings...)
 	}
 
+	if site.Target.IsCopy() {
+		// It is drained soon in any case, and only an emergency restarts it.
+		s.SoftLimit, s.MaxAge, s.Lease, s.Protect, s.Standby, s.Headroom = 0, 0, nil, nil, "", 0
+	}
 	plan.setLimits(site)
 	plan.Place = s.Place && plan.Limits.Handler == restart.BySignal && site.Movable && !site.Exclusive
 	plan.NeedsAccounting = plan.Rule != nil && !s.DryRun && site.LacksAccounting
@@ -68,13 +73,19 @@ func (site *Site) Plan(p *policy.Policy) *Plan {
 	return plan
 }
 
+// CanBeCopied says whether "standby: auto" would work.
+func (site *Site) CanBeCopied() bool {
+	return site.CanCopy && !site.Shared && site.Kind.Quiet != 0 && !site.Target.IsCopy()
+}
+
 func (plan *Plan) setLimits(site *Site) {
 	s, handler := &plan.Settings, plan.chooseHandler(site)
 	plan.Limits = restart.Limits{
 		Rule: s.Rule, Kind: s.Kind, Measure: s.Measure, Soft: s.SoftLimit, Hard: s.HardLimit,
-		Grace: s.GraceTime, CheckInterval: s.CheckInterval, ShutdownWait: site.shutdownWait(s), KillAfter: site.killAfter(s),
+		Grace: s.GraceTime, CheckInterval: s.CheckInterval, ShutdownWait: site.atLeastAFetch(s.ShutdownWait), KillAfter: site.killAfter(s),
 		MaxAge: s.MaxAge, MaxConcurrent: s.MaxConcurrent, Legacy: s.Mode == policy.ModeLegacy, DryRun: s.DryRun,
 		Lease: s.Lease != nil, Handler: handler, CanStart: site.CanStart, SafeStop: site.SafeStop,
+		WaitWithoutStandby: site.atLeastAFetch(s.WaitWithoutStandby), IsCopy: site.Target.IsCopy(), Headroom: s.Headroom, CeilingKey: site.Target.Outermost().Key,
 		QuietPhase: site.Kind.Quiet != 0, LastFetch: site.Kind.LastFetch,
 		ExitEndsOthers: handler == restart.BySupervisor && site.Shared && !site.Respawns,
 	}
@@ -84,14 +95,24 @@ func (plan *Plan) setLimits(site *Site) {
 	if s.Protect != nil {
 		plan.Limits.ProtectFor = s.Protect.MaxDelay
 	}
-	if s.Standby != "" {
+	switch {
+	case s.Standby == "":
+	case s.Standby != policy.StandbyAuto:
 		plan.Limits.Standby = site.Target.Sibling(s.Standby).Key
+	case site.CanBeCopied() && handler == restart.BySupervisor:
+		for n := range plan.Limits.Copies {
+			plan.Limits.Copies[n] = site.Target.Copy(n).Key
+		}
+	default:
+		plan.Limits.ShutdownWait = plan.Limits.WaitWithoutStandby
+		why := cmp.Or(site.WhyShared, "it is not restarted as a whole unit")
+		plan.warn("it is restarted without a standby, since it cannot be copied: "+why, `name a service of your own as "standby"`)
 	}
 }
 
-// JobSettings are the rule's keys that say where jobs are read.
+// JobSettings are the rule's keys that are about jobs.
 func (plan *Plan) JobSettings() workload.JobSettings {
-	return workload.JobSettings{RedisURL: plan.Settings.RedisURL, LogFile: plan.Settings.LogFile}
+	return workload.JobSettings{RedisURL: plan.Settings.RedisURL, LogFile: plan.Settings.LogFile, Requeue: plan.Settings.Requeue && !plan.Settings.DryRun}
 }
 
 func (plan *Plan) warn(problem, fix string) {
@@ -119,12 +140,12 @@ func (plan *Plan) chooseHandler(site *Site) restart.Handler {
 	return restart.ByNobody
 }
 
-// shutdownWait keeps a worker from pushing jobs back while one of its fetches is still open.
-func (site *Site) shutdownWait(s *policy.Settings) time.Duration {
+// atLeastAFetch lengthens a shutdown_wait, so that a worker pushes no job back while one of its fetches is still open.
+func (site *Site) atLeastAFetch(wait time.Duration) time.Duration {
 	if timeout := site.Config.Timeout; timeout.Known {
-		return max(s.ShutdownWait, site.Kind.LastFetch-timeout.Value)
+		return max(wait, site.Kind.LastFetch-timeout.Value)
 	}
-	return s.ShutdownWait
+	return wait
 }
 
 func (site *Site) killAfter(s *policy.Settings) time.Duration {

@@ -104,7 +104,7 @@ func TestEachFaultGivesOneFindingWithItsFix(t *testing.T) {
 		{name: "MemoryMax above", change: func(_ *Facts, u *Unit) { u.Site.MemoryMax = 1200 * mib }},
 		{"a slice's MemoryMax", "", func(_ *Facts, u *Unit) { u.Slice, u.SliceMax = "/app.slice", 900*mib }, "warning memory_max", "of /app.slice", "hard_limit: 765M"},
 		{"MemoryHigh", "", func(_ *Facts, u *Unit) { u.Site.MemoryHigh = 500 * mib }, "warning memory_high", "throttles", "soft_limit: 350M"},
-		{"the built-in limit above RAM", "{}", func(f *Facts, _ *Unit) { f.RAM = 1000 * mib }, "warning ram", "the host's RAM", `set "soft_limit: 700M" under "defaults:"`},
+		{"the built-in limit above RAM", "{}", func(f *Facts, _ *Unit) { f.RAM = 1000 * mib }, "note ram", "only by oom_guard", `set "soft_limit: 700M" under "defaults:"`},
 		{"boot size", "", func(f *Facts, _ *Unit) { f.Agent.Units = []control.Unit{{Name: "jobs.service", BootSize: 900 * mib}} },
 			"warning boot_size", "below its boot size of 900 MiB", `"soft_limit: 1800M" and "hard_limit: 2700M"`},
 		{"over with no boot size known", "", func(_ *Facts, u *Unit) { u.Size = 900 * mib }, "warning boot_size", "900 MiB, 12s after it started", "soft_limit: 1800M"},
@@ -115,6 +115,8 @@ func TestEachFaultGivesOneFindingWithItsFix(t *testing.T) {
 		{"GitLab's watchdog", "", func(_ *Facts, u *Unit) {
 			u.Site.Config.App, u.Site.Config.Variables = "gitlab", appenv.Environ([]string{"SIDEKIQ_MEMORY_KILLER_MAX_RSS=2000000"}, "test")
 		}, "warning unit", "watchdog", "GITLAB_MEMORY_WATCHDOG_ENABLED=false"},
+		{"no standby", "", func(_ *Facts, u *Unit) { u.Site.CanCopy = true }, "note standby", "outlast 55s", `set "standby: auto"`},
+		{"a standby that cannot be", "defaults: {standby: auto}", func(*Facts, *Unit) {}, "warning unit", "cannot be copied", "name a service"},
 		{"no log", "", func(_ *Facts, u *Unit) { u.Log = broken }, "warning log", "broken", "log_file:"},
 		{"no starts in the log", "", func(_ *Facts, u *Unit) { u.Log = workload.ErrNoStarts }, "warning log", "shows no start", "log the start"},
 		{"unknown timeout", "", func(_ *Facts, u *Unit) { u.Site.Config.Timeout.Known = false }, "note unit", "cannot be read", ""},

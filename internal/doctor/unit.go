@@ -55,6 +55,11 @@ func diagnoseUnit(facts Facts, u Unit) findings {
 		d.stopTimeout()
 		d.sources()
 	}
+	if u.Site.CanBeCopied() && settings.Standby == "" && !settings.DryRun {
+		message := fmt.Sprintf("a restart cuts short the jobs that outlast %s, and takes no new jobs meanwhile",
+			policy.FormatDuration(u.Plan.Limits.ShutdownWait+u.Site.Config.Timeout.Value))
+		d.add(LevelNote, "standby", message, "unless its queues must have one worker only, "+d.inRule("standby: auto"))
+	}
 	if settings.Lease != nil {
 		d.require(explain(u.Lease, "soft restarts cannot take the lease"), LevelWarning, "lease", "the lease's Redis answers",
 			d.inRule("lease: {redis_url: redis://HOST:6379}"))
@@ -76,6 +81,8 @@ func (d *unitDoctor) rule() {
 	switch {
 	case settings.DryRun:
 		d.add(LevelNote, "rule", summary+"; it is a dry run, and restarts nothing", "")
+	case len(d.limits) == 0 && settings.OOMGuard.On:
+		d.add(LevelNote, "rule", summary+"; both limits are off, so only oom_guard restarts it", d.inRule("soft_limit: "+mebibytes(2*d.Size)))
 	case len(d.limits) == 0:
 		d.add(LevelNote, "rule", summary+"; both limits are off", d.inRule("soft_limit: "+mebibytes(2*d.Size)))
 	default:
@@ -85,7 +92,13 @@ func (d *unitDoctor) rule() {
 
 // bounds reports each ceiling that the unit would hit before one of its limits.
 func (d *unitDoctor) bounds() {
-	const killed = "the OOM killer comes first, and running jobs are lost"
+	killed, ceilingLevel := "the OOM killer comes first, and running jobs are lost", LevelWarning
+	if d.Plan.Settings.OOMGuard.On {
+		killed = "it is restarted only by oom_guard, with no grace and no turn"
+		if d.Plan.Rule.BuiltIn {
+			ceilingLevel = LevelNote // nobody has chosen that limit
+		}
+	}
 	for _, bound := range []struct {
 		check, name string
 		bytes       uint64
@@ -106,7 +119,11 @@ func (d *unitDoctor) bounds() {
 				lines = append(lines, l.key+": "+mebibytes(fits))
 			}
 		}
-		d.add(LevelWarning, bound.check, fmt.Sprintf("%s %s is not below %s, %s: %s", d.limits[i].key,
+		level := ceilingLevel
+		if bound.check == "memory_high" {
+			level = LevelWarning
+		}
+		d.add(level, bound.check, fmt.Sprintf("%s %s is not below %s, %s: %s", d.limits[i].key,
 			policy.FormatSize(d.limits[i].bytes), bound.name, policy.FormatSize(bound.bytes), bound.consequence), d.inRule(lines...))
 	}
 }
@@ -162,7 +179,7 @@ func (d *unitDoctor) inRule(lines ...string) string {
 	if d.Plan.Rule.BuiltIn {
 		place = `under "defaults:"`
 	}
-	return fmt.Sprintf(`set "%s" %s in %s`, strings.Join(lines, `" and "`), place, cmp.Or(d.facts.Policy.Path, policy.DefaultPath))
+	return fmt.Sprintf(`set "%s" %s in %s`, strings.Join(lines, `" and "`), place, cmp.Or(d.Plan.Rule.File(), d.facts.Policy.Path, policy.DefaultPath))
 }
 
 func explain(err error, consequence string) error {

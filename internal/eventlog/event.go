@@ -44,6 +44,8 @@ const (
 	GapOpened        Event = "unguarded"
 	GapClosed        Event = "guarded"
 	HookTest         Event = "hook_test"
+	Headroom         Event = "headroom"
+	Requeue          Event = "requeue"
 )
 
 // Events lists every event.
@@ -52,5 +54,5 @@ var Events = []Event{
 	Warning, GraceStarted, GraceCancelled, Hovering, Queued, Waiting, Lease, Standby,
 	LimitExceeded, RestartRequested, Signal, TermPutOff, KillPutOff, Drained, UnitStart, Restarted, RestartAbandoned,
 	RestartFailed, ResumedDrain, Backoff, PoisonJob, OOMKill, ForeignQuiet, Paused, Resumed,
-	WorkerEnded, DrainExtended, DrainShortened, GapOpened, GapClosed, HookTest,
+	WorkerEnded, DrainExtended, DrainShortened, GapOpened, GapClosed, HookTest, Headroom, Requeue,
 }

@@ -36,7 +36,7 @@ type Record struct {
 	Outcome string `json:"outcome"`
 	PID     int    `json:"pid"`
 	Size    uint64 `json:"size_bytes"`
-	// Limit is the limit that Size passed, or 0 if the cause was another.
+	// Limit is the limit that Size passed, the ceiling that it was near, or 0 if the cause was another.
 	Limit uint64 `json:"limit_bytes"`
 	// SizeAfter is the size of the replacement when it was ready, or 0 if there was none.
 	SizeAfter uint64        `json:"size_after_bytes"`
@@ -53,6 +53,9 @@ type Record struct {
 	// Jobs is nil for unknown and empty for none. FatesOmitted counts those that Append left out for lack of room.
 	Jobs         []workload.JobFate    `json:"jobs,omitzero"`
 	FatesOmitted map[workload.Fate]int `json:"jobs_omitted,omitempty"`
+	// Standby took the new jobs meanwhile, and Headroom was added to the ceiling for the drain.
+	Standby  string `json:"standby,omitempty"`
+	Headroom uint64 `json:"headroom_bytes,omitempty"`
 	// EndedBy is set if someone else killed a worker, or it crashed.
 	EndedBy string `json:"ended_by,omitempty"`
 	DryRun  bool   `json:"dry_run,omitempty"`

@@ -68,6 +68,12 @@ func (l *Loop) followUp(t *target, action restart.Action, decided restart.Time) 
 		l.start(Command{Key: t.key, Target: outermost, Op: workload.Stop})
 	case restart.StopStandby:
 		l.start(Command{Key: t.key, Target: outermost.SiblingOfKey(action.Standby), Op: workload.Stop})
+	case restart.ReadCeiling, restart.RaiseCeiling, restart.RestoreCeiling:
+		l.start(ChangeCeiling{Key: t.key, Restart: cmp.Or(r, &restart.Restart{}).ID, Target: outermost, Verb: action.Verb, Headroom: action.Headroom})
+	case restart.CeilingIsBack:
+		for _, w := range t.workers {
+			l.inspect(w) // its limits may be shares of the raised one
+		}
 	case restart.GraceCancelled:
 		t.correlationID = ""
 	case restart.Began:
@@ -87,7 +93,7 @@ func (l *Loop) followUp(t *target, action restart.Action, decided restart.Time) 
 // reportAction gives the reporter its copy of an action.
 func (l *Loop) reportAction(t *target, action restart.Action) {
 	switch action.Verb {
-	case restart.Save, restart.Forget, restart.Measure, restart.CheckJobs, restart.CheckStop, restart.CheckStandby:
+	case restart.Save, restart.Forget, restart.Measure, restart.CheckJobs, restart.CheckStop, restart.CheckStandby, restart.ReadCeiling, restart.RestoreCeiling:
 	case restart.GraceStarted, restart.GraceCancelled:
 		if !t.hover.Hovering() {
 			l.report(t, report.Action(action))
@@ -139,6 +145,7 @@ func (l *Loop) subjectOf(t *target, d *drain) report.Subject {
 	s := report.Subject{
 		Target: t.site.Target, Kind: t.site.Kind, Limits: t.plan.Limits,
 		Rule: t.plan.Settings.Rule, Standby: t.plan.Settings.Standby, StopSetting: t.site.StopSetting,
+		CouldHaveCopy: t.site.CanBeCopied() && t.plan.Settings.Standby == "",
 	}
 	if d != nil {
 		s.CorrelationID, s.Reason, s.PID, s.WorkerID, s.Findings = d.correlationID, d.reason, d.worker.PID, d.WorkerID, d.Findings

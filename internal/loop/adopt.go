@@ -39,7 +39,7 @@ func (l *Loop) inspect(w *worker) {
 
 // wanted says whether a rule matches the worker, or a restart depends on it.
 func (l *Loop) wanted(w *worker) bool {
-	if w.target != nil || l.policy.Match(w.Target.Name, w.Kind.Name) != nil {
+	if w.target != nil || l.policy.Match(w.Target.RuleName(), w.Kind.Name) != nil {
 		return true
 	}
 	key := w.Target.Outermost().Key
@@ -136,6 +136,7 @@ func (l *Loop) adopt(w *worker, found Inspected) {
 		t.drainOf(m.Restart).Dependents = namesOfRunning(site.Dependents) // for a stop that comes too early for checkStop
 	}
 	l.startWaitingLookups(t, w)
+	l.lendSources(w)
 	l.meetRedis(w)
 
 	// Queued first, so that it comes before the measuring that Ready asks for.

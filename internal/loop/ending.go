@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"crypto/rand"
 	"slices"
+	"time"
 
 	"github.com/memkiller/memkiller/internal/process"
 	"github.com/memkiller/memkiller/internal/report"
@@ -11,6 +12,9 @@ import (
 	"github.com/memkiller/memkiller/internal/state"
 	"github.com/memkiller/memkiller/internal/workload"
 )
+
+// sourcesWait is how long the account of a worker that exited while no agent ran waits for another worker of its target.
+const sourcesWait = time.Minute
 
 // ending is a worker that has exited, and whose jobs are being accounted for. It may outlast the restart and the target.
 type ending struct {
@@ -20,13 +24,16 @@ type ending struct {
 	task    AccountForJobs
 	born    restart.Time
 	started bool
+	// missed says that it exited while no agent ran, and awaitsSources that its jobs cannot be read yet.
+	missed, awaitsSources bool
 }
 
 // noteEnding is called while the machine still has the worker.
-func (l *Loop) noteEnding(w *worker) {
+func (l *Loop) noteEnding(w *worker, missed bool) {
 	t, now := w.target, l.Kernel.Now()
 	m := l.machine.Target(t.key)
-	e := &ending{worker: w, task: AccountForJobs{Worker: w.ID, Jobs: w.jobs, Exited: now}, born: now}
+	e := &ending{worker: w, task: AccountForJobs{Worker: w.ID, Jobs: w.jobs, Exited: now}, born: now, missed: missed}
+	e.awaitsSources = missed && w.Kind.Jobs != nil && l.life.phase == Starting
 	if known := m.Worker(w.id()); known != nil {
 		e.born = known.Born
 	}
@@ -38,6 +45,27 @@ func (l *Loop) noteEnding(w *worker) {
 		return
 	}
 	l.endings = append(l.endings, e)
+	if l.startAccounts(); e.awaitsSources {
+		l.after(sourcesWait, sourcesWaitOver{})
+	}
+}
+
+// lendSources lets the workers that were missed be accounted for from where a later one logs, and has its Redis.
+func (l *Loop) lendSources(from *worker) {
+	for _, e := range l.endings {
+		if e.awaitsSources && from.jobs != nil && e.worker.target.key == from.target.key {
+			e.awaitsSources, e.task.Jobs = false, from.jobs.Earlier(e.worker.ID)
+		}
+	}
+	l.startAccounts()
+}
+
+type sourcesWaitOver struct{}
+
+func (sourcesWaitOver) handle(l *Loop) {
+	for _, e := range l.endings {
+		e.awaitsSources = false
+	}
 	l.startAccounts()
 }
 
@@ -45,7 +73,7 @@ func (l *Loop) noteEnding(w *worker) {
 func (l *Loop) startAccounts() {
 	for _, e := range l.endings {
 		causedDrain := e.drain != nil && e.drain.worker == e.worker.id()
-		if e.started || causedDrain && l.lookups[e.drain.correlationID] != nil {
+		if e.started || e.awaitsSources || causedDrain && l.lookups[e.drain.correlationID] != nil {
 			continue
 		}
 		if causedDrain && e.drain.Findings != nil {
@@ -100,7 +128,7 @@ func (a Accounted) handle(l *Loop) {
 	w, t := e.worker, e.worker.target
 	end := report.WorkerEnded{
 		PID: w.PID, Size: w.sizeAtOOMKill, At: e.task.Exited, Age: e.task.Exited - e.born,
-		Fates: state.Fates{Jobs: a.Jobs}, Problems: a.Problems,
+		Fates: state.Fates{Jobs: a.Jobs}, PushedBack: a.PushedBack, Dead: a.Dead, Problems: a.Problems,
 	}
 	if w.oomKilled {
 		end.Death = state.OOMKilled
@@ -109,6 +137,9 @@ func (a Accounted) handle(l *Loop) {
 	}
 	subject := l.subjectOf(t, e.drain)
 	if d := e.drain; d == nil {
+		if e.missed && len(a.Jobs) == 0 {
+			return // it may have been long ago
+		}
 		subject.CorrelationID = rand.Text()
 	} else {
 		d.awaitedFates--

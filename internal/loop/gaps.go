@@ -74,9 +74,9 @@ func (e HookRan) handle(l *Loop) {
 
 // noteIfUncovered compares the policy in force with an earlier one, for one worker.
 func (l *Loop) noteIfUncovered(w *worker, earlier *policy.Policy) {
-	if l.policy.Match(w.Target.Name, w.Kind.Name) != nil {
+	if l.policy.Match(w.Target.RuleName(), w.Kind.Name) != nil {
 		delete(l.guard.uncovered, w.Target.Key)
-	} else if rule := earlier.Match(w.Target.Name, w.Kind.Name); rule != nil {
+	} else if rule := earlier.Match(w.Target.RuleName(), w.Kind.Name); rule != nil {
 		l.guard.uncovered[w.Target.Key] = rule.Name
 	}
 }
@@ -152,7 +152,7 @@ func (l *Loop) findGaps() (gaps []report.Gap) {
 	}
 	seen := map[string]bool{}
 	for _, w := range l.sortedWorkers() {
-		if rule, was := l.guard.uncovered[w.Target.Key]; was && !seen[w.Target.Key] && l.policy.Match(w.Target.Name, w.Kind.Name) == nil {
+		if rule, was := l.guard.uncovered[w.Target.Key]; was && !seen[w.Target.Key] && l.policy.Match(w.Target.RuleName(), w.Kind.Name) == nil {
 			seen[w.Target.Key], gaps = true, append(gaps, report.Gap{Kind: control.GapUncovered, Target: w.Target, Rule: rule})
 		}
 	}
@@ -173,8 +173,10 @@ func gapsOf(t *workload.Target, m *restart.Target) (gaps []report.Gap) {
 	if m.Waiting == restart.ForReplacement {
 		add(report.Gap{Kind: control.GapHalted})
 	}
-	if m.Waiting == restart.ForPause && m.Limits.Hard != 0 && m.Size > m.Limits.Hard && !m.Limits.DryRun {
+	if paused := m.Waiting == restart.ForPause && !m.Limits.DryRun; paused && m.Limits.Hard != 0 && m.Size > m.Limits.Hard {
 		add(report.Gap{Kind: control.GapPausedOverHard, Limit: m.Limits.Hard})
+	} else if paused && m.Endangered() {
+		add(report.Gap{Kind: control.GapPausedOverHard})
 	}
 	leftQuiet := func(w restart.Worker) bool { return w.QuietedExternally && !m.Draining(w.ID) }
 	if i := slices.IndexFunc(m.Workers, leftQuiet); i >= 0 && m.Limits.Rule != "" {

@@ -125,6 +125,10 @@ func (w *world) judgeDrain(event restart.Event, u *unit, ids []restart.WorkerID)
 	soft := false
 	if !requested && !goesWithSiblings && !u.isStandby {
 		hard := slices.ContainsFunc(victims, func(p *proc) bool { return !p.foreign && over(p.size, u.limits.Hard) })
+		if nearsCeiling := u.ownMax != 0 && (victims[0].leakedAt != 0 || victims[0].size > u.ownMax/3); !hard && nearsCeiling && isForGuard(w.agent.step, u) {
+			hard = true
+			w.tally.guarded++
+		}
 		// The one that is due may have died a moment ago, with word of that still on its way.
 		soft = !hard && slices.ContainsFunc(w.agent.views[u].procs, func(p *proc) bool { return slices.Contains(ids, p.id) && w.dueSoftly(p) })
 		w.require(hard || soft, needsCause, u, "is drained within its limits")
@@ -147,6 +151,12 @@ func (w *world) judgeDrain(event restart.Event, u *unit, ids []restart.WorkerID)
 			u.drainedAt, u.excused = w.now, false
 		}
 	}
+}
+
+func isForGuard(step []restart.Action, u *unit) bool {
+	return slices.ContainsFunc(step, func(a restart.Action) bool {
+		return a.Key == u.name && a.Verb == restart.Began && a.Restart.Reason == restart.OOMGuard
+	})
 }
 
 func (w *world) dueSoftly(p *proc) bool {
@@ -245,9 +255,11 @@ func (w *world) judgeEnd() {
 	for _, u := range w.units {
 		w.require(!slices.ContainsFunc(u.procs, isDrained), endsReplaced, u, "still has a drained worker")
 		if u.isStandby {
-			w.require(len(u.procs) == 0 || u.orphaned, settles, u, "is left running")
+			w.require(len(u.procs) == 0 || u.orphaned && u.original == nil, settles, u, "is left running")
+			w.require(!u.hasFile, settles, u, "is left behind as a file")
 			continue
 		}
+		w.require(u.memoryMax == u.ownMax, settles, u, "is left with its ceiling raised")
 		w.require(len(u.procs) == u.size || u.stoppedAt != 0 || u.excused, endsReplaced, u, "is left down")
 		if p := largest(u.procs); p != nil && !u.onlyReported() && !u.limits.Legacy {
 			w.require(!over(p.size, u.limits.Soft), settles, u, "is left over its soft limit")

@@ -92,6 +92,7 @@ func (l *Loop) announceReady() {
 		l.life.phase = Running
 		l.start(Notify(Running))
 		l.start(ReleaseMemory{})
+		l.start(FindCopies{})
 		l.planReview(reviewDelay)
 	}
 }
@@ -130,6 +131,7 @@ func (e OwnRunSeen) handle(l *Loop) {
 func (l *Loop) finish() {
 	l.life.phase = max(l.life.phase, Finishing)
 	l.step(restart.Closing{}, 0)
+	l.enqueue(sourcesWaitOver{})
 	if l.machine.NeedsAgent(l.Kernel.Now()) {
 		l.report(nil, report.Stopping{})
 		l.enqueue(extendStop{})

@@ -20,8 +20,7 @@ type lookup struct {
 
 func (l *Loop) reportBeginning(t *target, d *drain, r *restart.Restart, onlyReported bool) {
 	l.Reporter.Report(l.subjectOf(t, d), report.Began{Restart: r, OnlyReported: onlyReported, Current: t.measuring().Current(l.Kernel)})
-	forMemory := r.Reason == restart.SoftLimit || r.Reason == restart.HardLimit
-	found := &lookup{target: t, drain: d, began: r.Began, countsForPoison: forMemory && !onlyReported}
+	found := &lookup{target: t, drain: d, began: r.Began, countsForPoison: r.Reason.ForMemory() && !onlyReported}
 	l.lookups[d.correlationID] = found
 	// Otherwise the agent before this one died before it had logged the restart, and this one does not know the worker yet.
 	if t.inspected || t.worker(d.worker) == nil {

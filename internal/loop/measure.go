@@ -5,7 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/memkiller/memkiller/internal/cgroup"
 	"github.com/memkiller/memkiller/internal/policy"
 	"github.com/memkiller/memkiller/internal/probe"
 	"github.com/memkiller/memkiller/internal/process"
@@ -52,7 +51,7 @@ func (e measure) handle(l *Loop) {
 		return
 	}
 	if draining(m) {
-		l.armForRoom(t, m)
+		l.armForRoom(t, m, e.crossing)
 		return
 	}
 	sizes, err := t.measuring().Read(l.Kernel)
@@ -74,6 +73,10 @@ func (e measure) handle(l *Loop) {
 		if i := slices.Index(t.workers, e.jobEndedIn); i >= 0 {
 			measured.AfterJob = sizes.RSS[i] > m.Limits.Soft
 		}
+	}
+	// The room is not read between a hard limit and its signal.
+	if hard := m.Limits.Hard; hard == 0 || measured.Size <= hard || m.State() != restart.Watching && m.State() != restart.Grace {
+		measured.Danger = l.danger(t, m, sizes, e.crossing)
 	}
 	l.step(measured, e.crossing.At)
 	if l.reconcile(t); m.Waiting == restart.ForPause {
@@ -115,32 +118,16 @@ func (l *Loop) arm(t *target, m *restart.Target, sizes watch.Sizes, crossing wat
 		l.report(t, report.ProbeFull{Err: full})
 	}
 	// The queue is served largest first, so the sizes in it must not go stale.
-	if m.Waiting == restart.ForSlot || m.Waiting == restart.ForPause {
+	if m.Waiting == restart.ForSlot || m.Waiting == restart.ForPause || m.Endangered() {
 		again = min(cmp.Or(again, m.Limits.CheckInterval), m.Limits.CheckInterval)
 	}
+	l.measureAfter(t, again)
+}
+
+// measureAfter replaces the target's timer, or ends it if the delay is 0.
+func (l *Loop) measureAfter(t *target, again time.Duration) {
 	l.cancelAll(t.tasks[measureSlot : measureSlot+1])
 	l.keep(&t.tasks[measureSlot], again > 0, nil, func() Task { return Timer{Delay: again, Event: measure{key: t.key}} })
-}
-
-// armForRoom ends the waits of a drain that is about to meet the OOM killer, or has the probe report before it can.
-func (l *Loop) armForRoom(t *target, m *restart.Target) {
-	room, err := l.Kernel.Room(t.site.Target.Cgroup)
-	switch {
-	case err != nil:
-	case room.Tight():
-		l.enqueue(LowMemory(t.key, m.Restart.ID, room))
-	default:
-		watch.ArmForRoom(l.Kernel, t.processes(), room)
-	}
-}
-
-// LowMemory is the event for a drain that has only this room left.
-func LowMemory(key string, id restart.ID, room cgroup.Room) restart.LowMemory {
-	low := restart.LowMemory{Key: key, Restart: id, Free: room.Free}
-	if room.Group != "" {
-		low.Ceiling = room.Total
-	}
-	return low
 }
 
 // settle looks whether a target still hovers.

@@ -60,7 +60,7 @@ func (l *Loop) restore(stored state.Contents) {
 	l.step(restart.Paused{Until: stored.Host.PausedUntil}, 0)
 
 	var restored restart.Restored
-	var gone []restart.Exited
+	var gone []*worker
 	var lastID restart.ID
 	for _, record := range stored.Targets {
 		m := record.Machine
@@ -83,7 +83,7 @@ func (l *Loop) restore(stored state.Contents) {
 				w.target, w.answeringRedis, t.workers = t, learnt.AnsweringRedis, append(t.workers, w)
 				w.toldToStop = m.State() == restart.Stopping
 			} else {
-				gone = append(gone, restart.Exited{Key: t.key, Worker: known.ID})
+				gone = append(gone, &worker{Worker: found, target: t, killed: m.Draining(known.ID) && m.Restart.Killed})
 			}
 		}
 		if t.correlationID = record.CorrelationID; m.Restart != nil {
@@ -92,8 +92,9 @@ func (l *Loop) restore(stored state.Contents) {
 		restored.Targets = append(restored.Targets, m)
 	}
 	l.step(restored, 0)
-	for _, exit := range gone {
-		l.step(exit, 0)
+	for _, w := range gone {
+		l.noteEnding(w, true)
+		l.step(restart.Exited{Key: w.target.key, Worker: w.id()}, 0)
 	}
 	for _, w := range l.sortedWorkers() {
 		l.inspect(w)
@@ -109,7 +110,7 @@ func (l *Loop) restoreDrains(t *target, record *state.Target, lastID *restart.ID
 		*lastID++
 		r.ID, t.correlationID = *lastID, drains[i].CorrelationID
 		d := t.drainOf(r)
-		if d.Drain = drains[i].Drain; t.worker(r.Worker) == nil {
+		if d.Drain = drains[i].Drain; record.Machine.Worker(r.Worker) == nil {
 			d.addUnaccounted()
 		}
 		if r == current {

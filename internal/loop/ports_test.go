@@ -175,6 +175,9 @@ func (a *agent) SaveTarget(record *state.Target) error {
 	a.judge(restart.Save, u)
 	copied, m := *record, *record.Machine
 	m.Workers, m.Restart = slices.Clone(m.Workers), m.Restart.Copy()
+	if m.Headroom != nil {
+		m.Headroom = new(*m.Headroom)
+	}
 	if copied.Machine = &m; record.Drain != nil {
 		copied.Drain = new(*record.Drain)
 	}
@@ -204,14 +207,17 @@ func (a *agent) Now() time.Duration { return a.w.now }
 
 func (a *agent) Memory(pid int) (process.Memory, error) {
 	if p := a.procOf(pid); !p.dead {
-		return process.Memory{RSS: p.size}, nil
+		return process.Memory{RSS: p.size, Anon: p.size}, nil
 	}
 	return process.Memory{}, os.ErrProcessDone
 }
 
 func (*agent) CgroupMemory(string) (cgroup.Memory, error) { return cgroup.Memory{}, os.ErrNotExist }
 
-func (*agent) Room(string) (cgroup.Room, error) {
+func (a *agent) Room(group string) (cgroup.Room, error) {
+	if u := a.w.unit(group); u.memoryMax != 0 && len(u.procs) > 0 {
+		return cgroup.Room{Free: u.memoryMax - min(u.procs[0].size, u.memoryMax), Total: u.memoryMax, Group: group}, nil
+	}
 	return cgroup.Room{Free: 1 << 40, Total: 1 << 40}, nil
 }
 

@@ -64,14 +64,7 @@ func (l *Loop) reconcile(t *target) {
 	l.keep(&t.tasks[leaseSlot], m.Slot && lease != nil && (t.inspected || lease.RedisURL != ""), nil, func() Task {
 		return HoldLease{Key: t.key, Lease: lease, Jobs: cmp.Or(t.jobSources()...)}
 	})
-	l.keep(&t.tasks[standbySlot], l.machine.WantsStandby(m), nil, func() Task {
-		// The standby will be as large as this worker was at boot. Where nobody saw that, today's size is the safe guess.
-		size := m.Size
-		if w := m.Worker(m.Largest); w != nil && w.BootSize != 0 {
-			size = w.BootSize
-		}
-		return StartStandby{Key: t.key, Standby: t.site.Target.SiblingOfKey(m.OwnStandby), Size: size}
-	})
+	l.keep(&t.tasks[standbySlot], l.machine.WantsStandby(m), m.OwnStandby, func() Task { return standbyTask(t, m) })
 	headsForRestart := state == restart.Grace || state == restart.Queued && m.OverSince != 0 && m.Waiting != restart.ForOperator
 	l.keep(&t.tasks[leakSlot], hasJobs && headsForRestart && !t.hover.Hovering(), len(t.workers), func() Task {
 		return WatchForLeaks{Key: t.key, Workers: t.blameTargets()}

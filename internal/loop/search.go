@@ -145,9 +145,11 @@ func (l *Loop) releaseIfExited(pid int) {
 	w.process.Release()
 	delete(l.workers, pid)
 	if l.planReview(reviewDelay); w.target != nil {
-		l.guard.absent[w.target.key] = Absent{Target: w.target.site.Target, Kind: w.Kind.Name, Since: l.Kernel.Now()}
+		if !w.Target.IsCopy() {
+			l.guard.absent[w.target.key] = Absent{Target: w.target.site.Target, Kind: w.Kind.Name, Since: l.Kernel.Now()}
+		}
 		l.checkForOOMKill(w)
-		l.noteEnding(w)
+		l.noteEnding(w, false)
 		l.detach(w)
 	}
 }

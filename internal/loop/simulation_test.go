@@ -34,7 +34,7 @@ const (
 	maxMoments = 50_000
 )
 
-type tally struct{ drains, soft, kills, crashes int }
+type tally struct{ drains, soft, kills, crashes, guarded, copies, raises int }
 
 // TestSimulation runs the loop on random hosts. A failure names its seed,
 // and -v with "-seed N -runs 1" prints that run's events and actions.
@@ -54,8 +54,9 @@ func TestSimulation(t *testing.T) {
 			t.Fatalf("seed %d breaks %q: %s", seed, broken.invariant, broken.detail)
 		}
 	}
-	t.Logf("%d runs: %d drains, %d of them soft, %d KILLs, %d agent crashes", runs, sum.drains, sum.soft, sum.kills, sum.crashes)
-	if runs >= 100 && min(sum.soft, sum.drains-sum.soft, sum.kills, sum.crashes) < int(runs)/10 {
+	t.Logf("%d runs: %d drains, %d of them soft, %d KILLs, %d agent crashes, %d drains by oom_guard, %d copies, %d raised ceilings",
+		runs, sum.drains, sum.soft, sum.kills, sum.crashes, sum.guarded, sum.copies, sum.raises)
+	if runs >= 100 && min(sum.soft, sum.drains-sum.soft, sum.kills, sum.crashes, sum.guarded, sum.copies, sum.raises) < int(runs)/10 {
 		t.Error("too little happens on these hosts to prove anything")
 	}
 }
@@ -116,10 +117,14 @@ func (w *world) populate() {
 		if u.supervised = w.chance(30); u.supervised {
 			u.kind, u.limits.Handler = pick(w, kinds...), pick(w, restart.BySignal, restart.BySignal, restart.BySignal, restart.ByNobody)
 		}
+		if u.size == 1 && w.chance(40) {
+			u.memoryMax, u.ownMax = 400*mib, 400*mib
+		}
 		u.limits.Rule += "-" + u.kind.Name
 		w.units = append(w.units, u)
 		w.start(u)
 	}
+	w.apps = len(w.units)
 	for _, u := range w.units {
 		w.rewriteRule(u.limits.Rule)
 	}
@@ -146,7 +151,9 @@ func (w *world) rewriteRule(rule string) {
 			w.legacy[rule] = u.kind == quietKind && w.chance(15)
 		}
 		l.Soft, l.Hard, l.Grace, l.MaxAge, l.KillAfter, l.MaxConcurrent, l.Lease, l.DryRun = soft, hard, grace, maxAge, killAfter, slots, lease, dryRun
-		l.Legacy, names = w.legacy[rule], append(names, u.name)
+		if l.Legacy = w.legacy[rule]; u.original == nil {
+			names = append(names, u.name)
+		}
 		kill := killAfter.String()
 		if l.KillLeeway != 0 {
 			kill, l.KillAfter = "auto", 27*time.Second
@@ -159,7 +166,7 @@ func (w *world) rewriteRule(rule string) {
 		text string
 	}{
 		{w.legacy[rule], "mode: legacy"}, {lease, "lease: {}"}, {w.chance(33), "protect: {classes: [Backup], max_delay: 1m}"},
-		{w.chance(33), "standby: standby"}, {maxAge != 0, maxAgeKey},
+		{w.chance(60), pick(w, "standby: standby", "standby: auto")}, {w.chance(40), "headroom: 100MiB"}, {maxAge != 0, maxAgeKey},
 	} {
 		if key.set {
 			w.rules[rule] += ", " + key.text
@@ -193,7 +200,7 @@ func (w *world) calmDown() {
 
 // incident is one random thing that happens to the host. It tends to come in the middle of a restart.
 func (w *world) incident() {
-	u := pick(w, w.units[:len(w.units)-1]...)
+	u := pick(w, w.units[:w.apps]...)
 	var p *proc
 	if len(u.procs) > 0 {
 		p = pick(w, u.procs...)
@@ -202,6 +209,8 @@ func (w *world) incident() {
 	case w.calm:
 	case w.chance(45):
 		w.fault(u, p)
+	case p != nil && p.readyAt != 0 && u.ownMax != 0 && p.leakedAt == 0 && w.chance(50):
+		w.leak(p)
 	case p != nil && p.readyAt != 0:
 		p.size = pick[uint64](w, 60, 100, 101, 130, 150, 180, 200, 201, 300) * mib
 		if a := w.agent; a != nil {
@@ -283,7 +292,7 @@ func (w *world) stopForAWhile(u *unit) {
 // runStandbyForAWhile is an operator who starts the standby, when the agent has no use for it, and stops it later.
 func (w *world) runStandbyForAWhile() {
 	standby := w.unit("standby.service")
-	owned := func(u *unit) bool { return w.disk[u.name] != nil && w.disk[u.name].Machine.OwnStandby != "" }
+	owned := func(u *unit) bool { return w.disk[u.name] != nil && w.disk[u.name].Machine.OwnStandby == standby.name }
 	if standby.state != workload.RunDown || w.now <= standby.lastCommand || w.disk[standby.name] != nil || slices.ContainsFunc(w.units, owned) {
 		return
 	}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/memkiller/memkiller/internal/blame"
+	"github.com/memkiller/memkiller/internal/cgroup"
 	"github.com/memkiller/memkiller/internal/discover"
 	"github.com/memkiller/memkiller/internal/process"
 	"github.com/memkiller/memkiller/internal/restart"
@@ -30,6 +31,8 @@ type target struct {
 	drains []*drain
 	tasks  [slotCount]slot
 	hover  watch.Hover
+	// room is the last that its growth has caused to be read, or zero.
+	room cgroup.Room
 	// oomKills is the count in its cgroup that has been reported.
 	oomKills uint64
 }

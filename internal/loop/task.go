@@ -89,6 +89,9 @@ type (
 		Key     string
 		Standby *workload.Target
 		Size    uint64
+		// For a copy, Beside is its original's cgroup, and MemoryMax is as for workload.Cloner.
+		Beside    string
+		MemoryMax uint64
 	}
 )
 
@@ -143,6 +146,14 @@ type (
 		Restart restart.ID
 		Target  *workload.Target
 	}
+	// ChangeCeiling carries out ReadCeiling, RaiseCeiling or RestoreCeiling, and gives the machine's event for that.
+	ChangeCeiling struct {
+		Key      string
+		Restart  restart.ID
+		Target   *workload.Target
+		Verb     restart.Verb
+		Headroom workload.Headroom
+	}
 	// FollowAgain has a Follow report anew.
 	FollowAgain struct{ Follow TaskID }
 	// Command gives CommandDone. Commands to one target go out in order, and also when the agent exits.
@@ -162,6 +173,8 @@ type (
 		Delay time.Duration
 		Event any
 	}
+	// FindCopies gives CopiesFound.
+	FindCopies struct{}
 	// LoadPolicy gives PolicyLoaded.
 	LoadPolicy struct{}
 	// AskOwnSupervisor gives OwnRunSeen.

@@ -34,12 +34,14 @@ var (
 
 type jobSource struct{ workload.JobSource }
 
+func (s jobSource) Earlier(process.ID) workload.JobSource { return s }
+
 func (jobSource) Redis() (redisconn.Target, error) { return theRedis, nil }
 
 func (p *proc) worker() *workload.Worker {
 	return &workload.Worker{
 		ID: process.ID(p.id), Kind: p.unit.kind, Group: p.group, Instance: p.invocation,
-		Target: &workload.Target{Supervisor: "systemd", Key: p.unit.name, Name: p.unit.name},
+		Target: &workload.Target{Supervisor: "systemd", Key: p.unit.name, Name: p.unit.name, Cgroup: p.unit.name},
 	}
 }
 
@@ -110,6 +112,10 @@ func (a *agent) Start(id loop.TaskID, task loop.Task) {
 		})
 	case loop.StartStandby:
 		a.startStandby(id, task)
+	case loop.ChangeCeiling:
+		a.changeCeiling(task)
+	case loop.FindCopies:
+		a.send(id, w.upTo(time.Second), a.findCopies)
 	case loop.AskOwnSupervisor:
 		within(time.Second, loop.OwnRunSeen{Restarting: a.upgrading})
 	}
@@ -137,7 +143,7 @@ func (a *agent) inspect(task loop.Inspect) any {
 	w.Config.Timeout = workload.Timeout{Value: sidekiqTimeout, Known: true}
 	found := loop.Inspected{Before: task.Worker, Worker: w, Born: p.id.Started, Quiet: p.foreign, Site: &discover.Site{
 		Target: w.Target, Kind: u.kind, Config: w.Config,
-		Supervision: workload.Supervision{CanStart: true, Shared: u.supervised, Respawns: u.limits.Handler == restart.BySignal, OneProgram: true, SafeStop: u.limits.SafeStop},
+		Supervision: workload.Supervision{CanStart: true, CanCopy: true, Shared: u.supervised, Respawns: u.limits.Handler == restart.BySignal, OneProgram: true, SafeStop: u.limits.SafeStop},
 	}}
 	if u.kind.Jobs != nil {
 		found.Jobs = jobSource{}
@@ -186,6 +192,8 @@ func (a *agent) command(id loop.TaskID, task loop.Command) {
 		case id != 0 && a.tasks[id] == nil:
 		case task.Op == workload.Stop:
 			w.queue(u, "stop")
+			u.hasFile = false
+		case u.original != nil && !u.hasFile:
 		case w.chance(10): // it is lost
 		case task.Op == workload.Restart && u.state == workload.RunUp && strconv.Itoa(u.invocation) == task.Instance:
 			w.queue(u, "restart")
@@ -203,8 +211,45 @@ func (a *agent) startStandby(id loop.TaskID, task loop.StartStandby) {
 		return
 	}
 	w.inOrder(standby, func() {
+		if standby.hasFile = standby.original != nil; standby.hasFile {
+			w.tally.copies++
+		}
 		if standby.state != workload.RunUp {
 			w.queue(standby, "restart")
+		}
+	})
+}
+
+func (a *agent) findCopies() any {
+	var found loop.CopiesFound
+	for _, u := range a.w.units {
+		if u.hasFile {
+			found = append(found, &workload.Target{Supervisor: "systemd", Key: u.name, Name: u.name})
+		}
+	}
+	return found
+}
+
+func (a *agent) changeCeiling(task loop.ChangeCeiling) {
+	w, u, h := a.w, a.w.unit(task.Key), task.Headroom
+	if !a.survives() {
+		return
+	}
+	w.inOrder(u, func() {
+		switch {
+		case task.Verb == restart.ReadCeiling:
+			a.handle(restart.CeilingRead{Key: task.Key, Restart: task.Restart, Ceiling: workload.Ceiling{Max: u.memoryMax}})
+		case !w.calm && w.chance(20): // it is lost
+		case task.Verb == restart.RaiseCeiling:
+			if w.tally.raises++; u.memoryMax == h.From.Max {
+				u.memoryMax = h.To
+			}
+			a.handle(restart.CeilingRaised{Key: task.Key, Restart: task.Restart})
+		default:
+			if u.memoryMax == h.To {
+				u.memoryMax = h.From.Max
+			}
+			a.handle(restart.CeilingRestored{Key: task.Key})
 		}
 	})
 }

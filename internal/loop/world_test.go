@@ -27,9 +27,11 @@ type world struct {
 	rng    *rand.Rand
 	now    restart.Time
 	agenda []appointment // latest first
-	units  []*unit
-	byPID  map[int]*proc
-	pids   int
+	// units begins with those of the apps. The standby and the copies follow.
+	units []*unit
+	apps  int
+	byPID map[int]*proc
+	pids  int
 	// calm says that the faults are over, and that every worker boots lean.
 	calm        bool
 	pausedUntil restart.Time
@@ -75,6 +77,12 @@ type unit struct {
 	fat            uint64 // what a worker boots at
 	lastCommand    restart.Time
 
+	// memoryMax is 0 for none, and ownMax is what it is without headroom.
+	memoryMax, ownMax uint64
+	// original is set for a copy, and hasFile says that the copy exists.
+	original *unit
+	hasFile  bool
+
 	// operators says that it is a standby that an operator has started.
 	operators   bool
 	pausedUntil restart.Time
@@ -93,6 +101,8 @@ type proc struct {
 	termAt     restart.Time
 	jobsEnd    restart.Time // set once it has stopped fetching
 	dead       bool
+	// leakedAt is its last step of a steady leak.
+	leakedAt restart.Time
 	// foreign says that someone other than the agent has quieted it.
 	foreign bool
 	// redisAnsweredAt is when an agent first stored that its Redis answers.
@@ -113,7 +123,30 @@ func (w *world) after(d time.Duration, do func()) {
 }
 
 func (w *world) unit(name string) *unit {
-	return w.units[slices.IndexFunc(w.units, func(u *unit) bool { return u.name == name })]
+	if i := slices.IndexFunc(w.units, func(u *unit) bool { return u.name == name }); i >= 0 {
+		return w.units[i]
+	}
+	original := w.unit((&workload.Target{Name: name}).RuleName())
+	copied := &unit{name: name, original: original, kind: quietKind, size: original.size, isStandby: true, state: workload.RunDown, fat: leanSize, limits: original.limits}
+	if w.units = append(w.units, copied); w.agent != nil {
+		w.agent.views[copied] = new(view)
+	}
+	return copied
+}
+
+// leak grows a worker steadily, up to its ceiling.
+func (w *world) leak(p *proc) {
+	if p.dead || w.calm {
+		return
+	}
+	if p.size, p.leakedAt = p.size+8*mib, w.now; p.size >= p.unit.memoryMax {
+		w.exit(p)
+		return
+	}
+	if w.agent != nil {
+		w.agent.hearSize(p)
+	}
+	w.after(3*time.Second, func() { w.leak(p) })
 }
 
 func (w *world) setState(u *unit, run workload.RunState, job string) {

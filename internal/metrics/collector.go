@@ -16,7 +16,7 @@ import (
 const outcomeRestarted = "restarted"
 
 var (
-	reasons  = []string{"rss_memory_soft_limit", "rss_memory_hard_limit", "max_age", "requested"}
+	reasons  = []string{"rss_memory_soft_limit", "rss_memory_hard_limit", "oom_guard", "max_age", "requested"}
 	outcomes = []string{outcomeRestarted, "stopped", "superseded", "failed"}
 )
 
@@ -123,6 +123,9 @@ func (s scrape) unit(u control.Unit, allPausedUntil time.Time) {
 	if u.HardLimit > 0 {
 		emit("hard_limit_bytes", "The hard limit; absent when it is off.", float64(u.HardLimit))
 	}
+	emit("ceiling_bytes", "The least memory.max on the way up from the unit, or else the host's RAM.", float64(u.Ceiling))
+	emit("headroom_bytes", "What is added to that ceiling for the drain under way.", float64(u.Headroom))
+	emit("standby", "1 while the agent runs a standby for the unit.", truth(u.Standby != ""))
 	emit("workers", "Workers in the unit.", float64(len(u.Workers)))
 	emit("restarts_total", "Restarts of the unit.", float64(u.Restarts))
 	emit("dry_run", "1 if the agent only reports on the unit.", truth(u.DryRun))

@@ -60,7 +60,11 @@ func (p *parser) checkAcrossRules(rules []*Rule) {
 	leases := map[sharedLease]*resolution{}
 	for _, rule := range rules {
 		if first, taken := names[rule.Name]; taken && rule.Name != "" {
-			p.add(rule.at.locate(*refuse("give each rule its own name", "%s is also the name of the rule at line %d", quote(rule.Name), first.at.line)))
+			if rule.BuiltIn {
+				p.add(first.at.locate(*refuse("give it another name", "%s is the name of the built-in rule", quote(rule.Name))))
+			} else {
+				p.add(rule.at.locate(*refuse("give each rule its own name", "%s is also the name of the rule at %s", quote(rule.Name), first.at.seenFrom(rule.at))))
+			}
 			continue
 		}
 		names[rule.Name] = rule
@@ -74,7 +78,8 @@ func (p *parser) checkAcrossRules(rules []*Rule) {
 			leases[id] = res
 		} else if first.Lease.Slots != res.Lease.Slots {
 			p.add(res.values[keyLease].origin.locate(*refuse("give both the same slots, or each its own name",
-				"%s has slots: %d here and slots: %d at line %d", quote(id.name), res.Lease.Slots, first.Lease.Slots, first.values[keyLease].origin.line)))
+				"%s has slots: %d here and slots: %d at %s", quote(id.name), res.Lease.Slots, first.Lease.Slots,
+				first.values[keyLease].origin.seenFrom(res.values[keyLease].origin))))
 		}
 	}
 }

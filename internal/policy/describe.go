@@ -58,6 +58,11 @@ func (d *draft) causes() []string {
 	if d.hard != (size{}) {
 		causes = append(causes, fmt.Sprintf("at once when %s is over %s", d.Measure, d.hard))
 	}
+	if d.OOMGuard.IsShare() {
+		causes = append(causes, fmt.Sprintf("at once when it has used %s of its ceiling", d.OOMGuard))
+	} else if d.OOMGuard.On {
+		causes = append(causes, "in time before it runs out of memory")
+	}
 	if d.MaxAge > 0 {
 		causes = append(causes, "at an age of about "+FormatDuration(d.MaxAge))
 	}
@@ -79,7 +84,10 @@ func (d *draft) manner(kind *workload.Kind) []string {
 	if d.Lease != nil {
 		say(true, "%d at a time across hosts under lease %s", d.Lease.Slots, d.Lease.Name)
 	}
-	say(d.Standby != "", "%s stands by", d.Standby)
+	say(d.Standby == StandbyAuto, "a copy of the unit stands by")
+	say(d.Standby != "" && d.Standby != StandbyAuto, "%s stands by", d.Standby)
+	say(d.Headroom > 0, "%s of headroom for the drain", FormatSize(d.Headroom))
+	say(d.Requeue, "requeue the jobs of a worker that is killed")
 	if d.Protect != nil {
 		say(true, "put off up to %s for %s", FormatDuration(d.Protect.MaxDelay), either(d.Protect.Classes))
 	}

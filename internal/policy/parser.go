@@ -23,7 +23,7 @@ const (
 
 // parser reads one policy. It goes on after a problem, so that all are reported at once.
 type parser struct {
-	path       string
+	path       string   // of the file that is being read
 	ruleKeys   []string // held here because settingKeys refers to the parser
 	kinds      workload.Kinds
 	agent      map[*workload.Kind]layer
@@ -33,8 +33,8 @@ type parser struct {
 	overflow bool // there were more than mostProblems
 }
 
-func newParser(path string, agent Variables, kinds workload.Kinds) *parser {
-	p := &parser{path: path, ruleKeys: ruleKeyNames(), kinds: kinds, agent: map[*workload.Kind]layer{}}
+func newParser(agent Variables, kinds workload.Kinds) *parser {
+	p := &parser{ruleKeys: ruleKeyNames(), kinds: kinds, agent: map[*workload.Kind]layer{}}
 	for _, kind := range kinds {
 		values, problems := readVariables(agent, kind)
 		p.agent[kind] = values
@@ -67,7 +67,8 @@ func (p *parser) add(problem Problem) {
 
 func (p *parser) sortedProblems() Problems {
 	slices.SortFunc(p.problems, func(a, b Problem) int {
-		return cmp.Or(cmp.Compare(a.Line, b.Line), cmp.Compare(a.Error(), b.Error()))
+		// A variable's problem has no line, and comes first.
+		return cmp.Or(cmp.Compare(min(a.Line, 1), min(b.Line, 1)), cmp.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line), cmp.Compare(a.Error(), b.Error()))
 	})
 	if p.overflow {
 		return append(p.problems, Problem{File: p.path, Message: fmt.Sprintf("has more than %d problems", mostProblems), Suggestion: "mend these and check again"})
@@ -87,19 +88,46 @@ func (p *parser) policy(top *yaml.Node) *Policy {
 		policy.OnEvent = p.command(f.value)
 	}
 
-	var defaults layer
-	if node := fields[keyDefaults].value; !isNull(node) {
-		defaults = p.settings(p.fields(node, section{key: keyDefaults, known: settingKeyNames(), example: `"grace_time: 10m"`}))
+	defaults := p.defaults(fields)
+	if node := fields[keyRules].value; hasRules(node) {
+		policy.Rules = p.rules(node, defaults)
+	} else {
+		policy.Rules = []*Rule{p.complete(&Rule{Name: BuiltInRule, BuiltIn: true}, nil, defaults)}
 	}
-	policy.Rules = p.rules(fields[keyRules].value, defaults)
-	p.checkAcrossRules(policy.Rules)
 	return policy
 }
 
-func (p *parser) rules(node *yaml.Node, defaults layer) []*Rule {
-	if isNull(node) || len(items(node)) == 0 {
-		return []*Rule{p.complete(&Rule{Name: BuiltInRule, BuiltIn: true}, nil, defaults)}
+// dropIn reads a file that has only rules, and defaults for those.
+func (p *parser) dropIn(top *yaml.Node) []*Rule {
+	if top == nil {
+		return nil
 	}
+	fields := p.fields(top, section{known: topKeys, example: `"rules:"`})
+	for _, key := range []string{keyLogFormat, keyMetricsListen, keyOnEvent} {
+		if f, given := fields[key]; given {
+			p.report(f.line, key, refuse("move it to the main file", "is for the whole host, and a drop-in has only rules and defaults"))
+		}
+	}
+	defaults := p.defaults(fields)
+	if node := fields[keyRules].value; hasRules(node) {
+		return p.rules(node, defaults)
+	}
+	if len(defaults) > 0 {
+		p.report(fields[keyDefaults].line, keyDefaults, refuse("add a rule, or move them to the main file", "apply only to the rules of their own file, and this has none"))
+	}
+	return nil
+}
+
+func (p *parser) defaults(fields map[string]field) layer {
+	if node := fields[keyDefaults].value; !isNull(node) {
+		return p.settings(p.fields(node, section{key: keyDefaults, known: settingKeyNames(), example: `"grace_time: 10m"`}))
+	}
+	return nil
+}
+
+func hasRules(node *yaml.Node) bool { return !isNull(node) && len(items(node)) > 0 }
+
+func (p *parser) rules(node *yaml.Node, defaults layer) []*Rule {
 	if list := follow(node); list.Kind != yaml.SequenceNode {
 		p.report(node.Line, keyRules, refuse(`begin each rule with a dash, as in "- name: mailers"`, "holds %s where a list belongs", shape(list)))
 		return nil

@@ -5,11 +5,6 @@
 package policy
 
 import (
-	"crypto/sha256"
-	"errors"
-	"io"
-	"io/fs"
-	"os"
 	"slices"
 
 	"github.com/memkiller/memkiller/internal/workload"
@@ -29,7 +24,8 @@ const (
 type Policy struct {
 	Path          string // "" where there is no file
 	Digest        Digest
-	Rules         []*Rule // in order; never empty
+	DropIns       []string // their paths
+	Rules         []*Rule  // in order; never empty
 	LogFormat     LogFormat
 	MetricsListen string   // HOST:PORT; "": off
 	OnEvent       []string // a command's argv; empty: off
@@ -39,70 +35,35 @@ type Policy struct {
 	Disabled bool
 }
 
-// Digest stands for the text of a policy. It is zero for a file that cannot be read.
-type Digest [sha256.Size]byte
-
-// Source is a policy's text. Its path is "" where there is no file.
-type Source struct {
-	Path string `json:"path"`
-	Text []byte `json:"text"`
-}
-
-// Digest tells one text from another.
-func (s Source) Digest() Digest { return sha256.Sum256(s.Text) }
-
-// Load reads the policy at path, with the agent's own environment. The path ""
-// is DefaultPath, which may be missing; a named file must exist. An error is
-// always Problems.
+// Load is Read and then Source.Parse, with the agent's own environment. An error is always Problems.
 func Load(path string, agent Variables, kinds workload.Kinds) (*Policy, error) {
 	source, err := Read(path)
 	if err != nil {
 		return nil, err
 	}
-	return Parse(source.Path, source.Text, agent, kinds)
+	return source.Parse(agent, kinds)
 }
 
-// Read is the first half of Load.
-func Read(path string) (Source, error) {
-	if path == "" {
-		return readIfPresent(DefaultPath)
-	}
-	text, err := readFile(path)
-	if err != nil {
-		if pathError, ok := errors.AsType[*fs.PathError](err); ok {
-			err = pathError.Err // the problem names the file already
-		}
-		return Source{}, Problems{{File: path, Message: "cannot be read: " + err.Error(), Suggestion: "check the path and its permissions"}}
-	}
-	return Source{Path: path, Text: text}, nil
-}
-
-// readIfPresent uses Lstat so that a link to nowhere is a problem, and not the built-in policy.
-func readIfPresent(path string) (Source, error) {
-	if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) {
-		return Source{}, nil
-	}
-	return Read(path)
-}
-
-// readFile reads just enough to tell that a file is too large.
-func readFile(path string) ([]byte, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = file.Close() }()
-	return io.ReadAll(io.LimitReader(file, largestFile+1))
-}
-
-// Parse is Load for text that is in memory. The path only names it in problems.
+// Parse is Load for one text that is in memory. The path only names it in problems.
 func Parse(path string, text []byte, agent Variables, kinds workload.Kinds) (*Policy, error) {
-	p := newParser(path, agent, kinds)
-	policy := p.policy(p.document(text))
-	if len(p.problems) > 0 {
+	return Source{Path: path, Text: text}.Parse(agent, kinds)
+}
+
+// Parse gives the policy, or the Problems of all its files.
+func (s Source) Parse(agent Variables, kinds workload.Kinds) (*Policy, error) {
+	p := newParser(agent, kinds)
+	var rules []*Rule
+	var dropIns []string
+	for _, dropIn := range s.DropIns {
+		p.path = dropIn.Path
+		rules, dropIns = append(rules, p.dropIn(p.document(dropIn.Text))...), append(dropIns, dropIn.Path)
+	}
+	p.path = s.Path
+	policy := p.policy(p.document(s.Text))
+	policy.Rules, policy.DropIns, policy.Digest = append(rules, policy.Rules...), dropIns, s.Digest()
+	if p.checkAcrossRules(policy.Rules); len(p.problems) > 0 {
 		return nil, p.sortedProblems()
 	}
-	policy.Digest = Source{Text: text}.Digest()
 	return policy, nil
 }
 

@@ -47,6 +47,9 @@ rules:
     protect:
       classes: [BackupJob, "Export::*"]
       max_delay: 2h
+    oom_guard: 85%
+    headroom: 256M
+    requeue: yes
 `
 
 var host = Context{RAM: 8 * gib}
@@ -96,6 +99,7 @@ func TestEveryKey(t *testing.T) {
 		Mode: ModeLegacy, Restart: RestartSignal, RedisURL: "redis://:hunter2@localhost:6379/1", LogFile: "/srv/app/log/sidekiq.log",
 		MaxConcurrent: 2, Lease: &Lease{RedisURL: "redis+sentinel://a:1,b/lock?sentinel_password=hunter2", Name: "fleet", Slots: 3}, Standby: "sidekiq@spare.service",
 		Protect: &Protect{Classes: []string{"BackupJob", "Export::*"}, MaxDelay: 2 * time.Hour}, MaxAge: 48 * time.Hour,
+		OOMGuard: OOMGuard{On: true, Share: 850_000}, Headroom: 256 * mib, Requeue: true, WaitWithoutStandby: 90 * time.Minute,
 	}, mustResolve(t, p.Rules[0], Context{MemoryMax: 2 * gib, RAM: 8 * gib}))
 
 	for _, key := range Keys() {
@@ -109,7 +113,7 @@ func TestBuiltInRule(t *testing.T) {
 	want := Settings{
 		Rule: "built-in", BuiltIn: true, Kind: "sidekiq", Measure: MeasureRSS, SoftLimit: 2_048_000_000,
 		GraceTime: 15 * time.Minute, CheckInterval: 3 * time.Second, ShutdownWait: 30 * time.Second,
-		Mode: ModeDaemon, Restart: RestartAuto, MaxConcurrent: 1,
+		Mode: ModeDaemon, Restart: RestartAuto, MaxConcurrent: 1, OOMGuard: OOMGuard{On: true}, WaitWithoutStandby: 30 * time.Second,
 	}
 	for _, text := range []string{"", "# nothing\n", "---\n", "rules:\n", "rules: []\ndefaults:\n", "defaults: {place: true}"} {
 		p := mustParse(t, text)
@@ -240,21 +244,21 @@ func TestCovers(t *testing.T) {
 }
 
 func TestDescribe(t *testing.T) {
-	const wait = "; wait up to 30s for jobs before TERM"
+	const wait = ", or in time before it runs out of memory; wait up to 30s for jobs before TERM"
 	same(t, []string{"built-in: restart every Sidekiq when rss stays over 1.9 GiB for 15m" + wait}, mustParse(t, "").Describe())
 	same(t, []string{"built-in: restart every Sidekiq when rss stays over 1 GiB for 15m" + wait + "; dry run, since GITLAB_MEMORY_WATCHDOG_ENABLED is false"},
 		mustParse(t, "", "SIDEKIQ_MEMORY_KILLER_MAX_RSS=1048576", "GITLAB_MEMORY_WATCHDOG_ENABLED=no").Describe())
 	same(t, []string{"mailers: restart Sidekiq in sidekiq@mailers*.service or jobs.service 10m after a job leaves anon over 50%, " +
-		"or at once when anon is over 1.5 GiB, or at an age of about 2d; wait up to 1h30m for jobs before TERM; KILL 1m30s after TERM; " +
+		"or at once when anon is over 1.5 GiB, or at once when it has used 85% of its ceiling, or at an age of about 2d; wait up to 1h30m for jobs before TERM; KILL 1m30s after TERM; " +
 		"always by signal; 2 at a time; 3 at a time across hosts under lease fleet; sidekiq@spare.service stands by; " +
-		"put off up to 2h for BackupJob or Export::*"}, mustParse(t, everyKey).Describe())
+		"256 MiB of headroom for the drain; requeue the jobs of a worker that is killed; put off up to 2h for BackupJob or Export::*"}, mustParse(t, everyKey).Describe())
 	same(t, []string{
 		"a: watch Sidekiq in a.service and never restart it, since no limit is on",
 		"b: restart Sidekiq in a.service at once when rss is over 1 GiB" + wait + "; it never applies, since rule a matches first",
-		"c: restart every Puma when rss stays over 1.9 GiB for 15m; dry run",
-		"d: restart Puma in a.service when rss stays over 1.9 GiB for 15m; it never applies, since rule c matches first",
+		"c: restart every Puma when rss stays over 1.9 GiB for 15m, or in time before it runs out of memory; dry run",
+		"d: restart Puma in a.service when rss stays over 1.9 GiB for 15m, or in time before it runs out of memory; it never applies, since rule c matches first",
 	}, mustParse(t, `rules:
-  - {name: a, units: a, soft_limit: 0}
+  - {name: a, units: a, soft_limit: 0, oom_guard: off}
   - {name: b, units: a, hard_limit: 1G}
   - {name: c, kind: puma, dry_run: true}
   - {name: d, kind: puma, units: a}

@@ -6,24 +6,31 @@ import (
 	"maps"
 	"math"
 	"strings"
+	"time"
 
 	"github.com/memkiller/memkiller/internal/workload"
 )
 
-const builtInSource = "built-in"
+const (
+	builtInSource   = "built-in"
+	waitWithStandby = time.Hour
+)
 
 // Rule is one entry of the policy: which units, which limits.
 type Rule struct {
 	Name    string
 	Units   []string // names and globs; empty: any unit
 	Kind    *workload.Kind
-	BuiltIn bool // the policy has no rules, and this one stands in
+	BuiltIn bool // the main file has no rules, and this one stands in
 
 	at         origin  // where the rule begins
 	written    layer   // its own keys, over those of defaults
 	agent      layer   // the agent's variables
 	disabledBy *origin // the agent's GITLAB_MEMORY_WATCHDOG_ENABLED, if that is false
 }
+
+// File is the one that has the rule, or empty for the built-in rule.
+func (r *Rule) File() string { return r.at.file }
 
 // layer is what one source says, by key.
 type layer map[string]value
@@ -45,6 +52,14 @@ func (o origin) String() string {
 		return o.key + " in " + cmp.Or(o.file, "the environment")
 	}
 	return position(o.file, o.line)
+}
+
+// seenFrom leaves out the file where it is the same.
+func (o origin) seenFrom(other origin) string {
+	if o.file == other.file {
+		return fmt.Sprint("line ", o.line)
+	}
+	return o.String()
 }
 
 func (o origin) locate(p Problem) Problem {
@@ -123,6 +138,10 @@ func (r *Rule) merge(worker Variables) *resolution {
 		v.set(&res.draft)
 	}
 
+	res.WaitWithoutStandby = res.ShutdownWait
+	if _, given := res.values[keyShutdownWait]; !given && res.Standby == StandbyAuto {
+		res.ShutdownWait, res.overruled[keyShutdownWait] = waitWithStandby, "built-in, under standby: auto"
+	}
 	if r.disabledBy != nil {
 		res.DryRun = true
 		res.overruled[keyDryRun] = r.disabledBy.String()

@@ -56,10 +56,16 @@ type Settings struct {
 	// SoftLimit is never the greater.
 	SoftLimit, HardLimit uint64
 
+	OOMGuard OOMGuard
+	Headroom uint64 // 0: off
+	Requeue  bool   // the jobs of a worker that is killed
+
 	GraceTime     time.Duration
 	CheckInterval time.Duration // never 0
 	ShutdownWait  time.Duration
-	KillAfter     time.Duration // 0: derive it from the worker's own timeout
+	// WaitWithoutStandby stands for ShutdownWait where a copy was wanted and there is none.
+	WaitWithoutStandby time.Duration
+	KillAfter          time.Duration // 0: derive it from the worker's own timeout
 
 	Mode    Mode
 	DryRun  bool // also true where the policy is Disabled
@@ -71,9 +77,32 @@ type Settings struct {
 
 	MaxConcurrent int
 	Lease         *Lease        // nil: off
-	Standby       string        // a full unit name; "": off
+	Standby       string        // a full unit name, or StandbyAuto; "": off
 	Protect       *Protect      // nil: off
 	MaxAge        time.Duration // 0: off
+}
+
+// StandbyAuto is the value of the key "standby" for a copy of the unit itself.
+const StandbyAuto = auto
+
+// OOMGuard says when a worker is restarted for being near its ceiling.
+type OOMGuard struct {
+	On bool
+	// Share of the ceiling is in millionths, or 0 to go by the worker's growth.
+	Share uint64
+}
+
+// IsShare says whether it is a percentage.
+func (g OOMGuard) IsShare() bool { return g.Share != 0 }
+
+// Of gives that percentage of a ceiling.
+func (g OOMGuard) Of(ceiling uint64) uint64 { return size{share: g.Share}.of(ceiling) }
+
+func (g OOMGuard) String() string {
+	if g.On && !g.IsShare() {
+		return auto
+	}
+	return size{share: g.Share}.String()
 }
 
 // Lease bounds soft restarts across hosts.
@@ -100,7 +129,7 @@ func (p *Protect) Covers(class string) bool {
 // Context is what a rule needs to know about a unit to give its Settings.
 type Context struct {
 	Variables Variables // the worker's
-	MemoryMax uint64    // the unit's, in bytes; 0: none
+	MemoryMax uint64    // the least of the unit's and those above it, in bytes; 0: none
 	RAM       uint64    // the host's, in bytes
 }
 

@@ -161,3 +161,22 @@ func scale(number *big.Rat, factor int64) (int64, bool) {
 	}
 	return product.Int64(), true
 }
+
+func parseOOMGuard(text string) (OOMGuard, *Problem) {
+	if on, notBool := parseBool(text); notBool == nil || strings.EqualFold(text, auto) {
+		return OOMGuard{On: on || notBool != nil}, nil
+	}
+	limit, problem := parseSize(text)
+	if problem != nil || limit.bytes != 0 || limit.share == wholeShare {
+		return OOMGuard{}, refuse("write auto, off, or a share of the ceiling below 100%, such as 85%", "%s is not one of its values", quote(text))
+	}
+	return OOMGuard{On: limit.share != 0, Share: limit.share}, nil
+}
+
+func parseHeadroom(text string) (uint64, *Problem) {
+	headroom, problem := parseSize(text)
+	if problem == nil && headroom.share != 0 {
+		return 0, refuse("write a size such as 256MiB", "%s is a share", quote(text))
+	}
+	return headroom.bytes, problem
+}

@@ -74,9 +74,12 @@ func parseStandby(text string) (string, *Problem) {
 	if isOff(text) {
 		return "", nil
 	}
+	if strings.EqualFold(text, auto) {
+		return StandbyAuto, nil
+	}
 	name, problem := parseUnitGlob(text)
 	if problem != nil || strings.ContainsAny(name, globSigns+"]!^") || path.Ext(name) != serviceSuffix {
-		return "", refuse("name one service, such as sidekiq@spare.service, or write off", "%s is not a service that can be started", quote(text))
+		return "", refuse("write auto or off, or name one service, such as sidekiq@spare.service", "%s is not a service that can be started", quote(text))
 	}
 	return name, nil
 }

@@ -24,6 +24,7 @@ func TestEveryVariable(t *testing.T) {
 	jobs, web := mustResolve(t, plain.Rules[0], host), mustResolve(t, plain.Rules[1], host)
 	jobs.SoftLimit, jobs.HardLimit, jobs.Mode = 1_024_000_000, 3<<30, ModeLegacy
 	jobs.GraceTime, jobs.CheckInterval, jobs.ShutdownWait = 0, 5*time.Second, 2*time.Minute
+	jobs.WaitWithoutStandby = jobs.ShutdownWait
 	web.SoftLimit = 1200 << 20
 
 	for i, want := range []Settings{jobs, web} {

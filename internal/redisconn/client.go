@@ -113,6 +113,12 @@ func (c *Client) Field(ctx context.Context, key, field string) ([]byte, error) {
 	return value, c.Explain(err)
 }
 
+// Script runs Lua that returns text. It is the one way to write.
+func (c *Client) Script(ctx context.Context, lua string, keys []string, args ...any) (string, error) {
+	result, err := c.driver.Eval(ctx, lua, keys, args...).Text()
+	return result, c.Explain(err)
+}
+
 // Explain names the server in an error and takes out whatever the server wrote, which may quote a password or a job.
 func (c *Client) Explain(err error) error {
 	if err == nil {

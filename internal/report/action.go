@@ -75,6 +75,12 @@ func (a Action) report(r *Reporter, s Subject) {
 		r.logOf(a.Workers[0].PID, s, newEntry(eventlog.Warn, eventlog.ForeignQuiet, message))
 	case restart.StandbySkipped:
 		r.log(s, newEntry(eventlog.Warn, eventlog.Standby, name+" is restarted without its standby: "+s.whyWords(action), "standby", s.Standby))
+	case restart.RaiseCeiling:
+		info(eventlog.Headroom, fmt.Sprintf(": raising its MemoryMax from %s to %s for the drain", size(a.Headroom.From.Max), size(a.Headroom.To)), "memory_max_bytes", a.Headroom.To)
+	case restart.CeilingIsBack:
+		info(eventlog.Headroom, ": its MemoryMax is no longer raised", "memory_max_bytes", a.Headroom.From.Max)
+	case restart.HeadroomSkipped:
+		r.log(s, newEntry(eventlog.Warn, eventlog.Headroom, name+" is drained without headroom: "+s.whyWords(action)))
 	case restart.StopStandby:
 		info(eventlog.Standby, ": stopping its standby", "standby", s.Target.SiblingOfKey(a.Standby).Name)
 	}

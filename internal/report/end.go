@@ -33,7 +33,10 @@ func (r *Reporter) close(s Subject, c closing) {
 		if s.Fates.Death != "" {
 			c.entry.Message += "; during the drain its worker " + deathWords[s.Fates.Death]
 		}
-		r.publish(s, withFates(s, c.entry, s.Fates))
+		if withFates(s, c.entry, s.Fates); s.CouldHaveCopy && s.Fates.Death == "" && len(workload.WithFate(s.Fates.Jobs, workload.Requeued)) > 0 {
+			c.entry.Message += `; with "standby: auto" its jobs would have an hour to finish, and no new job would wait`
+		}
+		r.publish(s, c.entry)
 		loss := s.Fates.Death == state.OOMKilled || len(workload.WithFate(s.Fates.Jobs, workload.Lost)) > 0
 		if record := c.record; record != nil && (loss || !c.recordOnlyLoss) {
 			record.RunningJobs, record.Suspects = s.Findings.RunningJobs, s.Findings.Suspects
@@ -125,6 +128,9 @@ func restartRecord(s Subject, r *restart.Restart, outcome restart.Outcome) *hist
 	record := recordOf(s, s.Fates)
 	record.Time, record.Reason, record.Outcome, record.Killed = process.WallTime(r.Began), string(r.Reason), string(outcome), r.Killed
 	record.PID, record.Size, record.Limit, record.WorkerAge = r.Worker.PID, r.Size, r.Limit, r.WorkerAge
+	if record.Headroom = r.Headroom; r.Standby != "" {
+		record.Standby = s.Target.SiblingOfKey(r.Standby).Name
+	}
 	if r.GoneAt != 0 {
 		record.DrainTime, record.TotalTime = r.GoneAt-r.Began, process.Now()-r.Began
 	}

@@ -21,7 +21,10 @@ type WorkerEnded struct {
 	// Size is known only of an OOM kill, and is otherwise 0.
 	Size uint64
 	state.Fates
-	Problems []error
+	// PushedBack and Dead are as in workload.Account.
+	PushedBack int
+	Dead       []workload.Job
+	Problems   []error
 }
 
 func (end WorkerEnded) report(r *Reporter, s Subject) {
@@ -30,14 +33,26 @@ func (end WorkerEnded) report(r *Reporter, s Subject) {
 	if end.Death == state.OOMKilled || !drained && s.Kind.Jobs != nil {
 		r.logOf(end.PID, s, end.entry(s))
 	}
-	if len(end.Problems) > 0 && len(workload.WithFate(end.Jobs, workload.Unknown)) > 0 {
-		Warning("the fate of some of its jobs is unknown: "+joined(end.Problems)).report(r, s)
+	end.logRequeue(r, s)
+	if len(end.Problems) > 0 && len(workload.WithFate(end.Jobs, workload.Unknown))+len(workload.WithFate(end.Jobs, workload.Lost)) > 0 {
+		Warning("its jobs could not be fully accounted for: "+joined(end.Problems)).report(r, s)
 	}
 	switch {
 	case drained:
 		r.release(s) // the restart's own record has them
-	case end.Death == state.OOMKilled || len(workload.WithFate(end.Jobs, workload.Lost)) > 0:
+	case end.Death == state.OOMKilled || end.PushedBack > 0 || len(workload.WithFate(end.Jobs, workload.Lost)) > 0:
 		r.Record(end.record(s))
+	}
+}
+
+func (end WorkerEnded) logRequeue(r *Reporter, s Subject) {
+	if end.PushedBack > 0 {
+		message := fmt.Sprintf("%s: pushed %s of worker %d back to Redis, to run again from the start", s.Target, countJobs(end.PushedBack), end.PID)
+		r.logOf(end.PID, s, newEntry(eventlog.Warn, eventlog.Requeue, message, "pushed_back", end.PushedBack))
+	}
+	for _, job := range end.Dead {
+		message := fmt.Sprintf("%s: poison job: %s with jid %s has gone to the dead set, since three workers were killed while they ran it", s.Target, job.Class, job.JID)
+		r.logOf(end.PID, s, newEntry(eventlog.Error, eventlog.PoisonJob, message, "jid", job.JID, "worker_class", job.Class, "dead", true))
 	}
 }
 

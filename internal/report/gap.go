@@ -58,7 +58,11 @@ func (g Gap) Words() control.Gap {
 		words.Message = fmt.Sprintf("%s is due for a restart, which is halted because another unit of rule %q has not come back", g.Target, g.Rule)
 		words.Fix = `repair that unit; "memkiller resume" ends the halt`
 	case control.GapPausedOverHard:
-		words.Message = fmt.Sprintf("%s is over its hard limit of %s and a pause holds its restart back, so only the OOM killer bounds it", g.Target, size(g.Limit))
+		what := "is about to run out of memory"
+		if g.Limit != 0 {
+			what = "is over its hard limit of " + size(g.Limit)
+		}
+		words.Message = fmt.Sprintf("%s %s and a pause holds its restart back, so only the OOM killer bounds it", g.Target, what)
 		words.Fix = "memkiller resume"
 	case control.GapMetrics:
 		words.Message = "metrics_listen does not work: " + joined([]error{g.Err})

@@ -29,21 +29,26 @@ var (
 		restart.ForLease:       "the lease",
 		restart.ForStandby:     "the standby",
 		restart.ForJob:         "a protected job",
+		restart.ForCeiling:     "the drain of another unit under the same ceiling",
 		restart.ForOperator:    "an operator, since it is only reported",
 	}
 	causeWords = map[restart.Cause]string{
-		restart.DrainBegins:       "stop fetching new jobs",
-		restart.JoinsDrain:        "it is replaced together with the quiet workers",
-		restart.WasBooting:        "a worker that was still booting is replaced together with the others",
-		restart.JobsDone:          "its jobs are done",
-		restart.WaitIsOver:        "jobs still run at the end of shutdown_wait",
-		restart.BackstopReached:   "it has been put off for as long as it may",
-		restart.AgentInterrupted:  "the agent was interrupted",
-		restart.KillAfterIsOver:   "it outlived kill_after",
-		restart.UpWithoutWorkers:  "the unit is still active without its workers",
-		restart.StandbyIsLate:     "it was not ready in time",
-		restart.StandbyRanAlready: "it was running already, and has no ready worker",
-		restart.StandbyCrashed:    "it failed to start",
+		restart.DrainBegins:          "stop fetching new jobs",
+		restart.JoinsDrain:           "it is replaced together with the quiet workers",
+		restart.WasBooting:           "a worker that was still booting is replaced together with the others",
+		restart.JobsDone:             "its jobs are done",
+		restart.WaitIsOver:           "jobs still run at the end of shutdown_wait",
+		restart.BackstopReached:      "it has been put off for as long as it may",
+		restart.AgentInterrupted:     "the agent was interrupted",
+		restart.KillAfterIsOver:      "it outlived kill_after",
+		restart.UpWithoutWorkers:     "the unit is still active without its workers",
+		restart.StandbyIsLate:        "it was not ready in time",
+		restart.StandbyRanAlready:    "it was running already, and has no ready worker",
+		restart.StandbyCrashed:       "it failed to start",
+		restart.StandbyCopiesBusy:    "its earlier copies are all still finishing their jobs",
+		restart.StandbySharesCeiling: "a copy would use up the memory that is left",
+		restart.NoOwnCeiling:         "it has no MemoryMax of its own",
+		restart.CeilingIsRaised:      "its MemoryMax is raised for another of its services already",
 	}
 )
 
@@ -69,20 +74,43 @@ func (s Subject) whyWords(action restart.Action) string {
 	case restart.SupervisorSilent:
 		return s.supervisor() + " has not begun to stop the unit"
 	case restart.MemoryIsLow:
-		left := fmt.Sprintf("the host has only %s of memory left", size(why.Free))
-		if why.Ceiling != 0 {
-			left = fmt.Sprintf("only %s is left of the MemoryMax of %s", size(why.Free), size(why.Ceiling))
-		}
+		left := roomWords(why.Free, why.Ceiling, why.Rate)
 		if action.Verb == restart.KillWorkers {
 			return "it can wait no longer because " + left
 		}
 		return s.stopSignal() + " comes early because " + left
 	case restart.StandbyHasNoRoom:
-		return fmt.Sprintf("it needs about %s, and the host has only %s of memory to spare", size(why.Needed), size(why.Free))
-	case restart.StandbyRefused:
+		where := "the host"
+		if why.Ceiling != 0 {
+			where = "its slice"
+		}
+		return fmt.Sprintf("it needs about %s, and %s has only %s of memory to spare", size(why.Needed), where, size(why.Free))
+	case restart.StandbyRefused, restart.CeilingRefused:
 		return why.Err.Error()
 	}
 	return causeWords[action.Why.Cause]
+}
+
+// roomWords has a ceiling of 0 for the host's RAM, and may have no rate.
+func roomWords(free, ceiling, rate uint64) string {
+	words := fmt.Sprintf("the host has only %s of memory left", size(free))
+	if ceiling != 0 {
+		words = fmt.Sprintf("only %s is left of the MemoryMax of %s", size(free), size(ceiling))
+	}
+	switch {
+	case rate >= 1<<20:
+		words += ", while it grows by " + size(rate) + " a second"
+	case rate > 0:
+		words += ", while it grows by " + size(60*rate) + " a minute"
+	}
+	return words
+}
+
+func dangerWords(d restart.Danger) string {
+	if d.Group == "" {
+		return roomWords(d.Free, 0, d.Rate)
+	}
+	return roomWords(d.Free, d.Ceiling, d.Rate)
 }
 
 // exitWords is a clause in brackets, or empty.
@@ -136,6 +164,9 @@ func (s Subject) handlerWords() string {
 func reasonWords(reason restart.Reason, limit uint64) string {
 	if words, ok := limitWords[reason]; ok {
 		return fmt.Sprintf("it is still over its %s of %s", words, size(limit))
+	}
+	if reason == restart.OOMGuard {
+		return "it is about to run out of memory"
 	}
 	if reason == restart.OnRequest {
 		return "it was asked for, once that is safe"

@@ -20,6 +20,12 @@ func (m *Machine) newRestart(t *Target, reason Reason, worker *Worker) *Restart 
 		Size: t.Size, Limit: t.Limits.of(reason), KillAfter: t.Limits.KillAfter,
 		Expected: len(t.Workers), Began: m.now, QuietEnds: m.now + t.Limits.ShutdownWait,
 	}
+	if t.Limits.IsCopy && reason != StandbyDone || t.Limits.copies() && t.StandbyFailed {
+		r.QuietEnds = m.now + t.Limits.WaitWithoutStandby
+	}
+	if reason == OOMGuard {
+		r.Danger, r.Limit = t.danger, t.danger.Ceiling
+	}
 	if m.closing {
 		r.QuietEnds = min(r.QuietEnds, m.now+ClosingWait)
 	}
@@ -63,9 +69,13 @@ func (r *Restart) lose(w *Worker) {
 func (m *Machine) begin(t *Target, reason Reason, worker *Worker) {
 	r := m.newRestart(t, reason, worker)
 	t.Restart, t.OverSince, t.Committed, t.Requested = r, 0, WorkerID{}, WorkerID{}
+	t.danger = Danger{}
 	m.dequeue(t)
 	m.save(t)
 	m.emit(t, Action{Verb: Began})
+	if t.Limits.copies() {
+		m.startCopyBeside(t)
+	}
 	if !t.Limits.QuietPhase {
 		m.stop(t, Why{Cause: NoQuietPhase})
 		return
@@ -128,6 +138,15 @@ func (e Idle) apply(m *Machine) {
 
 func (m *Machine) advanceRestart(t *Target) {
 	r := t.Restart
+	if t.ownsCopy() {
+		m.copySettled(t)
+	}
+	if r.Standby == "" && t.OwnStandby != "" {
+		if standby := m.standby(t.OwnStandby); standby != nil && standby.takesWork() {
+			r.Standby = t.OwnStandby
+			m.save(t)
+		}
+	}
 	switch {
 	case r.State == Starting:
 		m.awaitReplacement(t)

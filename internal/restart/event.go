@@ -48,6 +48,8 @@ type Measured struct {
 	Dipped bool
 	// AfterJob says that a job has just succeeded, which is when legacy mode checks.
 	AfterJob bool
+	// Danger is zero if there is none.
+	Danger Danger
 }
 
 // Signalled says that the signals which were decided on at an earlier instant have gone out by now.
@@ -78,9 +80,27 @@ type StopChecked struct {
 type LowMemory struct {
 	Key     string
 	Restart ID
-	// Free and Ceiling are as in Why.
-	Free, Ceiling uint64
+	// Free, Ceiling and Rate are as in Why.
+	Free, Ceiling, Rate uint64
 }
+
+// CeilingRead answers ReadCeiling.
+type CeilingRead struct {
+	Key     string
+	Restart ID
+	Ceiling workload.Ceiling
+	Err     error
+}
+
+// CeilingRaised answers RaiseCeiling.
+type CeilingRaised struct {
+	Key     string
+	Restart ID
+	Err     error
+}
+
+// CeilingRestored answers a RestoreCeiling that has succeeded.
+type CeilingRestored struct{ Key string }
 
 // RunChanged carries the supervisor's view of a target that is being restarted.
 type RunChanged struct {

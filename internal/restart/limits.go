@@ -1,6 +1,9 @@
 package restart
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 const (
 	firstBackoff = time.Minute
@@ -21,6 +24,7 @@ func (e Measured) apply(m *Machine) {
 		return
 	}
 	t.Size, t.Largest, t.measureAsked, m.fresh = e.Size, e.Largest, 0, t
+	t.danger = e.Danger
 	if t.Restart != nil && t.Restart.State != Starting {
 		return
 	}
@@ -45,11 +49,13 @@ func (e Measured) apply(m *Machine) {
 
 // cause says why the target is due for a restart, and because of which worker. It is nil if none is due.
 func (m *Machine) cause(t *Target) (Reason, *Worker) {
-	largest, requested := t.Worker(t.Largest), t.Worker(t.Requested)
+	largest, requested, endangered := t.Worker(t.Largest), t.Worker(t.Requested), t.Worker(t.danger.Worker)
 	guarded := largest != nil && !largest.QuietedExternally
 	switch {
 	case guarded && over(t.Size, t.Limits.Hard) && (requested == nil || !t.Limits.DryRun):
 		return HardLimit, largest
+	case endangered != nil && !endangered.QuietedExternally && (requested == nil || !t.Limits.DryRun):
+		return OOMGuard, endangered
 	case requested != nil:
 		return OnRequest, requested
 	case guarded:
@@ -82,7 +88,7 @@ func (m *Machine) watch(t *Target) bool {
 	reportsOnly := t.Limits.Handler == ByNobody || t.Limits.DryRun && reason != OnRequest
 	if t.Restart != nil {
 		// While a replacement boots, only a hard limit among the other workers counts.
-		if reason == HardLimit && m.held(t, reason, worker) == "" && !reportsOnly && m.measured(t) {
+		if reason.IsHard() && m.held(t, reason, worker) == "" && !reportsOnly && m.measured(t) {
 			m.cutShort(t, reason, worker)
 		}
 		return false
@@ -93,7 +99,7 @@ func (m *Machine) watch(t *Target) bool {
 	}
 
 	held := m.held(t, reason, worker)
-	if reason == HardLimit && held == "" && !reportsOnly {
+	if reason.IsHard() && held == "" && !reportsOnly {
 		if m.measured(t) {
 			m.begin(t, reason, worker)
 		}
@@ -128,6 +134,10 @@ func (m *Machine) held(t *Target, reason Reason, worker *Worker) Wait {
 		return ForPause
 	case over(worker.BootSize, t.Limits.of(reason)) && !m.due(t.BackoffUntil):
 		return ForBackoff
+	case reason == OOMGuard && slices.ContainsFunc(m.targets, func(other *Target) bool {
+		return other.draining() && other.Restart.Reason == OOMGuard && other.Restart.Danger.Group == t.danger.Group
+	}):
+		return ForCeiling
 	}
 	return ""
 }

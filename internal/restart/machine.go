@@ -44,6 +44,10 @@ func (m *Machine) Step(now Time, event Event) []Action {
 	for _, t := range m.targets {
 		m.releaseStandby(t)
 	}
+	for _, t := range m.targets {
+		m.drainIfOrphaned(t)
+		m.tendHeadroom(t)
+	}
 	m.targets = slices.DeleteFunc(m.targets, m.forget)
 
 	saves := make([]Action, 0, len(m.changed)+len(m.actions))
@@ -67,7 +71,7 @@ func (m *Machine) Targets() []*Target { return m.targets }
 // PausedUntil is the end of the pause of all targets.
 func (m *Machine) PausedUntil() Time { return m.pausedUntil }
 
-// NeedsAgent says whether a worker would be left quiet or down, or a standby running, if the agent
+// NeedsAgent says whether a worker would be left quiet or down, a standby running or a ceiling raised, if the agent
 // exited now and none came after it. A replacement that is slow to boot does not hold it up.
 func (m *Machine) NeedsAgent(now Time) bool {
 	return slices.ContainsFunc(m.targets, func(t *Target) bool { return t.NeedsAgent(now) })
@@ -76,6 +80,9 @@ func (m *Machine) NeedsAgent(now Time) bool {
 // NeedsAgent is Machine.NeedsAgent for one target.
 func (t *Target) NeedsAgent(now Time) bool {
 	r := t.Restart
+	if t.ownsCopy() || t.Headroom != nil && t.headroomWork.restores <= patientRestores {
+		return true
+	}
 	if r == nil {
 		return t.OwnStandby != ""
 	}
@@ -149,7 +156,7 @@ func (m *Machine) add(t *Target) {
 
 // forget drops a target of which nothing is left to remember.
 func (m *Machine) forget(t *Target) bool {
-	if len(t.Workers) > 0 || t.Restart != nil || t.OwnStandby != "" || !m.due(t.PausedUntil) {
+	if len(t.Workers) > 0 || t.Restart != nil || t.OwnStandby != "" || t.Headroom != nil || !m.due(t.PausedUntil) {
 		return false
 	}
 	delete(m.byKey, t.Key)

@@ -137,8 +137,9 @@ func (m *Machine) wait(t *Target, what Wait) {
 }
 
 func (m *Machine) releaseSlot(t *Target) {
+	t.StandbyDeadline, t.StandbyFailed = 0, false
 	if t.Slot {
-		t.Slot, t.leased, t.StandbyDeadline, t.StandbyFailed, t.standbyCheck = false, false, 0, false, question{}
+		t.Slot, t.leased, t.standbyCheck = false, false, question{}
 		m.yielded = append(m.yielded, t)
 		m.save(t)
 	}

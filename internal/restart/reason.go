@@ -9,10 +9,29 @@ type Reason string
 const (
 	SoftLimit   Reason = "rss_memory_soft_limit"
 	HardLimit   Reason = "rss_memory_hard_limit"
+	OOMGuard    Reason = "oom_guard"
 	MaxAge      Reason = "max_age"
 	OnRequest   Reason = "requested"
 	StandbyDone Reason = "standby_done"
 )
+
+// IsHard says whether a restart for this reason waits for no turn.
+func (r Reason) IsHard() bool { return r == HardLimit || r == OOMGuard }
+
+// ForMemory says whether the reason is the target's memory.
+func (r Reason) ForMemory() bool { return r.IsHard() || r == SoftLimit }
+
+// Danger is a worker whose growth is about to take its target to a ceiling.
+type Danger struct {
+	Worker WorkerID `json:"worker"`
+	// Group is the cgroup that has the ceiling, or empty for the host. Shared says that it holds more than the target.
+	Group   string `json:"group"`
+	Shared  bool   `json:"shared"`
+	Free    uint64 `json:"free"`
+	Ceiling uint64 `json:"ceiling"`
+	// Rate is in bytes a second.
+	Rate uint64 `json:"rate"`
+}
 
 // Outcome is how a restart ended.
 type Outcome string
@@ -38,6 +57,7 @@ const (
 	ForLease       Wait = "lease"
 	ForStandby     Wait = "standby"
 	ForJob         Wait = "protected_job"
+	ForCeiling     Wait = "ceiling" // the drain of another target under it
 	ForOperator    Wait = "operator"
 )
 
@@ -52,7 +72,7 @@ const (
 	HoldForSiblings    Hold = "siblings"      // see Limits.ExitEndsOthers
 )
 
-// Cause is why a signal is sent, or a standby is done without.
+// Cause is why a signal is sent, or a standby or headroom is done without.
 type Cause string
 
 // The causes.
@@ -70,11 +90,17 @@ const (
 	KillAfterIsOver  Cause = "kill_after_over"
 	UpWithoutWorkers Cause = "up_without_workers"
 
-	StandbyIsLate     Cause = "standby_late"
-	StandbyRanAlready Cause = "standby_ran_already"
-	StandbyHasNoRoom  Cause = "standby_no_room"
-	StandbyCrashed    Cause = "standby_crashed"
-	StandbyRefused    Cause = "standby_refused"
+	StandbyIsLate        Cause = "standby_late"
+	StandbyRanAlready    Cause = "standby_ran_already"
+	StandbyHasNoRoom     Cause = "standby_no_room"
+	StandbyCrashed       Cause = "standby_crashed"
+	StandbyRefused       Cause = "standby_refused"
+	StandbyCopiesBusy    Cause = "standby_copies_busy"
+	StandbySharesCeiling Cause = "standby_shares_ceiling"
+
+	NoOwnCeiling    Cause = "no_own_ceiling"
+	CeilingIsRaised Cause = "ceiling_is_raised"
+	CeilingRefused  Cause = "ceiling_refused"
 )
 
 // Why is a Cause with its figures.
@@ -82,6 +108,8 @@ type Why struct {
 	Cause Cause
 	// Free is the memory that is left under a cgroup's Ceiling or, where that is 0, on the host. Needed is a standby's size.
 	Free, Ceiling, Needed uint64
-	// Err is the supervisor's answer for StandbyRefused.
+	// Rate is the growth, in bytes a second, that makes Free too little, or 0.
+	Rate uint64
+	// Err is the supervisor's refusal.
 	Err error
 }

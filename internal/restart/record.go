@@ -21,6 +21,11 @@ type Restart struct {
 	Group   int      `json:"group"`
 	Size    uint64   `json:"size"`
 	Limit   uint64   `json:"limit"`
+	// Danger is set for OOMGuard.
+	Danger Danger `json:"danger,omitzero"`
+	// Standby is the key of the one that took its jobs, and Headroom is what was added to its ceiling.
+	Standby  string `json:"standby,omitempty"`
+	Headroom uint64 `json:"headroom,omitempty"`
 	// WorkerAge is the age of that worker when it began.
 	WorkerAge time.Duration `json:"worker_age"`
 	// OverFor is how long the target had been over its soft limit.

@@ -15,7 +15,7 @@ const longest = time.Duration(math.MaxInt64 / 2)
 func (t *Target) Check() error {
 	l := &t.Limits
 	switch {
-	case !plausible(l.Grace, l.CheckInterval, l.ShutdownWait, l.KillAfter, l.KillLeeway, l.LastFetch, l.MaxAge, l.ProtectFor, t.Backoff):
+	case !plausible(l.Grace, l.CheckInterval, l.ShutdownWait, l.WaitWithoutStandby, l.KillAfter, l.KillLeeway, l.LastFetch, l.MaxAge, l.ProtectFor, t.Backoff):
 		return errors.New("a duration is out of range")
 	case l.ProtectFor != 0 && l.CheckInterval == 0:
 		return errors.New("it protects jobs and has no check_interval")
@@ -39,7 +39,7 @@ func (t *Target) checkRestart() error {
 	switch {
 	case !slices.Contains([]State{Quiet, Stopping, Starting}, r.State):
 		return fmt.Errorf("unknown state %q", r.State)
-	case !slices.Contains([]Reason{SoftLimit, HardLimit, MaxAge, OnRequest, StandbyDone}, r.Reason):
+	case !slices.Contains([]Reason{SoftLimit, HardLimit, OOMGuard, MaxAge, OnRequest, StandbyDone}, r.Reason):
 		return fmt.Errorf("unknown reason %q", r.Reason)
 	case !slices.Contains([]Handler{BySupervisor, BySignal, ByNobody}, r.Handler):
 		return fmt.Errorf("unknown handler %q", r.Handler)

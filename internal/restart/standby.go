@@ -12,7 +12,7 @@ const recheckStandby = 2 * time.Second
 
 // WantsStandby says whether the agent should be bringing the target's standby up.
 func (m *Machine) WantsStandby(t *Target) bool {
-	return t.Slot && t.Restart == nil && t.OwnStandby != "" && !t.StandbyFailed && m.standby(t.OwnStandby) == nil
+	return (t.Slot && t.Restart == nil || t.Restart != nil && t.ownsCopy()) && t.OwnStandby != "" && !t.StandbyFailed && m.standby(t.OwnStandby) == nil
 }
 
 // within says whether the target is the service with this key, or is supervised inside it.
@@ -28,6 +28,10 @@ func (m *Machine) standby(key string) *Target {
 
 // standbySettled says whether the target's standby is ready, or the restart is to go on without one.
 func (m *Machine) standbySettled(t *Target) bool {
+	if t.ownsCopy() || t.Limits.copies() && t.OwnStandby == "" {
+		m.claimCopy(t)
+		return m.copySettled(t)
+	}
 	key := t.Limits.Standby
 	if key == "" || t.within(key) || t.StandbyFailed {
 		return true
@@ -47,7 +51,7 @@ func (m *Machine) standbySettled(t *Target) bool {
 		t.standbyCheck.open = true
 		m.emit(t, Action{Verb: CheckStandby, Standby: key})
 	}
-	if standby != nil && standby.Restart == nil && slices.ContainsFunc(standby.Workers, func(w Worker) bool { return !w.QuietedExternally }) {
+	if standby != nil && standby.takesWork() {
 		return true
 	}
 	if m.due(t.StandbyDeadline) {
@@ -55,7 +59,7 @@ func (m *Machine) standbySettled(t *Target) bool {
 		if t.OwnStandby == "" {
 			why.Cause = StandbyRanAlready
 		}
-		StandbyFailed{Key: t.Key, Why: why}.apply(m)
+		m.skipStandby(t, why)
 	}
 	return t.StandbyFailed
 }
@@ -74,11 +78,20 @@ func (e StandbyChecked) apply(m *Machine) {
 }
 
 func (e StandbyFailed) apply(m *Machine) {
-	if t := m.byKey[e.Key]; t != nil && t.Slot && !t.StandbyFailed {
-		t.StandbyFailed = true
-		m.save(t)
-		m.emit(t, Action{Verb: StandbySkipped, Why: e.Why})
+	if t := m.byKey[e.Key]; t != nil && (t.Slot || t.ownsCopy()) && !t.StandbyFailed {
+		m.skipStandby(t, e.Why)
 	}
+}
+
+// skipStandby falls back to a plain restart. A drain that counted on a copy no longer holds its queue up for so long.
+func (m *Machine) skipStandby(t *Target, why Why) {
+	if r := t.Restart; t.State() == Quiet && t.Limits.copies() {
+		r.QuietEnds = min(r.QuietEnds, max(r.Began+t.Limits.WaitWithoutStandby+r.Extension, m.now))
+		m.due(max(r.QuietEnds, m.now+1))
+	}
+	t.StandbyFailed = true
+	m.save(t)
+	m.emit(t, Action{Verb: StandbySkipped, Why: why})
 }
 
 func (m *Machine) standbyInUse(key string) bool {
@@ -88,14 +101,14 @@ func (m *Machine) standbyInUse(key string) bool {
 // releaseStandby drains and stops a standby once the last target that it stood in for is done.
 func (m *Machine) releaseStandby(t *Target) {
 	key := t.OwnStandby
-	if key == "" || t.Slot || t.Restart != nil {
+	if key == "" || (t.Slot || t.Restart != nil) && !m.copyMustGo(t) {
 		return
 	}
 	standby := m.standby(key)
-	if standby != nil && standby.Restart != nil && !standby.replacementFailed() {
+	if standby != nil && standby.Restart != nil && !standby.replacementFailed() && (!m.closing || standby.NeedsAgent(m.now) || !t.ownsCopy()) {
 		return // it is in a restart of its own
 	}
-	t.OwnStandby = ""
+	t.OwnStandby, t.OwnStandbyIsCopy = "", false
 	if !m.standbyInUse(key) {
 		m.stopOwnStandby(t, key)
 	}

@@ -81,9 +81,10 @@ func (e StopChecked) apply(m *Machine) {
 func (e LowMemory) apply(m *Machine) {
 	t := m.restarting(e.Key, e.Restart)
 	switch {
-	case t == nil:
+	case t == nil, m.now < t.headroomWork.pendingUntil:
 	case t.State() == Quiet:
-		m.stop(t, Why{Cause: MemoryIsLow, Free: e.Free, Ceiling: e.Ceiling})
+		m.stop(t, Why{Cause: MemoryIsLow, Free: e.Free, Ceiling: e.Ceiling, Rate: e.Rate})
+	case e.Rate != 0: // a forecast is no reason to kill
 	case t.State() == Stopping && t.Restart.killPutOff && !t.Restart.killSent && m.now >= t.Restart.StopSentAt+t.killAfter()+exitTime:
 		m.kill(t, Why{Cause: MemoryIsLow, Free: e.Free, Ceiling: e.Ceiling})
 	}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/memkiller/memkiller/internal/policy"
+	"github.com/memkiller/memkiller/internal/workload"
 )
 
 // Time is an instant on the monotonic clock, which outlasts the agent and
@@ -70,6 +71,14 @@ type Limits struct {
 	ExitEndsOthers bool `json:"exit_ends_others,omitempty"`
 	// CanStart says that the supervisor can start the target again if it goes down.
 	CanStart bool `json:"can_start"`
+	// Copies has the keys that its copies may have, under "standby: auto". IsCopy says that it is one itself.
+	Copies [workload.MaxCopies]string `json:"copies,omitzero"`
+	IsCopy bool                       `json:"is_copy,omitempty"`
+	// WaitWithoutStandby stands for ShutdownWait in those two where no other worker takes the jobs meanwhile.
+	WaitWithoutStandby time.Duration `json:"wait_without_standby,omitempty"`
+	Headroom           uint64        `json:"headroom,omitempty"`
+	// CeilingKey is the same for the targets whose headroom would raise one ceiling.
+	CeilingKey string `json:"ceiling_key,omitempty"`
 }
 
 // WorkerID names one process for good: pids are reused, but not within one clock tick.
@@ -123,7 +132,8 @@ type Target struct {
 	// Slot is held from before the lease and the standby until the replacement is ready.
 	Slot bool `json:"slot"`
 	// OwnStandby is the standby that this target must stop when it is done with it.
-	OwnStandby string `json:"own_standby"`
+	OwnStandby       string `json:"own_standby"`
+	OwnStandbyIsCopy bool   `json:"own_standby_is_copy,omitempty"`
 	// StandbyDeadline is set once the standby has been asked for under this slot.
 	StandbyDeadline Time `json:"standby_deadline"`
 	StandbyFailed   bool `json:"standby_failed"`
@@ -133,7 +143,11 @@ type Target struct {
 	BackoffUntil Time          `json:"backoff_until"`
 
 	Restart *Restart `json:"restart"`
+	// Headroom is set from before its ceiling is raised until that is back.
+	Headroom *workload.Headroom `json:"headroom,omitempty"`
 
+	danger       Danger
+	headroomWork headroomWork
 	leased       bool
 	measureAsked Time
 	protect      protectCheck
@@ -183,6 +197,9 @@ func (t *Target) Deadline() Time {
 	}
 	return 0
 }
+
+// Endangered says that its last size came with a Danger.
+func (t *Target) Endangered() bool { return t.danger != Danger{} }
 
 // Worker returns the ready worker with this identity, or nil.
 func (t *Target) Worker(id WorkerID) *Worker {

@@ -135,8 +135,12 @@ func (p *player) play(words []string) {
 		p.ready(unit, pid, args)
 	case "size":
 		p.sizes[p.workers[pid]] = must(strconv.ParseUint(args[2], 10, 64))
+		var danger restart.Danger
+		if has("endangered") {
+			danger = restart.Danger{Worker: p.workers[pid], Ceiling: 250}
+		}
 		if !has("unseen") {
-			p.measure(restart.Measured{Key: unit, Dipped: has("dipped"), AfterJob: has("after_job")})
+			p.measure(restart.Measured{Key: unit, Dipped: has("dipped"), AfterJob: has("after_job"), Danger: danger})
 		}
 	case "supervisor":
 		run := workload.Run{State: workload.RunState(args[1]), Instance: option(args, "run", "1"), StopRequested: has("stop_job"), Restarting: has("restart_job")}
@@ -147,6 +151,10 @@ func (p *player) play(words []string) {
 		p.step(restart.Signalled{Key: unit, Restart: id, Decided: decided})
 	case "pause":
 		p.step(restart.Paused{Key: unit, Until: p.now + must(time.ParseDuration(args[1]))})
+	case "ceiling":
+		p.step(restart.CeilingRead{Key: unit, Restart: id, Ceiling: workload.Ceiling{Max: uint64(pid)}})
+	case "ceiling_restored":
+		p.step(restart.CeilingRestored{Key: unit})
 	case "extend":
 		p.step(restart.Extended{Key: unit, By: must(time.ParseDuration(args[1]))})
 	case "wait":
@@ -272,7 +280,7 @@ func (p *player) step(event restart.Event) {
 		case restart.Forget:
 			delete(p.disk, a.Key)
 			p.hear(a)
-		case restart.QuietWorkers, restart.StopWorkers, restart.KillWorkers, restart.RestartTarget:
+		case restart.QuietWorkers, restart.StopWorkers, restart.KillWorkers, restart.RestartTarget, restart.RaiseCeiling:
 			if p.disk[a.Key] != string(must(json.Marshal(u))) {
 				p.t.Fatalf("%s: %s comes before the unit is saved", p.where, a.Verb)
 			}

@@ -124,6 +124,10 @@ func (r *Runner) Start(id loop.TaskID, task loop.Task) {
 		}
 	case loop.Command:
 		r.inOrder(task.Target, func() { t.command(task) })
+	case loop.ChangeCeiling:
+		r.inOrder(task.Target, func() { t.changeCeiling(task) })
+	case loop.FindCopies:
+		r.awaited.Go(t.findCopies)
 	case loop.CheckStandby:
 		r.inOrder(task.Standby, func() { t.checkStandby(task) })
 	case loop.StartStandby:

@@ -2,6 +2,7 @@ package task
 
 import (
 	"fmt"
+	"path"
 
 	"github.com/memkiller/memkiller/internal/cgroup"
 	"github.com/memkiller/memkiller/internal/loop"
@@ -45,15 +46,31 @@ func (t run) checkStandby(task loop.CheckStandby) {
 	t.send(restart.StandbyChecked{Key: task.Key, Standby: task.Standby.Key, Down: err == nil && run.State == workload.RunDown})
 }
 
+func (t run) findCopies() {
+	var found loop.CopiesFound
+	for _, supervisor := range t.Finder.Supervisors {
+		if cloner, can := supervisor.(workload.Cloner); can {
+			found = append(found, cloner.Copies()...)
+		}
+	}
+	t.send(found)
+}
+
 // startStandby reports only a failure. The standby's readiness is found like any worker's.
 func (t run) startStandby(task loop.StartStandby) {
 	fail := func(why restart.Why) { t.send(restart.StandbyFailed{Key: task.Key, Why: why}) }
-	if room, err := cgroup.HostRoom(); err == nil && room.Usable() < task.Size {
-		fail(restart.Why{Cause: restart.StandbyHasNoRoom, Needed: task.Size, Free: room.Usable()})
+	if t.ctx.Err() != nil {
+		return
+	}
+	if room, err := cgroup.LeastRoom(path.Dir(task.Beside)); err == nil && room.Usable() < task.Size {
+		fail(restart.Why{Cause: restart.StandbyHasNoRoom, Needed: task.Size, Free: room.Usable(), Ceiling: loop.LowMemory("", 0, room).Ceiling})
 		return
 	}
 	t.send(loop.StandbyStarting{Key: task.Key, Name: task.Standby.Name})
 	supervisor, err := t.supervisorOf(task.Standby)
+	if cloner, can := supervisor.(workload.Cloner); can && task.Standby.IsCopy() {
+		err = cloner.Clone(t.ctx, task.Standby, task.MemoryMax)
+	}
 	if err == nil {
 		err = supervisor.Do(t.ctx, task.Standby, workload.Start, "")
 	}

@@ -23,6 +23,7 @@ var causes = map[string]string{
 	"max_age":               "max age",
 	"oom_kill":              "OOM kill",
 	"killed_or_crashed":     "killed or crashed",
+	"oom_guard":             "OOM guard",
 	"standby_done":          "standby done",
 }
 
@@ -53,6 +54,12 @@ func (h *History) Add(r history.Record) {
 	h.summary.add(&r)
 	for _, line := range CutJobs(r.Jobs) {
 		h.table.Note(display.Join(display.Dim.Of("└─ "), line))
+	}
+	if r.Standby != "" {
+		h.table.Note(display.Dim.Of("└─ " + r.Standby + " stood by"))
+	}
+	if r.Headroom != 0 {
+		h.table.Note(display.Dim.Of("└─ " + policy.FormatSize(r.Headroom) + " of headroom"))
 	}
 	for _, suspect := range r.Suspects {
 		h.table.Note(display.Dim.Of("└─ suspect " + suspect.WorkerClass + " kept " + policy.FormatSize(suspect.Lasting) + " in " + Count(suspect.Runs, "run")))

@@ -71,6 +71,9 @@ func UnitStatus(s control.Status, trends *Trends, now time.Time) []display.Line 
 		if u.BootSize > 0 {
 			memory = display.Join(memory, plain(", boot size "), size(u.BootSize))
 		}
+		if u.Ceiling > 0 {
+			memory = display.Join(memory, plain(", ceiling "), size(u.Ceiling))
+		}
 		lines = append(lines, field("Memory", memory), field("Restarts", restarts(u, now)),
 			field("Workers", plain("%d", len(u.Workers))))
 		for _, line := range workers(u, now) {
@@ -106,6 +109,9 @@ func agent(s control.Status, now time.Time) []display.Line {
 		events = display.Join(events, plain(", %d dropped", s.DroppedEvents))
 	}
 	source := cmp.Or(s.Policy, "built in")
+	if len(s.DropIns) > 0 {
+		source += " and " + Count(len(s.DropIns), "drop-in")
+	}
 	if !s.LastReload.IsZero() && s.ReloadError == "" {
 		source += ", read " + roughly(now.Sub(s.LastReload)) + " ago"
 	}
@@ -209,6 +215,15 @@ func state(u control.Unit, now time.Time) display.Line {
 	}
 	if u.BackoffUntil.After(now) {
 		parts = append(parts, "backing off for "+roughly(u.BackoffUntil.Sub(now)))
+	}
+	if u.Standby != "" {
+		parts = append(parts, "with its standby")
+	}
+	if u.StandbyFor != "" {
+		parts = append(parts, "a copy of "+u.StandbyFor)
+	}
+	if u.Headroom != 0 {
+		parts = append(parts, policy.FormatSize(u.Headroom)+" of headroom")
 	}
 	if u.DryRun {
 		parts = append(parts, "dry run")

@@ -44,6 +44,10 @@ func Arm(kernel Kernel, limits *restart.Limits, hover *Hover, workers []*Process
 		if limits.Measure != policy.MeasureRSS {
 			band = shareBand(s.RSS[i], limitBand(s.Total, soft, limits.Hard).High, s.Total, len(workers))
 		}
+		band, wait := w.guard.narrow(band, s.RSS[i], kernel.Now())
+		if wait > 0 {
+			delays = append(delays, wait)
+		}
 		if w == crossing.By {
 			if wider := including(band, crossing.RSS); wider != band {
 				band, delays = wider, append(delays, holdOff)
@@ -65,7 +69,11 @@ func Arm(kernel Kernel, limits *restart.Limits, hover *Hover, workers []*Process
 func ArmForRoom(kernel Kernel, workers []*Process, room cgroup.Room) {
 	for _, w := range workers {
 		if memory, err := kernel.Memory(w.pid); err == nil && kernel.HasProbe() {
-			_ = w.setBand(shareBand(memory.RSS, room.Usable(), 0, len(workers))) // a drain's room is also read by a task
+			band := shareBand(memory.RSS, room.Usable(), 0, len(workers))
+			if w.guard.edge != 0 {
+				band.High = min(band.High, w.guard.edge)
+			}
+			_ = w.setBand(band) // a drain's room is also read by a task
 		}
 	}
 }

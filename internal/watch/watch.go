@@ -47,6 +47,7 @@ type Process struct {
 	polled bool
 	// lastCrossing is the probe's own reading at its last crossing.
 	lastCrossing uint64
+	guard        guarded
 }
 
 // Hold starts to watch a process, with a band that it cannot leave.

@@ -53,7 +53,10 @@ type Account struct {
 	Jobs []JobFate
 	// Abrupt says that the worker is known not to have shut down in order.
 	Abrupt bool
-	// Problems says what could not be read.
+	// PushedBack counts the jobs that the agent itself has requeued, and Dead lists those that it has given up on.
+	PushedBack int
+	Dead       []Job
+	// Problems says what could not be read or written.
 	Problems []error
 }
 

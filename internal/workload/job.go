@@ -7,6 +7,7 @@ import (
 	"time"
 	"unicode"
 
+	"github.com/memkiller/memkiller/internal/process"
 	"github.com/memkiller/memkiller/internal/redisconn"
 )
 
@@ -19,8 +20,12 @@ const (
 // ErrNoStarts reports a log that has lines for the ends of jobs alone.
 var ErrNoStarts = errors.New("the worker's log shows no start of a job")
 
-// JobSettings are the keys of a rule that say where jobs are read. Each may be empty.
-type JobSettings struct{ RedisURL, LogFile string }
+// JobSettings are the keys of a rule that are about a worker's jobs. Each may be empty.
+type JobSettings struct {
+	RedisURL, LogFile string
+	// Requeue has Account push back the jobs of a worker that has died.
+	Requeue bool
+}
 
 // JobSource reads the jobs of one worker. It holds nothing open, and all but Redis may block.
 type JobSource interface {
@@ -30,6 +35,8 @@ type JobSource interface {
 	Current(ctx context.Context) Running
 	// Account says what became of the jobs of a worker that has just exited.
 	Account(ctx context.Context, ending Ending) Account
+	// Earlier is the source for a worker of the same target that exited while no agent ran, or nil.
+	Earlier(process.ID) JobSource
 	// Runs says whether a job of a wanted class runs now. An error says why that cannot be known.
 	Runs(ctx context.Context, wanted func(class string) bool) (bool, error)
 	// Follow calls each for every job that starts or ends from since on, until ctx ends or the log fails.
@@ -49,6 +56,8 @@ type Running struct {
 	Jobs []Job
 	// Since holds the start of each job, by jid, where that is known.
 	Since map[string]time.Time
+	// Longest has the longest run of each class that the end of the log shows. Only Current fills it.
+	Longest map[string]time.Duration
 	// Source is "log+redis", "log", "redis" or "".
 	Source string
 	// Problems says what could not be read.

@@ -111,6 +111,8 @@ type Supervision struct {
 	Instance string
 	// CanStart says that the outermost supervisor can start and restart it.
 	CanStart bool
+	// CanCopy says that it is a Cloner, and could copy this target.
+	CanCopy bool
 	// Shared says that such a restart would reach more than these workers. WhyShared is a clause for messages.
 	Shared    bool
 	WhyShared string

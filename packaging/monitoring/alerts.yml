@@ -41,7 +41,10 @@ groups:
           summary: "A worker under the rule {{ $labels.rule }} did not come back. See memkiller history."
 
       - alert: MemkillerRestartStuck
-        expr: sum without (state) (memkiller_unit_state{state=~"quiet|stopping|starting"}) > 0
+        # Under "standby: auto" a drain, and that of its copy, may rightly take an hour.
+        expr: >-
+          sum without (state) (memkiller_unit_state{state=~"quiet|stopping|starting", unit!~"memkiller-standby[1-9]-.*"}) > 0
+          unless memkiller_unit_standby == 1
         for: 15m
         labels:
           severity: critical
@@ -71,7 +74,7 @@ groups:
           summary: "{{ $labels.unit }} was restarted more than six times in an hour. Find the leak with memkiller blame."
 
       - alert: MemkillerOverHardLimit
-        expr: memkiller_unit_size_bytes > memkiller_unit_hard_limit_bytes unless memkiller_unit_dry_run == 1
+        expr: memkiller_unit_size_bytes > memkiller_unit_hard_limit_bytes unless memkiller_unit_dry_run == 1 unless memkiller_unit_standby == 1
         for: 10m
         labels:
           severity: warning

@@ -34,6 +34,9 @@ tests:
       - {series: 'memkiller_unit_state{unit="a.service", state="quiet"}', values: 1x4 0x30}
       - {series: 'memkiller_unit_state{unit="a.service", state="starting"}', values: 0x4 1x30}
       - {series: 'memkiller_unit_state{unit="b.service", state="grace"}', values: 1x35}
+      - {series: 'memkiller_unit_state{unit="c.service", state="quiet"}', values: 1x35}
+      - {series: 'memkiller_unit_standby{unit="c.service"}', values: 1x35}
+      - {series: 'memkiller_unit_state{unit="memkiller-standby1-c.service", state="quiet"}', values: 1x35}
     alert_rule_test:
       - {alertname: MemkillerRestartStuck, eval_time: 14m}
       - alertname: MemkillerRestartStuck

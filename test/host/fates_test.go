@@ -67,7 +67,7 @@ func TestADeathIsRecordedOnlyIfItLosesAJob(t *testing.T) {
 	}
 }
 
-func TestJobsThatEndWhileNoAgentRunsAreUnknown(t *testing.T) {
+func TestJobsThatAreLostWhileNoAgentRunsAreAccountedForByTheNext(t *testing.T) {
 	h := newHost(t)
 	jobs, a := h.start("jobs"), h.startAgent(hardRule)
 	w, _ := a.drain(jobs)
@@ -77,7 +77,7 @@ func TestJobsThatEndWhileNoAgentRunsAreUnknown(t *testing.T) {
 	h.waitFor("its exit", func() bool { return w.exited })
 
 	a.start(false)
-	a.wait(eventlog.Restarted, "message~1 job of unknown fate: ReportJob")
+	a.wait(eventlog.Restarted, "message~1 job LOST: ReportJob")
 }
 
 func TestADryRunIsRecordedApart(t *testing.T) {

@@ -176,6 +176,11 @@ func (s jobSource) Account(ctx context.Context, _ workload.Ending) (account work
 	return account
 }
 
+func (s jobSource) Earlier(id process.ID) workload.JobSource {
+	s.h.locked(func() { s.w = s.h.workers[id.PID] })
+	return s
+}
+
 func withFate(fate workload.Fate, jobs ...workload.Job) []workload.JobFate {
 	all := []workload.JobFate{}
 	for _, job := range jobs {

@@ -25,6 +25,7 @@ var Kind = &workload.Kind{
 		"mode":          "Puma runs no jobs to check after",
 		"log_file":      "Puma logs no jobs",
 		"standby":       "Puma's other workers take the requests during a restart",
+		"requeue":       "Puma runs no jobs to push back",
 		"protect":       "Puma runs no jobs to protect",
 		"restart: unit": "a Puma worker is replaced by its master, never by restarting the unit",
 	},

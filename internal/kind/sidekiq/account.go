@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/memkiller/memkiller/internal/kind/sidekiq/joblog"
+	"github.com/memkiller/memkiller/internal/process"
 	"github.com/memkiller/memkiller/internal/workload"
 )
 
@@ -28,7 +30,23 @@ func (s Sources) Account(ctx context.Context, ending workload.Ending) workload.A
 	for i, v := range verdicts {
 		account.Jobs[i] = workload.JobFate{Job: v.Job, Fate: kept.settle(v, err)}
 	}
+	if s.requeues && account.Abrupt && found.heartbeat != nil && err == nil && !kept.recovers {
+		s.requeue(ctx, &found, &account)
+	}
 	return account
+}
+
+// Earlier implements workload.JobSource. In a container the pid by which that worker knew itself is not known.
+func (s Sources) Earlier(id process.ID) workload.JobSource {
+	if s.identity.contained {
+		return nil
+	}
+	s.identity.pid, s.identity.started = id.PID, id.StartTime()
+	if journal, is := s.log.(joblog.Journal); is {
+		journal.HostPID = id.PID
+		s.log = journal
+	}
+	return s
 }
 
 func (s Sources) collect(ctx context.Context, ending workload.Ending) (found evidence, problems []error) {

@@ -28,13 +28,17 @@ func TestTheFatesOfARealWorkersJobs(t *testing.T) {
 		signal syscall.Signal
 		before []string // a command for Redis
 		long   workload.Fate
+		// ends is where the job is after the agent has tried twice to requeue it, or empty if that is off.
+		ends string
 	}{
-		"stopped":                {"TEXT_LOG=1", syscall.SIGTERM, nil, workload.Requeued},
-		"stopped, with JSON":     {"JSON_LOG=1", syscall.SIGTERM, nil, workload.Requeued},
-		"Redis refuses the push": {"TEXT_LOG=1", syscall.SIGTERM, []string{"acl", "setuser", "default", "-rpush"}, workload.Lost},
-		"killed":                 {"TEXT_LOG=1", syscall.SIGKILL, nil, workload.Lost},
-		"killed, and kept":       {"TEXT_LOG=1", syscall.SIGKILL, []string{"lpush", "working:queue:default:web:1:ab", fmt.Sprintf(payload, "long", "")}, workload.Requeued},
-		"killed under Pro":       {"TEXT_LOG=1", syscall.SIGKILL, []string{"sadd", "super_processes", "web:1:ab"}, workload.Unknown},
+		"stopped":                {"TEXT_LOG=1", syscall.SIGTERM, nil, workload.Requeued, ""},
+		"stopped, with JSON":     {"JSON_LOG=1", syscall.SIGTERM, nil, workload.Requeued, ""},
+		"Redis refuses the push": {"TEXT_LOG=1", syscall.SIGTERM, []string{"acl", "setuser", "default", "-rpush"}, workload.Lost, ""},
+		"killed":                 {"TEXT_LOG=1", syscall.SIGKILL, nil, workload.Lost, ""},
+		"killed, and kept":       {"TEXT_LOG=1", syscall.SIGKILL, []string{"lpush", "working:queue:default:web:1:ab", fmt.Sprintf(payload, "long", "")}, workload.Requeued, ""},
+		"killed under Pro":       {"TEXT_LOG=1", syscall.SIGKILL, []string{"sadd", "super_processes", "web:1:ab"}, workload.Unknown, "nowhere"},
+		"requeued":               {"TEXT_LOG=1", syscall.SIGKILL, nil, workload.Requeued, "queue:default"},
+		"its third death":        {"TEXT_LOG=1", syscall.SIGKILL, []string{"set", "memkiller:deaths:long", "2"}, workload.Lost, "dead"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -58,7 +62,7 @@ func TestTheFatesOfARealWorkersJobs(t *testing.T) {
 			}
 			process := exec.Command("sidekiq", "-c", "2", "-t", "1", "-r", "./testdata/app.rb")
 			process.Env, process.Stdout = append(os.Environ(), test.format, "REDIS_URL=redis://"+redis.Address), log
-			worker := Worker{Access: confined.Self(), Started: time.Now(), Variables: appenv.Environ(process.Env, "test")}
+			worker := Worker{Access: confined.Self(), Started: time.Now(), Variables: appenv.Environ(process.Env, "test"), Requeue: test.ends != ""}
 			if err := process.Start(); err != nil {
 				t.Fatal(err)
 			}
@@ -67,8 +71,8 @@ func TestTheFatesOfARealWorkersJobs(t *testing.T) {
 			await("HoldJob", 2)
 			sources := Locate(worker)
 			redistest.Eventually(t, "its heartbeat", func() bool {
-				_, err := readHeartbeat(t.Context(), sources.redis, sources.identity)
-				return err == nil
+				beat, err := readHeartbeat(t.Context(), sources.redis, sources.identity)
+				return err == nil && (test.ends == "" || len(beat.work) == 2)
 			})
 			if current := sources.Current(t.Context()); len(current.Jobs) != 2 || current.Since["long"].Before(worker.Started) {
 				t.Errorf("it runs %+v", current)
@@ -90,6 +94,23 @@ func TestTheFatesOfARealWorkersJobs(t *testing.T) {
 			}
 			if diff := cmp.Diff(map[string]workload.Fate{"short": workload.Finished, "long": test.long}, got); diff != "" || account.Abrupt != (test.signal == syscall.SIGKILL) {
 				t.Errorf("got %+v:\n%s", account, diff)
+			}
+			if test.ends == "" {
+				return
+			}
+			sources.Account(t.Context(), workload.Ending{Exited: time.Now()})
+			client := sources.redis.Open()
+			defer client.Close()
+			kept := map[string][]string{
+				"queue:default": client.Driver().LRange(t.Context(), "queue:default", 0, -1).Val(), "dead": client.Driver().ZRange(t.Context(), "dead", 0, -1).Val(),
+			}
+			for key, jobs := range kept {
+				if want := key == test.ends; (len(jobs) == 1) != want || len(jobs) > 1 || want && !strings.Contains(jobs[0], `/long","secret"]`) {
+					t.Errorf("%s holds %q", key, jobs)
+				}
+			}
+			if dead := kept["dead"]; len(dead) > 0 && !strings.Contains(dead[0], `"error_message":"3 workers were killed`) {
+				t.Errorf("the dead job gives no reason: %s", dead[0])
 			}
 		})
 	}

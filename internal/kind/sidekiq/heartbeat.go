@@ -179,7 +179,7 @@ func readWork(ctx context.Context, client *redisconn.Client, prefix, name string
 				return heartbeat{}, err
 			}
 			if job, ok := parseWork(entry); ok {
-				job.thread = thread
+				job.key, job.thread = key, thread
 				beat.work = append(beat.work, job)
 			} else if entry != nil || err != nil {
 				skipped++
@@ -204,6 +204,7 @@ func parseStart(info []byte) (time.Time, bool) {
 func parseWork(entry []byte) (work, bool) {
 	var outer struct {
 		RunAt   float64         `json:"run_at"`
+		Queue   string          `json:"queue"`
 		Payload json.RawMessage `json:"payload"`
 	}
 	if json.Unmarshal(entry, &outer) != nil {
@@ -223,7 +224,7 @@ func parseWork(entry []byte) (work, bool) {
 		return work{}, false
 	}
 	job := Job{JID: payload.JID, Class: cmp.Or(payload.Wrapped, payload.Class)}
-	return work{Job: job, since: fromEpoch(outer.RunAt), silent: payload.LogLevel != nil}, job.Valid()
+	return work{Job: job, since: fromEpoch(outer.RunAt), silent: payload.LogLevel != nil, queue: outer.Queue, payload: outer.Payload}, job.Valid()
 }
 
 func fromEpoch(seconds float64) time.Time {

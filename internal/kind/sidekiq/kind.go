@@ -111,7 +111,7 @@ func watchIdle(w *workload.Worker) func() bool {
 func locateJobs(w *workload.Worker, settings workload.JobSettings) workload.JobSource {
 	worker := Worker{
 		Access: w.Access(), InnerPID: w.Status.InnerPID(), Started: w.StartTime(),
-		Variables: w.Config.Variables, RedisURL: settings.RedisURL, LogFile: settings.LogFile, Recovers: w.Config.App == gitLab,
+		Variables: w.Config.Variables, RedisURL: settings.RedisURL, LogFile: settings.LogFile, Recovers: w.Config.App == gitLab, Requeue: settings.Requeue,
 	}
 	if unit := w.Target.Outermost(); unit.Journal {
 		worker.Unit, worker.UserUnit, worker.OwnerUID = unit.Name, unit.User, unit.UID

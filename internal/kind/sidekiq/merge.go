@@ -17,6 +17,9 @@ type work struct {
 	since  time.Time
 	// silent says that it has a log level of its own, and so may log neither its start nor its end.
 	silent bool
+	// key, queue and payload are only for requeue. The payload has the job's arguments.
+	key, queue string
+	payload    []byte
 }
 
 // merge returns the jobs that ran at a moment, oldest first.

@@ -47,7 +47,17 @@ func (s Sources) Running(ctx context.Context, at time.Time) Running {
 func (s Sources) Current(ctx context.Context) Running {
 	at := time.Now().Add(sourceTimeout) // ahead, so that nothing is waited for
 	found := s.gather(ctx, at)
-	return found.running(at, found.logProblem() == nil || found.redisErr == nil)
+	running := found.running(at, found.logProblem() == nil || found.redisErr == nil)
+	running.Longest = map[string]time.Duration{}
+	starts := map[string]time.Time{}
+	for _, line := range found.jobLines() {
+		if line.Stage == Started {
+			starts[line.JID] = line.At
+		} else if start, seen := starts[line.JID]; seen {
+			running.Longest[line.Class] = max(running.Longest[line.Class], line.At.Sub(start))
+		}
+	}
+	return running
 }
 
 // running lists the jobs. Unless the sources are complete, an empty list is no proof that there were none.

@@ -56,16 +56,17 @@ type Worker struct {
 	RedisURL, LogFile string
 	// Recovers says that the app is known to recover the jobs of a dead worker.
 	Recovers bool
+	Requeue  bool
 }
 
 // Sources says where a worker's jobs can be read. It holds nothing open, and still works after the worker
 // has exited unless its files exist only inside a container.
 type Sources struct {
-	log      joblog.Log // nil if there is none
-	redis    redisconn.Target
-	redisErr error
-	identity identity
-	recovers bool
+	log                joblog.Log // nil if there is none
+	redis              redisconn.Target
+	redisErr           error
+	identity           identity
+	recovers, requeues bool
 }
 
 // KeepVariables returns the few variables that Locate and the log event need, so that secrets are not kept.
@@ -82,7 +83,7 @@ func KeepVariables(variables appenv.Variables) appenv.Variables {
 
 // Locate finds the log and the Redis of a living worker. It reads only /proc and a few small local files.
 func Locate(worker Worker) Sources {
-	sources := Sources{log: findLog(worker), identity: newIdentity(worker), recovers: worker.Recovers}
+	sources := Sources{log: findLog(worker), identity: newIdentity(worker), recovers: worker.Recovers, requeues: worker.Requeue}
 	if worker.RedisURL == "" {
 		sources.redis, sources.redisErr = redisconn.Find(worker.Access, worker.Variables)
 	} else if sources.redis, sources.redisErr = redisconn.ParseURL(worker.RedisURL); sources.redisErr != nil {

@@ -30,10 +30,13 @@ func (s Supervisor) Claim(w *workload.Worker, _ *workload.Target) (*workload.Tar
 			unit, home = origin, originRoot
 		}
 	}
-	t := &workload.Target{
-		Supervisor: s.Name(), Key: unit.String(), Name: unit.Name, User: unit.Manager.User, UID: unit.Manager.UID,
-		Journal: true, Cgroup: root, Home: home,
-	}
+	t := s.targetOf(unit)
+	t.Cgroup, t.Home = root, home
+	return t, nil
+}
+
+func (s Supervisor) targetOf(unit Unit) *workload.Target {
+	t := &workload.Target{Supervisor: s.Name(), Key: unit.String(), Name: unit.Name, User: unit.Manager.User, UID: unit.Manager.UID, Journal: true}
 	if t.User {
 		owner := strconv.Itoa(t.UID)
 		if account, err := user.LookupId(owner); err == nil {
@@ -41,7 +44,7 @@ func (s Supervisor) Claim(w *workload.Worker, _ *workload.Target) (*workload.Tar
 		}
 		t.Labels = map[string]string{workload.LabelUser: owner}
 	}
-	return t, nil
+	return t
 }
 
 // mayHold keeps a user from having the agent signal what they could not signal themselves.
@@ -81,7 +84,7 @@ func (Supervisor) Inspect(ctx context.Context, t *workload.Target, around *workl
 func supervisionOf(t *workload.Target, around *workload.Surroundings, p *Properties) workload.Supervision {
 	w, isService := around.Worker, unitOf(t).IsService()
 	s := workload.Supervision{
-		Instance: p.Invocation, CanStart: isService, WhyShared: whyShared(t, around, p),
+		Instance: p.Invocation, CanStart: isService, CanCopy: isService, WhyShared: whyShared(t, around, p),
 		SafeStop: safeStop(around, p), EndsSubprocesses: p.KillMode == "control-group" || p.KillMode == "mixed",
 		StopTimeout: p.StopTimeout, StopSetting: "TimeoutStopSec",
 		// A worker's STOPPING=1, or the exit of its leader, starts systemd's clock.

@@ -46,6 +46,9 @@ func (Supervisor) Do(ctx context.Context, t *workload.Target, op workload.Op, in
 	case workload.StartAgain:
 		return unit.StartAgain(ctx)
 	case workload.Stop:
+		if t.IsCopy() {
+			return unit.removeCopy(ctx)
+		}
 		return unit.Stop(ctx)
 	}
 	return errors.ErrUnsupported

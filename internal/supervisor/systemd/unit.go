@@ -74,6 +74,10 @@ type Properties struct {
 	EnvironmentFiles []string
 	// Files are the unit's own, less the drop-ins of "systemctl set-property", which cannot change its command.
 	Files []string
+	// AllFiles has those too, in the order in which systemd reads them.
+	AllFiles []string
+	// DynamicUser is the name of a user that systemd has made up for the unit, or empty.
+	DynamicUser string
 	// HasDependents says that Unit.Dependents may find any.
 	HasDependents bool
 
@@ -128,6 +132,12 @@ func decodeProperties(all map[string]any) Properties {
 		MemoryMax:         limit("MemoryMax"),
 		MemoryHigh:        limit("MemoryHigh"),
 		TasksMax:          limit("TasksMax"),
+	}
+	if fragment := as[string](all["FragmentPath"]); fragment != "" {
+		p.AllFiles = append([]string{fragment}, as[[]string](all["DropInPaths"])...)
+	}
+	if as[bool](all["DynamicUser"]) {
+		p.DynamicUser = as[string](all["User"])
 	}
 	for _, file := range append(as[[]string](all["DropInPaths"]), as[string](all["FragmentPath"])) {
 		if file != "" && !strings.Contains(file, ".control/") {

@@ -62,12 +62,11 @@ func lanes(t *testing.T, s *rig.Scenario) []*lane {
 		threshold := float64(available-leakMiB*bench.MiB/2) / float64(available+bench.Meminfo(t, "AnonPages"))
 		l.peer = startEarlyoom(s, "-m", fmt.Sprintf("%.2f", 100*threshold))
 	}
-	standby := s.NewWorker(rig.Options{Name: "standby", Queue: "patient", Args: "-c 6"})
 	limit := fmt.Sprint(appLimit, "B")
 
 	return []*lane{{
-		subject: "memkiller, `shutdown_wait: 6m`, `standby`", options: rig.Options{Name: "patient"},
-		guard: agent("soft_limit: "+limit, "grace_time: 1s", "shutdown_wait: 6m", "standby: "+standby.Name),
+		subject: "memkiller, `standby: auto`", options: rig.Options{Name: "patient"},
+		guard: agent("soft_limit: "+limit, "grace_time: 1s", "standby: auto"),
 	}, {
 		subject: "monit, Sidekiq's `-t 360`", leakAt: 5 * time.Second,
 		options: rig.Options{Name: "patient-monit", Args: "-t 360", Unit: []string{"TimeoutStopSec=7min"}}, guard: monit,

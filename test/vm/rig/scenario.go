@@ -168,3 +168,6 @@ func (s *Scenario) Contains(text string, wanted ...string) {
 		}
 	}
 }
+
+// Cleanup has something done when the test ends, before the scenario's units are stopped.
+func (s *Scenario) Cleanup(do func()) { s.t.Cleanup(do) }

@@ -130,6 +130,9 @@ func (u *Unit) WaitLine(conditions ...string) (found Line) {
 }
 
 // removeUnits kills the scenario's units. It repeats, as an agent may start one as it dies.
+// copyPrefix is a glob for what the agent puts before the name of a unit that it copies.
+const copyPrefix = "memkiller-standby?-"
+
 func (s *Scenario) removeUnits() {
 	ctx := context.Background()
 	s.WaitFor("the scenario's units to end", func() bool {
@@ -138,7 +141,7 @@ func (s *Scenario) removeUnits() {
 			return false
 		}
 		defer manager.Close()
-		units, err := manager.ListUnitsByPatternsContext(ctx, []string{"active", "activating", "deactivating", "reloading", "failed"}, append([]string{s.Name + "-*"}, s.plain...))
+		units, err := manager.ListUnitsByPatternsContext(ctx, []string{"active", "activating", "deactivating", "reloading", "failed"}, append([]string{s.Name + "-*", copyPrefix + s.Name + "-*"}, s.plain...))
 		for _, unit := range units {
 			// Whatever fails here is tried again in the next round.
 			_, _ = manager.StopUnitContext(ctx, unit.Name, "replace", nil)
@@ -153,7 +156,9 @@ func (s *Scenario) removeUnits() {
 	for _, dir := range []string{unitDir, unitDir + ".control", "/run", "/var/lib"} {
 		leftovers, err := filepath.Glob(filepath.Join(dir, s.Name+"-*"))
 		s.Must(err)
-		for _, path := range leftovers {
+		copies, err := filepath.Glob(filepath.Join(dir, copyPrefix+s.Name+"-*"))
+		s.Must(err)
+		for _, path := range append(leftovers, copies...) {
 			s.Must(os.RemoveAll(path))
 		}
 	}

@@ -173,7 +173,7 @@ func TestCoreDoctorFindsUnsafeSettingsBeforeTheAgentRuns(t *testing.T) {
 	found := map[string][]string{}
 	for _, f := range report.Findings {
 		// Other scenarios' workers come and go while they are inspected.
-		if f.Level != doctor.LevelOK && f.Check != "inspect" {
+		if f.Level != doctor.LevelOK && f.Check != "inspect" && f.Check != "standby" {
 			found[f.Unit] = append(found[f.Unit], f.Check)
 			if f.Fix == "" {
 				t.Errorf("no fix for %+v", f)
@@ -190,7 +190,7 @@ func TestCoreDoctorFindsUnsafeSettingsBeforeTheAgentRuns(t *testing.T) {
 		}
 	}
 	text, _ := s.Try(agent.Command("doctor")...)
-	s.Contains(text, "loads the probe", "its Redis answers", "the lease's Redis answers", "fix: set TimeoutStopSec=30 in "+risky.Name)
+	s.Contains(text, "loads the probe", `set "standby: auto"`, "its Redis answers", "the lease's Redis answers", "fix: set TimeoutStopSec=30 in "+risky.Name)
 	text, _ = s.Try(withoutRoot(agent.Command("doctor"))...)
 	s.Contains(text, "fix: sudo memkiller doctor")
 }

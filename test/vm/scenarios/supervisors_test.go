@@ -75,7 +75,7 @@ func TestLongHostWithNoSystemdGuardsEachRunitServiceByItsOwnLimit(t *testing.T) 
 	untouched := export.WaitReady()
 	agent := s.StartAgentWith(rig.AgentOptions{
 		Policy: s.Policy("shutdown_wait: 10m"),
-		Unit:   []string{"TemporaryFileSystem=/run/systemd /sys/fs/cgroup", "ProtectControlGroups=no", "BindPaths=/run/systemd/notify /run/systemd/journal"},
+		Unit:   []string{"TemporaryFileSystem=/run/systemd /sys/fs/cgroup", "ProtectControlGroups=no", "ReadWritePaths=", "BindPaths=/run/systemd/notify /run/systemd/journal"},
 	})
 	agent.Wait("discovered", "unit="+s.Name+"-export", "hard_limit_bytes=1073741824")
 

@@ -1,0 +1,72 @@
+package main
+
+import (
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/memkiller/memkiller/internal/display"
+	"github.com/memkiller/memkiller/internal/history"
+	"github.com/memkiller/memkiller/internal/suggest"
+)
+
+// recentRestarts is how far back suggest reads the history.
+const recentRestarts = 30 * 24 * time.Hour
+
+func newSuggestCommand(opts *options) *cobra.Command {
+	return &cobra.Command{
+		Use:   "suggest",
+		Short: "Print a policy that suits this host's workers",
+		Long: `Print a policy from what the agent has seen of each worker: its size after boot,
+its growth, its ceiling and its longest jobs. A comment gives the reason for each
+value, or says how long to wait for one. This changes nothing.`,
+		Example: `  sudo memkiller suggest
+  sudo memkiller suggest > new-policy.yaml && memkiller check new-policy.yaml`,
+		Args: arguments(0, 0, ""),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			status, err := opts.agent().Status(cmd.Context(), "")
+			if err != nil {
+				return err
+			}
+			var units []suggest.Unit
+			for _, unit := range status.Units {
+				if unit.StandbyFor != "" {
+					continue
+				}
+				running, err := opts.agent().Jobs(cmd.Context(), unitArgument([]string{unit.Name}))
+				if err != nil {
+					return err
+				}
+				for i, w := range unit.Workers {
+					unit.Workers[i].Running = running[w.PID]
+				}
+				units = append(units, suggest.Unit{Unit: unit})
+			}
+			if len(units) == 0 {
+				return errors.New(`the agent watches no worker, so it has seen nothing; "memkiller doctor" lists the workers on this host`)
+			}
+			if err := addRestarts(opts.stateDir, units); err != nil {
+				return err
+			}
+			var lines []display.Line
+			for line := range strings.Lines(suggest.Policy(units, status.RAM, time.Now())) {
+				lines = append(lines, display.Plain.Of(strings.TrimSuffix(line, "\n")))
+			}
+			return display.NewScreen(cmd.OutOrStdout()).Print(lines...)
+		},
+	}
+}
+
+func addRestarts(stateDir string, units []suggest.Unit) error {
+	_, err := history.Read(stateDir, history.Filter{Since: time.Now().Add(-recentRestarts)}, func(r history.Record, _ []byte) error {
+		// Other measures count other memory than a worker's RSS.
+		if i := slices.IndexFunc(units, func(u suggest.Unit) bool { return u.Name == r.Unit && u.User == r.User }); i >= 0 && r.Measure == "rss" {
+			units[i].Restarts = append(units[i].Restarts, r)
+		}
+		return nil
+	})
+	return err
+}

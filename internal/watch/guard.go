@@ -139,13 +139,22 @@ func (g Guard) Endangers(r Reading) bool {
 		return r.Total-r.Free > g.Setting.Of(r.Total) && grown >= leastStep
 	}
 	// A restart has to win back a good part of the room. That also spares a worker that grows fast only while it warms up.
-	worthIt := grown*uint64(len(g.Workers)) >= max(r.Free/3, r.Reserve()/4)
-	return r.Rate > 0 && worthIt && r.Usable() <= projected+r.Reserve()/2
+	least := max(r.Free/3, r.Reserve()/4)
+	if g.tooFastToStop(r) {
+		// Only the end of fetching can help, and that works at once. So a job that loads a lot and then stands still gets its chance.
+		least = max(2*r.Free, r.Reserve()/4)
+	}
+	return r.Rate > 0 && grown*uint64(len(g.Workers)) >= least && r.Usable() <= projected+r.Reserve()/2
 }
 
 // Overtakes says whether a drain has to end now for its jobs to be safe before the ceiling is reached.
 func (g Guard) Overtakes(r Reading) bool {
-	return r.Rate > 0 && float64(r.Free) <= r.Rate*g.stopTime().Seconds()
+	return r.Rate > 0 && float64(r.Free) <= r.Rate*g.stopTime().Seconds() && !g.tooFastToStop(r)
+}
+
+// tooFastToStop says that a stop signal would come far too late if this growth went on, and would only cut jobs short if it did not.
+func (g Guard) tooFastToStop(r Reading) bool {
+	return float64(r.Free) < r.Rate*g.stopTime().Seconds()/2
 }
 
 // narrow has a band also report the worker's next step. It returns when to look again, or 0.

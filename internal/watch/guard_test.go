@@ -46,6 +46,8 @@ func TestTheGuardActsOnLastingGrowthAlone(t *testing.T) {
 		"flat near the ceiling":                         {total: 250, group: ownGroup, size: steady(230, 0)},
 		"one burst, and then flat":                      {total: 250, group: ownGroup, size: func(s float64) float64 { return 40 + ramp(s, 60, 61, 180) }},
 		"warming up":                                    {total: 1024, group: ownGroup, size: func(s float64) float64 { return 300 + ramp(s, 0, 15, 150) }},
+		"a job that loads a lot":                        {total: 4096, size: func(s float64) float64 { return 300 + ramp(s, 60, 68, 2000) }},
+		"short jobs that leak very fast":                {total: 1024, group: ownGroup, size: steady(300, 80), least: 750, most: 850},
 		"jobs that give their memory back":              {total: 1024, group: ownGroup, size: func(s float64) float64 { return 300 + float64(int(s)%2)*200 }, mostWakes: 20},
 		"a leak after a burst that was given back": {total: 250, group: ownGroup, least: 80, most: 250 - 4*32, size: func(s float64) float64 {
 			return 40 + ramp(s, 10, 10.5, 170) - ramp(s, 15, 15.1, 170) + max(4*(s-100), 0)

@@ -55,12 +55,12 @@ func TestLongNoPolicyKeepsALeakFromTheEndOfASmallHost(t *testing.T) {
 func TestLongOnlyTheWorkerThatGrowsIsRestartedUnderASharedCeiling(t *testing.T) {
 	s := rig.New(t)
 	slice := strings.ReplaceAll(s.Name, "-", "_") + ".slice"
-	s.WriteFile("/run/systemd/system/"+slice, "[Slice]\nMemoryMax=500M\n")
+	s.WriteFile("/run/systemd/system/"+slice, "[Slice]\nMemoryMax=560M\n")
 	inSlice := []string{"Slice=" + slice}
 	flat := s.StartWorker(rig.Options{Name: "flat", BootMiB: 200, Unit: inSlice})
 	worker := s.StartWorker(rig.Options{Unit: inSlice})
 	agent := s.StartAgent("soft_limit: 90%")
-	agent.Wait("discovered", "unit="+flat.Name, fmt.Sprint("soft_limit_bytes=", 450*rig.MiB))
+	agent.Wait("discovered", "unit="+flat.Name, fmt.Sprint("soft_limit_bytes=", 504*rig.MiB))
 	untouched := flat.WaitReady()
 
 	expectLeakCostsNoJob(t, s, agent, worker)

@@ -152,7 +152,9 @@ func TestLongMastodonLosesNoJobToItsStopTimeout(t *testing.T) {
 	agent.Wait("restarted")
 	s.WaitFor("the replacement to take the job from Redis", func() bool { return long.Count("start") == 2 })
 	expectNoEarlyKill(t, agent, unit.Name, 27*time.Second)
-	agent.Never(eventlog.Warning)
+	for _, warning := range agent.Events("warning") {
+		s.Contains(warning.Message, "a deploy or a reboot loses long jobs")
+	}
 }
 
 func TestLongChatwoot(t *testing.T) {

@@ -69,10 +69,9 @@ func TestCoreEachMeasureCountsItsOwnMemory(t *testing.T) {
 func TestLongBuiltInPolicyRestartsAfter15Minutes(t *testing.T) {
 	s := rig.Exclusive(t)
 	s.Deadline = 20 * time.Minute
+	// It grows first, since oom_guard would act on growth to half of the guest's memory.
+	s.StartWorker(rig.Options{}).Enqueue("LeakJob", rig.Grow(1960)).WaitDoneOnce()
 	agent := s.InstallPackage()
-	worker := s.StartWorker(rig.Options{})
-
-	worker.Enqueue("LeakJob", rig.Grow(1960)).WaitDoneOnce()
 
 	grace := agent.Wait("grace_started")
 	expectApart(t, grace, agent.Wait("limit_exceeded", "rule=built-in", "memwd_max_rss_bytes=2048000000", "memwd_max_strikes=300", "memwd_cur_strikes=301"), 15*time.Minute)

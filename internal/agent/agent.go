@@ -131,7 +131,7 @@ func leftUnfinished(config Config, store state.Store) bool {
 func newAgent(ctx context.Context, config Config, host *watch.Host, store state.Store) *agent {
 	a := &agent{Config: config, ctx: ctx, started: time.Now(), host: host, results: make(chan loop.Result, 64), calls: make(chan func())}
 	a.tasks = task.NewRunner(ctx, task.Config{
-		Finder: discover.Finder{Registry: config.Registry}, Results: a.results,
+		Finder: discover.Finder{Registry: config.Registry}, Owner: config.RuntimeDir, Results: a.results,
 		LoadPolicy: a.loadPolicy, OwnRun: config.OwnRun, Notify: notify, ReleaseMemory: restCollector,
 	})
 	a.log, a.hooks = eventlog.New(config.Log), hook.New(a.hookRan)

@@ -1,8 +1,6 @@
 package loop
 
 import (
-	"slices"
-
 	"github.com/memkiller/memkiller/internal/restart"
 	"github.com/memkiller/memkiller/internal/workload"
 )
@@ -20,8 +18,7 @@ func (copies CopiesFound) handle(l *Loop) {
 		inUse[w.Target.Key] = true
 	}
 	for _, copied := range copies {
-		hasRule := slices.ContainsFunc(l.kinds, func(kind *workload.Kind) bool { return l.policy.Match(copied.RuleName(), kind.Name) != nil })
-		if !inUse[copied.Key] && (hasRule || inUse[copied.Sibling(copied.RuleName()).Key]) {
+		if !inUse[copied.Key] {
 			l.start(Command{Key: copied.Key, Target: copied, Op: workload.Stop})
 		}
 	}

@@ -44,7 +44,6 @@ var (
 		restart.UpWithoutWorkers:     "the unit is still active without its workers",
 		restart.StandbyIsLate:        "it was not ready in time",
 		restart.StandbyRanAlready:    "it was running already, and has no ready worker",
-		restart.StandbyCrashed:       "it failed to start",
 		restart.StandbyCopiesBusy:    "its earlier copies are all still finishing their jobs",
 		restart.StandbySharesCeiling: "a copy would use up the memory that is left",
 		restart.NoOwnCeiling:         "it has no MemoryMax of its own",
@@ -85,6 +84,8 @@ func (s Subject) whyWords(action restart.Action) string {
 			where = "its slice"
 		}
 		return fmt.Sprintf("it needs about %s, and %s has only %s of memory to spare", size(why.Needed), where, size(why.Free))
+	case restart.StandbyCrashed:
+		return "it failed to start; " + whereToLook(s.Target.Sibling(s.Standby))
 	case restart.StandbyRefused, restart.CeilingRefused:
 		return why.Err.Error()
 	}

@@ -20,6 +20,8 @@ var errNotNeeded = errors.New("no longer needed")
 // Config is what the tasks need of the agent.
 type Config struct {
 	Finder discover.Finder
+	// Owner is the same for an agent and its successors, and differs for one that is run beside them by hand.
+	Owner string
 	// Results takes the events for the loop.
 	Results    chan<- loop.Result
 	LoadPolicy func() loop.PolicyLoaded

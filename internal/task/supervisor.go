@@ -50,7 +50,7 @@ func (t run) findCopies() {
 	var found loop.CopiesFound
 	for _, supervisor := range t.Finder.Supervisors {
 		if cloner, can := supervisor.(workload.Cloner); can {
-			found = append(found, cloner.Copies()...)
+			found = append(found, cloner.Copies(t.Owner)...)
 		}
 	}
 	t.send(found)
@@ -69,7 +69,7 @@ func (t run) startStandby(task loop.StartStandby) {
 	t.send(loop.StandbyStarting{Key: task.Key, Name: task.Standby.Name})
 	supervisor, err := t.supervisorOf(task.Standby)
 	if cloner, can := supervisor.(workload.Cloner); can && task.Standby.IsCopy() {
-		err = cloner.Clone(t.ctx, task.Standby, task.MemoryMax)
+		err = cloner.Clone(t.ctx, task.Standby, t.Owner, task.MemoryMax)
 	}
 	if err == nil {
 		err = supervisor.Do(t.ctx, task.Standby, workload.Start, "")

@@ -13,10 +13,11 @@ var copyPrefix = regexp.MustCompile(`^memkiller-standby[1-9]-`)
 
 // Cloner is a Supervisor that can run a copy of a target. Stop removes a copy, and does nothing if there is none.
 type Cloner interface {
-	// Clone makes a Target.Copy ready for Start. It gets this memory limit in place of the original's, unless that is 0.
-	Clone(ctx context.Context, copied *Target, memoryMax uint64) error
-	// Copies lists those that exist, whether or not they run.
-	Copies() []*Target
+	// Clone makes a Target.Copy ready for Start, and marks it as the owner's. It gets this memory limit
+	// in place of the original's, unless that is 0.
+	Clone(ctx context.Context, copied *Target, owner string, memoryMax uint64) error
+	// Copies lists those of an owner, whether or not they run.
+	Copies(owner string) []*Target
 }
 
 // Copy is the nth copy of the target, from 0.

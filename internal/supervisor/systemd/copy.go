@@ -41,7 +41,7 @@ func (m Manager) access() (confined.Access, error) {
 }
 
 // Clone implements workload.Cloner. It writes a unit file, which systemd loads without a daemon-reload.
-func (Supervisor) Clone(ctx context.Context, copied *workload.Target, memoryMax uint64) error {
+func (Supervisor) Clone(ctx context.Context, copied *workload.Target, owner string, memoryMax uint64) error {
 	original := unitOf(copied.Sibling(copied.RuleName()))
 	properties, err := original.Properties(ctx)
 	if err != nil {
@@ -52,6 +52,7 @@ func (Supervisor) Clone(ctx context.Context, copied *workload.Target, memoryMax 
 		return err
 	}
 	var options []*unit.UnitOption
+	mode := fs.FileMode(0o644)
 	for _, file := range properties.AllFiles {
 		// systemd applies these to the copy by itself.
 		if filepath.Base(filepath.Dir(file)) == "service.d" {
@@ -66,6 +67,10 @@ func (Supervisor) Clone(ctx context.Context, copied *workload.Target, memoryMax 
 			return fmt.Errorf("copy %s: read %s: %w", original.Name, file, err)
 		}
 		options = append(options, more...)
+		// A file that others cannot read may hold secrets. systemd warns of such a mode, so it is not the default.
+		if info, err := access.Stat(file); err != nil || info.Mode()&0o004 == 0 {
+			mode = 0o600
+		}
 	}
 	text, err := io.ReadAll(unit.Serialize(copyOptions(options, original.Name, copied.Name, &properties, memoryMax)))
 	if err != nil {
@@ -75,9 +80,23 @@ func (Supervisor) Clone(ctx context.Context, copied *workload.Target, memoryMax 
 		if err := os.MkdirAll(original.Manager.runtimeDir(), 0o755); err != nil {
 			return err
 		}
-		// The original's files may hold secrets that only their owner can read.
-		return os.WriteFile(unitOf(copied).file(), text, 0o600)
+		file := unitOf(copied).file()
+		_ = os.Remove(file) // an old one would keep its mode
+		return os.WriteFile(file, append(ownerLine(owner), text...), mode)
 	})
+}
+
+func ownerLine(owner string) []byte {
+	return fmt.Appendf(nil, "# Written, and later removed, by the memkiller agent of %q.\n", owner)
+}
+
+func (u Unit) isCopyOf(owner string) bool {
+	access, err := u.Manager.access()
+	if err != nil {
+		return false
+	}
+	text, _ := access.ReadFile(u.file(), maxUnitFile)
+	return bytes.HasPrefix(text, ownerLine(owner))
 }
 
 func (u Unit) file() string { return filepath.Join(u.Manager.runtimeDir(), u.Name) }
@@ -98,7 +117,7 @@ func (u Unit) removeCopy(ctx context.Context) error {
 }
 
 // Copies implements workload.Cloner.
-func (s Supervisor) Copies() (copies []*workload.Target) {
+func (s Supervisor) Copies(owner string) (copies []*workload.Target) {
 	system, _ := filepath.Glob(filepath.Join(Manager{}.runtimeDir(), copyGlob)) // the patterns are valid
 	users, _ := filepath.Glob("/run/user/*/systemd/user/" + copyGlob)
 	for _, file := range append(system, users...) {
@@ -109,7 +128,7 @@ func (s Supervisor) Copies() (copies []*workload.Target) {
 			}
 			u.Manager.User = true
 		}
-		if t := s.targetOf(u); t.IsCopy() {
+		if t := s.targetOf(u); t.IsCopy() && u.isCopyOf(owner) {
 			copies = append(copies, t)
 		}
 	}

@@ -75,7 +75,10 @@ func TestLongStandbyAutoCostsTheJobsNothing(t *testing.T) {
 	bloat(worker)
 
 	var waits []time.Duration
-	for len(agent.Events("standby", "message~has been stopped")) == 0 && len(waits) < 1000 {
+	for len(agent.Events("standby", "message~has been stopped")) == 0 {
+		if warnings := agent.Events("standby", "severity=WARN"); len(warnings) > 0 || len(waits) == 500 {
+			t.Fatalf("after %d new jobs the copy has not come and gone: %v", len(waits), warnings)
+		}
 		enqueued := time.Now()
 		waits = append(waits, worker.Enqueue("TimedJob").Wait("start").Time().Sub(enqueued))
 		time.Sleep(250 * time.Millisecond)
@@ -104,7 +107,8 @@ func TestLongNoCopyLingers(t *testing.T) {
 			report := worker.Enqueue("ReportJob", rig.Grow(64), rig.Block)
 			pid := agent.Wait("discovered", "unit="+copyOf(s, worker.Name).Name).Int("pid")
 			// One that never ran is left as well.
-			s.WriteFile("/run/systemd/system/memkiller-standby3-"+worker.Name, "[Service]\nExecStart=/bin/true\n")
+			s.WriteFile("/run/systemd/system/memkiller-standby3-"+worker.Name, s.ReadFile("/run/systemd/system/"+copyOf(s, worker.Name).Name))
+			foreign := s.WriteFile("/run/systemd/system/memkiller-standby1-other-"+name+".service", "[Service]\nExecStart=/bin/true\n")
 
 			disturb(s, agent, worker)
 			worker.WaitQuiet(pid)
@@ -114,6 +118,7 @@ func TestLongNoCopyLingers(t *testing.T) {
 				agent.Systemctl("restart")
 			}
 			waitCopyGone(s, pid, "/run/systemd/system")
+			s.Run("test", "-e", foreign)
 		})
 	}
 }

@@ -57,7 +57,7 @@ func TestLongStandbyThatFailsIsSkipped(t *testing.T) {
 	agent := s.StartAgent("soft_limit: 80MiB", "grace_time: 1s", "standby: "+standby.Name)
 
 	bloat(worker)
-	agent.Wait("standby", "severity=WARN", "message~without its standby", "message~failed to start")
+	agent.Wait("standby", "severity=WARN", "message~without its standby", "message~failed to start; see journalctl -u ")
 	agent.Wait("restarted", "unit="+worker.Name)
 	s.WaitFor("the standby's attempts to end", func() bool {
 		state := standby.Property("ActiveState")

@@ -62,15 +62,16 @@ func (s *soak) damageState() {
 func (s *soak) fillRing() {
 	decoys := s.StartDecoys()
 	s.agent.Systemctl("restart") // Decoys name no threads, so only an agent's first scan is sure to find them.
-	thaw := s.agent.Freeze()
-	decoys.FillRing()
+	// Under this load the agent may call itself ready before that scan has reached every decoy, and then one round is too few.
+	s.WaitFor("a record to be dropped", func() bool {
+		thaw := s.agent.Freeze()
+		decoys.FillRing()
+		thaw()
+		status, err := control.Client{RuntimeDir: s.agent.RuntimeDir}.Status(s.t.Context(), "")
+		s.Must(err)
+		return status.DroppedEvents > 0
+	})
 	decoys.Systemctl("stop")
-	thaw()
-	status, err := control.Client{RuntimeDir: s.agent.RuntimeDir}.Status(s.t.Context(), "")
-	s.Must(err)
-	if status.DroppedEvents == 0 {
-		s.t.Error("no record was dropped, so the ring was never full")
-	}
 }
 
 // reusePID has a deploy replace a worker behind the agent's back, and gives its pid to another process.

@@ -1,5 +1,5 @@
 // Command report merges the tables of a benchmark run into the results file, and redraws the figures in
-// docs/benchmarks.md and its chart from that file. It runs at the top of the repository.
+// docs/benchmarks.md, its chart and the README from that file. It runs at the top of the repository.
 package main
 
 import (
@@ -14,9 +14,10 @@ import (
 
 const (
 	resultsFile = "test/bench/results.json"
-	pageFile    = "docs/benchmarks.md"
 	chartFile   = "docs/reaction.svg"
 )
+
+var pageFiles = []string{"docs/benchmarks.md", "README.md"}
 
 // results holds the tables by name.
 type results map[string]*bench.Table
@@ -48,12 +49,16 @@ func report(tableFiles []string) error {
 		return err
 	}
 
-	old, err := os.ReadFile(pageFile)
-	if err != nil {
-		return err
+	for _, file := range pageFiles {
+		old, err := os.ReadFile(file)
+		if err != nil {
+			return err
+		}
+		if err := os.WriteFile(file, []byte(all.fill(string(old))), 0o644); err != nil {
+			return err
+		}
 	}
-	page, chart := all.fill(string(old)), all.chart()
-	return errors.Join(os.WriteFile(pageFile, []byte(page), 0o644), os.WriteFile(chartFile, []byte(chart), 0o644))
+	return os.WriteFile(chartFile, []byte(all.chart()), 0o644)
 }
 
 func readJSON(file string, into any) error {

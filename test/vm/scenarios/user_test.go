@@ -37,7 +37,6 @@ func startUserUnit(s *rig.Scenario, unit string, lines ...string) (uid string) {
 	s.Must(os.Mkdir(s.Dir+"/home/.config/systemd/user/default.target.wants", 0o755))
 	s.Must(os.Symlink("../"+unit, s.Dir+"/home/.config/systemd/user/default.target.wants/"+unit))
 	s.Run("chown", "-R", name, s.Dir+"/home")
-	s.Run("systemctl", "start", "systemd-logind") // loginctl would give up on its activation in a busy guest
 	s.Run("loginctl", "enable-linger", name)
 	return account.Uid
 }

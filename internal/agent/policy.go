@@ -161,7 +161,7 @@ func (a *agent) watchPolicyFile() {
 			if due == nil && (name == filepath.Clean(path) || strings.HasPrefix(name, dropIns)) {
 				due = time.After(editDelay)
 			}
-		case <-watcher.Errors:
+		case <-watcher.Errors: //nolint:errcheck // status reads the file afresh, so a missed edit is only reported later
 		case <-due:
 			due = nil
 			a.tasks.InBackground("reload", func() { a.send(a.policyFileNow()) })

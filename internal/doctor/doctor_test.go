@@ -105,6 +105,7 @@ func TestEachFaultGivesOneFindingWithItsFix(t *testing.T) {
 		{"a slice's MemoryMax", "", func(_ *Facts, u *Unit) { u.Slice, u.SliceMax = "/app.slice", 900*mib }, "warning memory_max", "of /app.slice", "hard_limit: 765M"},
 		{"MemoryHigh", "", func(_ *Facts, u *Unit) { u.Site.MemoryHigh = 500 * mib }, "warning memory_high", "throttles", "soft_limit: 350M"},
 		{"the built-in limit above RAM", "{}", func(f *Facts, _ *Unit) { f.RAM = 1000 * mib }, "note ram", "only by oom_guard", `set "soft_limit: 700M" under "defaults:"`},
+		{"a rule that leaves the limit alone", "rules: [{name: all}]", func(f *Facts, _ *Unit) { f.RAM = 1000 * mib }, "note ram", "only by oom_guard", "soft_limit: 700M"},
 		{"boot size", "", func(f *Facts, _ *Unit) { f.Agent.Units = []control.Unit{{Name: "jobs.service", BootSize: 900 * mib}} },
 			"warning boot_size", "below its boot size of 900 MiB", `"soft_limit: 1800M" and "hard_limit: 2700M"`},
 		{"over with no boot size known", "", func(_ *Facts, u *Unit) { u.Size = 900 * mib }, "warning boot_size", "900 MiB, 12s after it started", "soft_limit: 1800M"},

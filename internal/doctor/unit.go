@@ -92,12 +92,9 @@ func (d *unitDoctor) rule() {
 
 // bounds reports each ceiling that the unit would hit before one of its limits.
 func (d *unitDoctor) bounds() {
-	killed, ceilingLevel := "the OOM killer comes first, and running jobs are lost", LevelWarning
-	if d.Plan.Settings.OOMGuard.On {
+	settings, killed := d.Plan.Settings, "the OOM killer comes first, and running jobs are lost"
+	if settings.OOMGuard.On {
 		killed = "it is restarted only by oom_guard, with no grace and no turn"
-		if d.Plan.Rule.BuiltIn {
-			ceilingLevel = LevelNote // nobody has chosen that limit
-		}
 	}
 	for _, bound := range []struct {
 		check, name string
@@ -119,9 +116,9 @@ func (d *unitDoctor) bounds() {
 				lines = append(lines, l.key+": "+mebibytes(fits))
 			}
 		}
-		level := ceilingLevel
-		if bound.check == "memory_high" {
-			level = LevelWarning
+		level := LevelWarning
+		if chosen := d.limits[i].bytes != policy.BuiltInSoftLimit || settings.HardLimit >= bound.bytes; !chosen && settings.OOMGuard.On && bound.check != "memory_high" {
+			level = LevelNote
 		}
 		d.add(level, bound.check, fmt.Sprintf("%s %s is not below %s, %s: %s", d.limits[i].key,
 			policy.FormatSize(d.limits[i].bytes), bound.name, policy.FormatSize(bound.bytes), bound.consequence), d.inRule(lines...))

@@ -55,7 +55,7 @@ type draft struct {
 // builtIn holds what applies where nothing else is said. The figures are GitLab's.
 func builtIn() draft {
 	return draft{
-		soft: size{bytes: 2_000_000 * kib},
+		soft: size{bytes: BuiltInSoftLimit},
 		Settings: Settings{
 			Measure:       MeasureRSS,
 			GraceTime:     15 * time.Minute,

@@ -82,6 +82,9 @@ type Settings struct {
 	MaxAge        time.Duration // 0: off
 }
 
+// BuiltInSoftLimit is GitLab's, in bytes.
+const BuiltInSoftLimit = 2_000_000 * kib
+
 // StandbyAuto is the value of the key "standby" for a copy of the unit itself.
 const StandbyAuto = auto
 

@@ -101,7 +101,7 @@ type heldLine struct {
 }
 
 func (h *heldLine) writeIfKnown() (written bool) {
-	if written = h.subject.Findings != nil && !(h.needsFates && h.subject.AwaitsFates); written {
+	if written = h.subject.Findings != nil && (!h.needsFates || !h.subject.AwaitsFates); written {
 		h.write(h.subject)
 	}
 	return written

@@ -100,9 +100,9 @@ func roomWords(free, ceiling, rate uint64) string {
 	}
 	switch {
 	case rate >= 1<<20:
-		words += ", while it grows by " + size(rate) + " a second"
+		words += ", while it grows by at least " + size(rate) + " a second"
 	case rate > 0:
-		words += ", while it grows by " + size(60*rate) + " a minute"
+		words += ", while it grows by at least " + size(60*rate) + " a minute"
 	}
 	return words
 }

@@ -9,8 +9,8 @@ import (
 )
 
 const (
-	// lastSeconds is how far back the jobs count as running where nothing shows when a worker was told to stop.
-	lastSeconds = 5 * time.Second
+	// lastMoments is how far back the jobs count as running where nothing shows when a worker was told to stop.
+	lastMoments = 5 * time.Second
 	// beatSlack covers the time between a job's start and its entry in a heartbeat, which has whole seconds.
 	beatSlack = 2 * time.Second
 )
@@ -69,7 +69,7 @@ func (e *evidence) showsShutdown() bool { return e.says(workload.Quiets) || e.sa
 func (e *evidence) firstCounted() int {
 	since, first := e.Drained, len(e.lines)
 	if since.IsZero() && !e.showsShutdown() && !e.abrupt() {
-		since = e.Exited.Add(-lastSeconds)
+		since = e.Exited.Add(-lastMoments)
 	}
 	for !since.IsZero() && first > 0 && !e.lines[first-1].At.Before(since) {
 		first--

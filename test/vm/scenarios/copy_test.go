@@ -109,6 +109,7 @@ func TestLongNoCopyLingers(t *testing.T) {
 			// One that never ran is left as well.
 			s.WriteFile("/run/systemd/system/memkiller-standby3-"+worker.Name, s.ReadFile("/run/systemd/system/"+copyOf(s, worker.Name).Name))
 			foreign := s.WriteFile("/run/systemd/system/memkiller-standby1-other-"+name+".service", "[Service]\nExecStart=/bin/true\n")
+			s.Cleanup(func() { _ = os.Remove(foreign) })
 
 			disturb(s, agent, worker)
 			worker.WaitQuiet(pid)

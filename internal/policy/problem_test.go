@@ -70,6 +70,8 @@ var refusals = []struct {
 	{inRule("units: [sidekiq.target]"), 3, "units", "is a target unit"},
 	{inRule("units: *.service"), 3, "", "put a glob in quotes"},
 	{inRule("standby: spare@*"), 3, "standby", "name one service"},
+	{inRule("standby: true"), 3, "standby", "write auto for a copy"},
+	{inRule("standby: auto."), 3, "standby", "write auto for a copy"},
 	{inRule("standby: a.scope"), 3, "standby", "name one service"},
 	{inRule("lease: true"), 3, "lease", "where keys belong"},
 	{inRule("lease: {slots: 0}"), 3, "lease.slots", "from 1 to"},

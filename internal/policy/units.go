@@ -77,6 +77,10 @@ func parseStandby(text string) (string, *Problem) {
 	if strings.EqualFold(text, auto) {
 		return StandbyAuto, nil
 	}
+	// These are valid names of units, but whoever writes them means something else.
+	if isTrue, _ := parseBool(text); isTrue || strings.EqualFold(strings.TrimRight(text, ".,;"), auto) {
+		return "", refuse("write auto for a copy of the unit, or a service's full name", "%s does not say which standby", quote(text))
+	}
 	name, problem := parseUnitGlob(text)
 	if problem != nil || strings.ContainsAny(name, globSigns+"]!^") || path.Ext(name) != serviceSuffix {
 		return "", refuse("write auto or off, or name one service, such as sidekiq@spare.service", "%s is not a service that can be started", quote(text))

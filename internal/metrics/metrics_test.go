@@ -138,7 +138,7 @@ func TestEveryMetricAndAlertIsDocumented(t *testing.T) {
 			t.Errorf("memkiller(8) lacks %s", name[1])
 		}
 	}
-	if rows := regexp.MustCompile("(?m)^\\| `(?i:memkiller)").FindAll(manual, -1); len(rows) != len(names) {
+	if rows := regexp.MustCompile("(?m)^\\| `(?i:memkiller)\\w+`").FindAll(manual, -1); len(rows) != len(names) {
 		t.Errorf("docs/metrics.md has %d rows for %d metrics and alerts", len(rows), len(names))
 	}
 }

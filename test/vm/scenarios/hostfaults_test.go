@@ -44,7 +44,7 @@ func TestLongDrainsOutlastClockJumpsAndRestartsOfSystemd(t *testing.T) {
 	agent.Wait("restart_abandoned", "unit="+dropped.Name, "outcome=stopped")
 	agent.Wait("restarted", "unit="+kept.Name)
 	expectFinishedIn(t, keptJob, old)
-	agent.Never(eventlog.Signal, "memwd_explanation~systemd has not begun")
+	agent.Never(eventlog.Signal, "memwd_explanation~has not begun to stop")
 	if pid := agent.MainPID(); pid != agentPID {
 		t.Errorf("agent %d was replaced by %d", agentPID, pid)
 	}

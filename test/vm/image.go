@@ -25,7 +25,11 @@ var basePackages = []string{
 
 // suiteOptions holds each supported Debian release and what it adds to mmdebstrap's command line.
 var suiteOptions = map[string][]string{
-	"trixie":   {"--include=monit,earlyoom,prometheus,ruby-foreman"},
+	"trixie": {
+		"--include=monit,earlyoom,prometheus,ruby-foreman,supervisor,libjemalloc2,openssl",
+		"--include=docker.io,docker-cli,docker-compose,iptables,nftables,tini,busybox-static,containernetworking-plugins",
+		"--include=podman,crun,catatonit,aardvark-dns,uidmap,passt",
+	},
 	"bookworm": nil,
 	// The release is past its end of life, and its security archive is no longer whole.
 	"bullseye": {`--setup-hook=sed -i /security/d "$1/etc/apt/sources.list"`},

@@ -75,6 +75,16 @@ func (r redisURL) check(u *url.URL) *Problem {
 	}
 
 	query, err := url.ParseQuery(u.RawQuery)
+	for _, option := range []string{"ca_file", "cert_file", "key_file"} {
+		switch {
+		case strings.HasPrefix(r.scheme, "rediss") && query.Has(option) && !path.IsAbs(query.Get(option)):
+			return refuse("give the file's full path on the host", "has a %s that is a relative path", option)
+		case strings.HasPrefix(r.scheme, "rediss"):
+			options = append(options, option)
+		case query.Has(option):
+			return refuse("begin it with rediss:// for TLS", "has a %s, and no TLS", option)
+		}
+	}
 	if strings.Trim(database+query.Get("db"), "0123456789") != "" {
 		return refuse(redisURLForms, "has a database that is not a number")
 	}

@@ -3,7 +3,6 @@ package redisconn
 import (
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
@@ -148,6 +147,10 @@ func withoutReply(err error) error {
 	if errno, ok := errors.AsType[syscall.Errno](err); ok {
 		return errno
 	}
+	// From TLS 1.3 on, a server refuses a client's certificate only after the handshake.
+	if text := err.Error(); strings.HasSuffix(text, "tls: certificate required") || strings.HasSuffix(text, "tls: unknown certificate authority") {
+		return errors.New("the server wants a client certificate that it trusts")
+	}
 	for _, known := range []error{ErrTooLarge, context.Canceled, io.EOF, io.ErrUnexpectedEOF} {
 		if errors.Is(err, known) {
 			return known
@@ -202,15 +205,23 @@ func (t Target) dialServer(ctx context.Context) (net.Conn, error) {
 }
 
 func (t Target) dialTCP(ctx context.Context, address string) (net.Conn, error) {
-	conn, err := t.access.DialTCP(ctx, address, t.ownNetwork)
+	reached, ownNetwork := address, t.ownNetwork
+	if t.Resolve != nil {
+		var err error
+		if reached, err = t.Resolve(ctx, address); err != nil {
+			return nil, err
+		}
+		ownNetwork = ownNetwork && reached == address // a published port is on the host's loopback
+	}
+	conn, err := t.access.DialTCP(ctx, reached, ownNetwork)
 	if err != nil || !t.tls {
 		return conn, err
 	}
 	host, _, _ := net.SplitHostPort(address)
-	config := &tls.Config{ServerName: host, InsecureSkipVerify: t.skipVerify}
-	if t.authority != nil {
-		config.RootCAs = x509.NewCertPool()
-		config.RootCAs.AppendCertsFromPEM(t.authority)
+	config, err := t.tlsConfig(host)
+	if err != nil {
+		conn.Close()
+		return nil, err
 	}
 	secured := tls.Client(conn, config)
 	if err := secured.HandshakeContext(ctx); err != nil {

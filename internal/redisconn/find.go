@@ -10,10 +10,7 @@ import (
 	"github.com/memkiller/memkiller/internal/confined"
 )
 
-const (
-	omnibusSocket = "/var/opt/gitlab/redis/redis.socket"
-	maxAuthority  = 1 << 20
-)
+const omnibusSocket = "/var/opt/gitlab/redis/redis.socket"
 
 // Reads reports whether Find looks at the variable, given the worker's others.
 func Reads(name string, variables appenv.Variables) bool {
@@ -29,9 +26,10 @@ func Find(access confined.Access, variables appenv.Variables) (Target, error) {
 	}
 	target.Namespace = cmp.Or(target.Namespace, variables["REDIS_NAMESPACE"].Value)
 	target.skipVerify = variables["REDIS_OPENSSL_VERIFY_MODE"].Value == "none"
-	if path := variables["SSL_CERT_FILE"].Value; target.tls && path != "" && target.authority == nil {
-		if target.authority, err = access.ReadFile(path, maxAuthority); err != nil {
-			return Target{}, fmt.Errorf("find Redis: SSL_CERT_FILE: %w", err)
+	if target.readsFilesToDial = false; target.tls {
+		target.tlsSettings.addVariables(variables)
+		if target.trust, err = target.tlsSettings.read(access); err != nil {
+			return Target{}, fmt.Errorf("find Redis: %w", err)
 		}
 	}
 	if target.ownNetwork, err = access.HasOwn("net"); err != nil {

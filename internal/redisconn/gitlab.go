@@ -25,7 +25,9 @@ type gitLabRedis struct {
 	SentinelPassword   string `yaml:"sentinel_password"`
 	Sentinels          []struct{ Host, Port, Password string }
 	SSL                struct {
-		CAFile string `yaml:"ca_file"`
+		CAFile   string `yaml:"ca_file"`
+		CertFile string `yaml:"cert_file"`
+		KeyFile  string `yaml:"key_file"`
 	} `yaml:"ssl_params"`
 	ConfigCommand string `yaml:"config_command"`
 }
@@ -58,13 +60,13 @@ func fromGitLabConfig(access confined.Access, dir string) (target Target, found 
 			// The parser's message may quote the password.
 			return Target{}, true, fmt.Errorf("%s has no url under production that can be read; set redis_url", file)
 		}
-		target, err = redis.target(access, file)
+		target, err = redis.target(file)
 		return target, true, err
 	}
 	return Target{}, false, nil
 }
 
-func (r *gitLabRedis) target(access confined.Access, file string) (Target, error) {
+func (r *gitLabRedis) target(file string) (Target, error) {
 	if r.ConfigCommand != "" {
 		return Target{}, fmt.Errorf("%s takes its settings from config_command, which the agent does not run; set redis_url", file)
 	}
@@ -79,10 +81,8 @@ func (r *gitLabRedis) target(access confined.Access, file string) (Target, error
 		target.sentinels = append(target.sentinels, net.JoinHostPort(sentinel.Host, cmp.Or(sentinel.Port, defaultSentinelPort)))
 		target.sentinelLogin.password = cmp.Or(sentinel.Password, r.SentinelPassword)
 	}
-	if target.tls && r.SSL.CAFile != "" {
-		if target.authority, err = access.ReadFile(r.SSL.CAFile, maxAuthority); err != nil {
-			return Target{}, fmt.Errorf("%s: ca_file: %w", file, err)
-		}
+	target.tlsSettings = tlsSettings{
+		tlsSetting{file + ": ca_file", r.SSL.CAFile}, tlsSetting{file + ": cert_file", r.SSL.CertFile}, tlsSetting{file + ": key_file", r.SSL.KeyFile},
 	}
 	return target, nil
 }

@@ -3,7 +3,9 @@
 package redisconn
 
 import (
+	"context"
 	"fmt"
+	"os"
 	"os/exec"
 	"runtime"
 	"strings"
@@ -62,4 +64,58 @@ func TestEveryWayToARealServer(t *testing.T) {
 		}
 	}
 	redistest.Eventually(t, "no goroutine is left", func() bool { return runtime.NumGoroutine() <= goroutines })
+}
+
+func TestClientCertificatesAndAPrivateCA(t *testing.T) {
+	t.Chdir(t.TempDir())
+	dir, _ := os.Getwd()
+	port := redistest.FreePort(t)
+	if output, err := exec.Command("sh", "-ec", `
+new() { name=$1; shift; openssl req -x509 -newkey ed25519 -nodes -subj /CN=$name -out $name.crt -keyout $name.key "$@"; }
+new ca; new stranger; mkdir config
+new server -CA ca.crt -CAkey ca.key -addext subjectAltName=DNS:redis,IP:127.0.0.1
+new client -CA ca.crt -CAkey ca.key
+cat client.crt client.key >both.pem`).CombinedOutput(); err != nil {
+		t.Fatalf("openssl: %v: %s", err, output)
+	}
+	redistest.Start(t, "tls-port "+port, "tls-cert-file "+dir+"/server.crt", "tls-key-file "+dir+"/server.key", "tls-ca-cert-file "+dir+"/ca.crt")
+	ping := func(target Target, err error) string {
+		if err == nil {
+			client := target.Open()
+			defer client.Close()
+			err = client.Ping(t.Context())
+		}
+		return fmt.Sprint(err)
+	}
+	url := "rediss://127.0.0.1:" + port
+	key, _ := os.ReadFile("client.key")
+	for variables, want := range map[string]string{
+		"REDIS_SSL_CA_FILE=ca.crt;REDIS_SSL_CERT_FILE=client.crt;REDIS_SSL_KEY_FILE=client.key": "<nil>",
+		"SSL_CERT_FILE=ca.crt;REDIS_CLIENT_CERT=both.pem":                                       "<nil>",
+		"REDIS_CA_CERT=ca.crt;REDIS_TLS_CERT=client.crt;REDIS_TLS_KEY=" + string(key):           "<nil>",
+		"REDIS_CA_FILE=stranger.crt;SIDEKIQ_REDIS_CA_FILE=ca.crt;REDIS_CERT_PATH=both.pem":      "<nil>",
+		"REDIS_CA_FILE=stranger.crt;REDIS_CERT_PATH=both.pem":                                   "unknown authority",
+		"REDIS_CA_FILE=ca.crt;REDIS_CERT_FILE=client.crt;REDIS_KEY_FILE=stranger.key":           "REDIS_CERT_FILE and its key",
+		"REDIS_CA_FILE=ca.crt;REDIS_CERT_FILE=client.crt;REDIS_KEY=c2VjcmV0":                    "REDIS_KEY is neither a path nor PEM text",
+		"REDIS_CA_FILE=client.key": "REDIS_CA_FILE holds no certificate",
+		"REDIS_CA_FILE=ca.crt":     "ask Redis at",
+	} {
+		if got := ping(Find(confined.Self(), appenv.Environ(strings.Split("REDIS_URL="+url+";"+variables, ";"), "test"))); !strings.Contains(got, want) {
+			t.Errorf("%s: got %s, want %s", variables, got, want)
+		}
+	}
+
+	config := "production:\n  url: " + url + "\n  ssl_params: {ca_file: ca.crt, cert_file: client.crt, key_file: client.key}\n"
+	if err := os.WriteFile("config/resque.yml", []byte(config), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if got := ping(Find(confined.Self(), nil)); got != "<nil>" {
+		t.Errorf("with GitLab's file: %s", got)
+	}
+	// The certificate is checked against the name that the worker knows, and not against the address behind it.
+	target, err := ParseURL(fmt.Sprintf("rediss://redis?ca_file=%[1]s/ca.crt&cert_file=%[1]s/client.crt&key_file=%[1]s/client.key", dir))
+	target.Resolve = func(context.Context, string) (string, error) { return "127.0.0.1:" + port, nil }
+	if got := ping(target, err); got != "<nil>" {
+		t.Errorf("with the rule's URL: %s", got)
+	}
 }

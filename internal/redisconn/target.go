@@ -3,6 +3,7 @@ package redisconn
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"net"
 	"net/url"
@@ -24,6 +25,8 @@ type Target struct {
 	Source string
 	// Namespace is the prefix, without its colon, that redis-namespace puts before Sidekiq's keys.
 	Namespace string
+	// Resolve may be nil.
+	Resolve Resolver
 
 	address  string // host:port, unless there is a socket or a master
 	socket   string
@@ -36,13 +39,19 @@ type Target struct {
 	sentinels     []string
 	sentinelLogin login
 
-	tls        bool
-	skipVerify bool
-	authority  []byte // PEM certificates to trust in place of the host's
+	tls         bool
+	skipVerify  bool
+	tlsSettings tlsSettings
+	// The policy's files are read for each connection. A worker's are read once, into trust, since they may go with it.
+	readsFilesToDial bool
+	trust            trust
 
 	access     confined.Access
 	ownNetwork bool
 }
+
+// Resolver turns a HOST:PORT that only a worker's own network knows into one that the agent can dial. It returns any other as it is.
+type Resolver func(ctx context.Context, address string) (string, error)
 
 type login struct{ username, password string }
 
@@ -61,6 +70,7 @@ func (t Target) String() string {
 //	redis+sentinel://[USER:PASSWORD@]HOST[:PORT][,HOST[:PORT]]/MASTER[/DB]    rediss+sentinel:// for TLS
 //
 // Each takes ?namespace=NAME, and the last ?sentinel_username= and ?sentinel_password=.
+// With TLS they take ?ca_file=, ?cert_file= and ?key_file=.
 func ParseURL(text string) (Target, error) {
 	text, hosts := cutSentinels(strings.TrimSpace(text))
 	parsed, err := url.Parse(text)
@@ -77,6 +87,8 @@ func ParseURL(text string) (Target, error) {
 		target.login.password, target.loneLogin = parsed.User.Username(), parsed.User != nil
 	}
 	target.tls = strings.HasPrefix(parsed.Scheme, "rediss")
+	option := func(name string) tlsSetting { return tlsSetting{name, query.Get(name)} }
+	target.tlsSettings, target.readsFilesToDial = tlsSettings{option("ca_file"), option("cert_file"), option("key_file")}, true
 
 	database := strings.Trim(parsed.Path, "/")
 	switch parsed.Scheme {

@@ -1,8 +1,10 @@
 package redisconn
 
 import (
+	"encoding/pem"
 	"errors"
 	"fmt"
+	"net/http/httptest"
 	"os"
 	"strings"
 	"testing"
@@ -110,7 +112,10 @@ func TestFindInGitLabsConfig(t *testing.T) {
 
 func TestGitLabsRedisForQueuesComesFirst(t *testing.T) {
 	t.Chdir(t.TempDir())
-	if err := errors.Join(os.Mkdir("config", 0o755), os.WriteFile("ca.pem", []byte("PEM"), 0o600)); err != nil {
+	server := httptest.NewTLSServer(nil)
+	defer server.Close()
+	authority := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})
+	if err := errors.Join(os.Mkdir("config", 0o755), os.WriteFile("ca.pem", authority, 0o600)); err != nil {
 		t.Fatal(err)
 	}
 	// Each file is added to those before it.
@@ -124,8 +129,8 @@ func TestGitLabsRedisForQueuesComesFirst(t *testing.T) {
 			t.Fatal(err)
 		}
 		target, err := Find(confined.Self(), nil)
-		if got := describe(target, err); got != step.want || target.tls && string(target.authority) != "PEM" {
-			t.Errorf("with %s: got %s, trusting %q", step.file, got, target.authority)
+		if got := describe(target, err); got != step.want || target.tls && string(target.trust.authority) != string(authority) {
+			t.Errorf("with %s: got %s, trusting %q", step.file, got, target.trust.authority)
 		}
 	}
 }

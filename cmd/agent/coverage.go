@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"slices"
 	"time"
 
@@ -17,7 +18,9 @@ const scanWait = 5 * time.Second
 // runningWorkers is a variable so that the tests do not depend on the host.
 var runningWorkers = func() []*workload.Worker {
 	here, _ := registry.OnThisHost() // where no supervisor can be used, no worker is found
-	return discover.Finder{Registry: here}.Workers()
+	ctx, cancel := context.WithTimeout(context.Background(), scanWait-time.Second)
+	defer cancel()
+	return discover.Finder{Registry: here}.Workers(ctx)
 }
 
 // coverageOf says which rule would cover each unit that has a ready worker, unless the look takes too long.
@@ -36,8 +39,8 @@ func coverageOf(p *policy.Policy) (covered []view.Covered, inTime bool) {
 	covered = []view.Covered{}
 	for i, w := range workers {
 		if t := w.Target; i == 0 || t.Key != workers[i-1].Target.Key || w.Kind != workers[i-1].Kind {
-			next := view.Covered{Unit: t.Name, User: t.Labels[workload.LabelUser], Service: t.Labels[workload.LabelService], Kind: w.Kind.Name}
-			if rule := p.Match(t.RuleName(), w.Kind.Name); rule != nil {
+			next := view.Covered{Unit: t.Unit(), Container: t.ContainerName(), User: t.Labels[workload.LabelUser], Service: t.Labels[workload.LabelService], Kind: w.Kind.Name}
+			if rule := p.RuleFor(t, w.Kind.Name); rule != nil {
 				next.Rule = &rule.Name
 			}
 			covered = append(covered, next)

@@ -29,7 +29,7 @@ ends by itself, and outlasts a restart of the agent.`,
 			if err != nil {
 				return err
 			}
-			paused := view.Paused(unit, time.Duration(length), time.Now())
+			paused := view.Paused(cmp.Or(outcome.Name, unit), time.Duration(length), time.Now())
 			return display.NewScreen(cmd.OutOrStdout()).Print(slices.Insert(view.Notes(display.Yellow, outcome), 0, paused)...)
 		},
 	}
@@ -54,9 +54,9 @@ begins at once.`,
 			if err != nil {
 				return err
 			}
-			text := "Restarts of " + cmp.Or(unit, "all units") + " are no longer paused."
+			text := "Restarts of " + cmp.Or(outcome.Name, unit, "all units") + " are no longer paused."
 			if outcome.Unchanged {
-				text = "Nothing has changed: the restarts of " + cmp.Or(unit, "all units") + " were not paused or halted."
+				text = "Nothing has changed: the restarts of " + cmp.Or(outcome.Name, unit, "all units") + " were not paused or halted."
 			}
 			return display.NewScreen(cmd.OutOrStdout()).Print(display.Plain.Of(text))
 		},

@@ -3,7 +3,9 @@ package main
 import (
 	"github.com/memkiller/memkiller/internal/kind/puma"
 	"github.com/memkiller/memkiller/internal/kind/sidekiq"
+	"github.com/memkiller/memkiller/internal/supervisor/engine"
 	"github.com/memkiller/memkiller/internal/supervisor/parent"
+	"github.com/memkiller/memkiller/internal/supervisor/supervisord"
 	"github.com/memkiller/memkiller/internal/supervisor/systemd"
 	"github.com/memkiller/memkiller/internal/workload"
 )
@@ -17,6 +19,9 @@ var registry = workload.Registry{
 	// From the outermost to the innermost.
 	Supervisors: []workload.Supervisor{
 		systemd.Supervisor{},
+		engine.Docker(),
+		engine.Podman(systemd.Supervisor{}),
+		supervisord.Supervisor{},
 		parent.Supervisor{},
 	},
 }

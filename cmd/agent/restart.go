@@ -39,9 +39,10 @@ wait for it. Ctrl-C ends the wait, not the restart.`,
 			unit, began := unitArgument(args), time.Now()
 			progress := display.NewScreen(cmd.ErrOrStderr())
 			outcome, err := opts.agent().Restart(ctx, unit, whenSafe, func(step string) {
-				step = strings.TrimPrefix(step, unit+": ")
+				step = strings.TrimPrefix(strings.TrimPrefix(step, unit+": "), args[0]+": ")
 				_ = progress.Print(view.Progress(time.Since(began), step)) // The outcome matters more than its telling.
 			})
+			unit = cmp.Or(outcome.Name, unit)
 			var lines []display.Line
 			if err == nil {
 				lines = append(lines, display.Green.Of(fmt.Sprintf("Restarted %s in %.1fs.", unit, time.Since(began).Seconds())))

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"strings"
@@ -63,7 +64,9 @@ value, or says how long to wait for one. This changes nothing.`,
 func addRestarts(stateDir string, units []suggest.Unit) error {
 	_, err := history.Read(stateDir, history.Filter{Since: time.Now().Add(-recentRestarts)}, func(r history.Record, _ []byte) error {
 		// Other measures count other memory than a worker's RSS.
-		if i := slices.IndexFunc(units, func(u suggest.Unit) bool { return u.Name == r.Unit && u.User == r.User }); i >= 0 && r.Measure == "rss" {
+		if i := slices.IndexFunc(units, func(u suggest.Unit) bool {
+			return cmp.Or(u.Workload, u.Name) == cmp.Or(r.Workload, r.Unit) && u.User == r.User
+		}); i >= 0 && r.Measure == "rss" {
 			units[i].Restarts = append(units[i].Restarts, r)
 		}
 		return nil

@@ -11,6 +11,7 @@ import (
 	"github.com/memkiller/memkiller/internal/control"
 	"github.com/memkiller/memkiller/internal/hook"
 	"github.com/memkiller/memkiller/internal/loop"
+	"github.com/memkiller/memkiller/internal/policy"
 	"github.com/memkiller/memkiller/internal/report"
 )
 
@@ -35,15 +36,28 @@ func onLoop[T any](ctx context.Context, a *agent, do func() (T, error)) (value T
 func (a *agent) snapshot(ctx context.Context, name string) (loop.Snapshot, error) {
 	snapshot, err := onLoop(ctx, a, func() (loop.Snapshot, error) { return a.loop.Snapshot(name) })
 	if unwatched, is := errors.AsType[loop.NotWatched](err); is && unwatched.Rule != nil && !unwatched.MayBoot {
-		unwatched.MayBoot = a.tasks.Finder.HasProcess(name)
+		unwatched.MayBoot = a.tasks.Finder.HasProcess(ctx, name)
 		err = unwatched
 	}
 	return snapshot, err
 }
 
+// ownName takes back the ".service" that a command has added to the name of a container or a program.
+func ownName(snapshot loop.Snapshot, name string) string {
+	for _, t := range snapshot.Targets {
+		for _, own := range t.Site.Target.Names() {
+			if own != name && policy.UnitName(own) == name {
+				return own
+			}
+		}
+	}
+	return ""
+}
+
 // Restart implements control.Agent. Targets that share the name are restarted one after the other.
 func (a *agent) Restart(ctx context.Context, name string, whenSafe bool, progress func(string)) (outcome control.Outcome, err error) {
 	snapshot, err := a.snapshot(ctx, name)
+	outcome.Name = ownName(snapshot, name)
 	for targets := snapshot.Targets; len(targets) > 0 && err == nil; {
 		if !whenSafe {
 			warnOfProtectedJobs(ctx, targets[0], progress)
@@ -77,16 +91,17 @@ func (a *agent) Extend(ctx context.Context, name string, d time.Duration) (contr
 
 // Pause implements control.Agent.
 func (a *agent) Pause(ctx context.Context, name string, d time.Duration) (control.Outcome, error) {
-	_, err := a.snapshot(ctx, name)
+	snapshot, err := a.snapshot(ctx, name)
 	unwatched, _ := errors.AsType[loop.NotWatched](err)
 	notes, err := onLoop(ctx, a, func() ([]string, error) { return a.loop.Pause(name, d, unwatched.MayBoot) })
-	return control.Outcome{Notes: notes}, err
+	return control.Outcome{Name: ownName(snapshot, name), Notes: notes}, err
 }
 
 // Resume implements control.Agent.
 func (a *agent) Resume(ctx context.Context, name string) (control.Outcome, error) {
+	snapshot, _ := a.snapshot(ctx, name) // Resume reports a name that is not known
 	changed, err := onLoop(ctx, a, func() (bool, error) { return a.loop.Resume(name) })
-	return control.Outcome{Unchanged: !changed}, err
+	return control.Outcome{Name: ownName(snapshot, name), Unchanged: !changed}, err
 }
 
 // TestHook implements control.Agent.

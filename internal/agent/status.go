@@ -63,7 +63,7 @@ func describeGuard(status *control.Status, snapshot loop.Snapshot, name string) 
 		status.Hook = argv[0] // its arguments may hold a secret
 	}
 	for _, gap := range snapshot.Gaps {
-		if words := gap.Words(); name == "" || policy.UnitName(words.Unit) == name || words.Unit == "" && words.Rule == "" {
+		if words := gap.Words(); name == "" || gap.Target != nil && policy.IsCalled(gap.Target, name) || words.Unit == "" && words.Rule == "" {
 			status.Gaps = append(status.Gaps, words)
 		}
 	}
@@ -112,6 +112,9 @@ func statusOf(t loop.TargetSnapshot, titles map[int]string) control.Unit {
 		State: string(m.State()), Waiting: report.WaitWords(m.Waiting), Deadline: ahead(m.Deadline()), DryRun: m.Limits.DryRun,
 		Size: sizes.Total, SoftLimit: m.Limits.Soft, HardLimit: m.Limits.Hard, MemoryCurrent: t.Measuring.Current(watch.Proc{}),
 		Restarts: m.Restarts, RestartsSince: process.WallTime(m.CountedSince), PausedUntil: ahead(m.PausedUntil), BackoffUntil: ahead(m.BackoffUntil), Workers: []control.Worker{},
+	}
+	if target.ContainerName() != "" {
+		unit.Unit, unit.Workload = target.Unit(), target.Workload()
 	}
 	unit.Ceiling, unit.OOMGuard = cmp.Or(t.Site.Ceiling, t.Site.RAM), t.Plan.Settings.OOMGuard.String()
 	if h := m.Headroom; h != nil {

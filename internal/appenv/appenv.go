@@ -4,6 +4,7 @@
 package appenv
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -33,6 +34,8 @@ type Sources struct {
 	// Environment and EnvironmentFiles are the unit's. A path may be a glob, and may start with "-".
 	Environment      []string
 	EnvironmentFiles []string
+	// EnvironmentSource names Environment in messages, where that is not systemd's.
+	EnvironmentSource string
 	// ProcessEnviron is /proc/PID/environ, or what the title left of it.
 	ProcessEnviron []string
 	// Wanted names the variables for which a line that systemd ignores is reported.
@@ -62,7 +65,7 @@ func Read(sources Sources) (Environment, []error) {
 	}
 	all := r.variables
 	r.variables = Variables{}
-	r.setAll(sources.Environment, "Environment=")
+	r.setAll(sources.Environment, cmp.Or(sources.EnvironmentSource, "Environment="))
 	for _, pattern := range sources.EnvironmentFiles[:min(len(sources.EnvironmentFiles), maxFiles)] {
 		for _, file := range r.expand(sources.Manager, strings.TrimPrefix(pattern, "-")) {
 			r.readFile(sources.Manager, file, r.parseEnvironmentFile)
@@ -126,7 +129,7 @@ func (r *reader) set(name, value, source string) {
 func (r *reader) setAll(assignments []string, source string) {
 	for _, assignment := range assignments {
 		name, value, ok := strings.Cut(assignment, "=")
-		if known, isKnown := r.variables[name]; ok && (!isKnown || known.Value != value || source == "Environment=") {
+		if known, isKnown := r.variables[name]; ok && (!isKnown || known.Value != value || source != processEnvironment) {
 			r.set(name, value, source)
 		}
 	}

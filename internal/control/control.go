@@ -39,6 +39,8 @@ type Agent interface {
 
 // Outcome is what a command has done, beyond succeeding.
 type Outcome struct {
+	// Name is what to call the unit, where that is not the name as UnitName has completed it.
+	Name string `json:"name,omitempty"`
 	// Notes are sentences for the operator.
 	Notes []string `json:"notes,omitempty"`
 	// Unchanged says that there was nothing to do.

@@ -4,11 +4,12 @@ package control
 type Gap struct {
 	Kind GapKind `json:"gap"`
 	// Unit, User and Service are empty for a gap of a rule or of the agent.
-	Unit    string `json:"unit,omitempty"`
-	User    string `json:"user,omitempty"`
-	Service string `json:"service,omitempty"`
-	Rule    string `json:"rule,omitempty"`
-	Message string `json:"message"`
+	Unit      string `json:"unit,omitempty"`
+	Container string `json:"container,omitempty"`
+	User      string `json:"user,omitempty"`
+	Service   string `json:"service,omitempty"`
+	Rule      string `json:"rule,omitempty"`
+	Message   string `json:"message"`
 	// Detail is for root alone, since it may quote what a hook has printed.
 	Detail string `json:"detail,omitempty"`
 	Fix    string `json:"fix"`

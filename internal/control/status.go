@@ -52,6 +52,9 @@ type Absent struct {
 // Unit is one unit that a rule matches.
 type Unit struct {
 	Name string `json:"name"`
+	// Unit and Workload are set for a container: systemd's name for it or else its own, and the name that lasts from one deploy to the next.
+	Unit     string `json:"unit,omitempty"`
+	Workload string `json:"workload,omitempty"`
 	// User and OwnerUID name the owner of a user unit. User is empty for a system unit.
 	User     string `json:"user,omitempty"`
 	OwnerUID int    `json:"-"`

@@ -15,6 +15,7 @@ func (f Finder) readConfig(around *workload.Surroundings, site *Site, earlier wo
 	w, wanted := around.Worker, policy.VariableNames(f.Kinds)
 	sources := appenv.Sources{
 		Worker: w.Access(), Manager: site.FileAccess, Environment: site.Environment, EnvironmentFiles: site.EnvironmentFiles, Wanted: wanted,
+		EnvironmentSource: site.EnvironmentSource,
 	}
 	sources.ProcessEnviron, _ = process.Environ(w.PID) // the other sources stand in for it
 	environment, problems := appenv.Read(sources)

@@ -35,7 +35,7 @@ type Site struct {
 
 // Context is what a rule needs to know of the site.
 func (site *Site) Context() policy.Context {
-	return policy.Context{Variables: site.Config.Variables, MemoryMax: cmp.Or(site.Ceiling, site.MemoryMax), RAM: site.RAM}
+	return policy.Context{Variables: site.Config.Variables, Own: site.OwnSettings, MemoryMax: cmp.Or(site.Ceiling, site.MemoryMax), RAM: site.RAM}
 }
 
 // MayGoDown says whether the exit of its workers may stop the target, and so its dependents.
@@ -51,6 +51,11 @@ func (f Finder) Inspect(ctx context.Context, before *workload.Worker) (*workload
 	if w.ID != before.ID {
 		return nil, nil, os.ErrProcessDone
 	}
+	// A target that has been named keeps what is known of it while its supervisor does not answer.
+	w, unanswered := f.Identify(ctx, w)
+	if unanswered != nil && (before.Target.Identified() || errors.Is(unanswered, workload.ErrNotAWorker)) {
+		return nil, nil, unanswered
+	}
 	around, err := surroundings(w)
 	if err != nil {
 		return nil, nil, err
@@ -59,6 +64,7 @@ func (f Finder) Inspect(ctx context.Context, before *workload.Worker) (*workload
 	if err := f.askSupervisors(ctx, w.Target, around, &site.Supervision); err != nil {
 		return nil, nil, err
 	}
+	site.noteObstacles(around, unanswered)
 	site.Exclusive = w.Target.Cgroup != "" && (w.Target.Placed() || !site.Shared || holdsOnlyItsBranch(around))
 	if site.HasDependents && site.MayGoDown() {
 		if site.Dependents, err = f.Dependents(ctx, w.Target); err != nil {
@@ -69,7 +75,7 @@ func (f Finder) Inspect(ctx context.Context, before *workload.Worker) (*workload
 	room, _ := cgroup.LeastRoom(w.Target.Cgroup)
 	site.RAM, site.Ceiling = host.Total, room.Limit
 
-	w.Group, w.Instance = w.PID, site.Instance
+	w.Group, w.Instance, w.Output, w.Resolve = w.PID, site.Instance, site.Output, site.Resolve
 	if around.Leader != nil {
 		w.Group = around.Leader.PID
 	}
@@ -77,6 +83,18 @@ func (f Finder) Inspect(ctx context.Context, before *workload.Worker) (*workload
 	site.Config, site.Program = w.Config, f.programOf(around)
 	site.Commands, site.CommandFiles, site.Environment, site.EnvironmentFiles = nil, nil, nil, nil
 	return w, site, nil
+}
+
+// noteObstacles adds what keeps a worker from being replaced, and that no one supervisor can see.
+func (site *Site) noteObstacles(around *workload.Surroundings, unanswered error) {
+	if unanswered != nil {
+		explained, _ := errors.AsType[workload.Unanswered](unanswered)
+		site.Warnings = append(site.Warnings, workload.Warning{Check: "supervisor", Problem: unanswered.Error(), Fix: explained.Fix})
+	}
+	if runner := around.ProcfileRunner(); runner != "" {
+		site.Shared, site.Respawns, site.WhyShared = true, false, runner+" ends all its programs when one of them exits"
+		site.SharedFix = `give the worker a service or a container of its own, as "foreman export systemd" does`
+	}
 }
 
 // askSupervisors goes from the outermost to the innermost.
@@ -91,8 +109,8 @@ func (f Finder) askSupervisors(ctx context.Context, t *workload.Target, around *
 
 // Dependents lists the running siblings that a restart of a target would reach.
 func (f Finder) Dependents(ctx context.Context, t *workload.Target) ([]workload.Dependent, error) {
-	if finder, ok := f.SupervisorOf(t.Outermost()).(workload.DependentFinder); ok {
-		return finder.Dependents(ctx, t.Outermost())
+	if finder, ok := f.SupervisorOf(t.Commanded()).(workload.DependentFinder); ok {
+		return finder.Dependents(ctx, t.Commanded())
 	}
 	return nil, nil
 }

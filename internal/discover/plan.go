@@ -3,6 +3,7 @@ package discover
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -36,7 +37,7 @@ type Plan struct {
 // Plan applies a policy to the site. It does no I/O.
 func (site *Site) Plan(p *policy.Policy) *Plan {
 	kind := site.Kind
-	plan := &Plan{Rule: p.Match(site.Target.RuleName(), kind.Name)}
+	plan := &Plan{Rule: p.RuleFor(site.Target, kind.Name), Warnings: slices.Clone(site.Warnings)}
 	s := &plan.Settings
 	if plan.Rule == nil {
 		*s = policy.Settings{Kind: kind.Name, Measure: policy.MeasureRSS, ShutdownWait: restart.ClosingWait, WaitWithoutStandby: restart.ClosingWait}
@@ -44,14 +45,20 @@ func (site *Site) Plan(p *policy.Policy) *Plan {
 		var problems policy.Problems
 		*s, problems = plan.Rule.Resolve(site.Context())
 		for _, problem := range problems {
-			plan.warn(problem.Error(), "")
+			warning := workload.Warning{Problem: problem.Error()}
+			if noun := site.OwnSettings.Noun; noun != "" && strings.HasPrefix(problem.Key, noun+" ") {
+				warning.Check = "label"
+			}
+			plan.Warnings = append(plan.Warnings, warning)
 		}
 	}
 	for _, problem := range site.Problems {
 		plan.warn(problem, "")
 	}
 	if plan.Rule != nil && kind.Advise != nil {
-		covers := func(kind, unit string) bool { return p.Match(unit, kind) != nil }
+		covers := func(kind, unit string) bool {
+			return p.Match(unit, kind) != nil || unit == site.Target.Name && p.RuleFor(site.Target, kind) != nil
+		}
 		advice := kind.Advise(site.Config, workload.Guard{Unit: site.Target.Name, BuiltIn: s.BuiltIn, DryRun: s.DryRun, Covers: covers})
 		s.DryRun, plan.Warnings = s.DryRun || advice.OnlyReport, append(plan.Warnings, advice.Warnings...)
 	}
@@ -86,6 +93,7 @@ func (plan *Plan) setLimits(site *Site) {
 		MaxAge: s.MaxAge, MaxConcurrent: s.MaxConcurrent, Legacy: s.Mode == policy.ModeLegacy, DryRun: s.DryRun,
 		Lease: s.Lease != nil, Handler: handler, CanStart: site.CanStart, SafeStop: site.SafeStop,
 		WaitWithoutStandby: site.atLeastAFetch(s.WaitWithoutStandby), IsCopy: site.Target.IsCopy(), Headroom: s.Headroom, CeilingKey: site.Target.Outermost().Key,
+		Lineage:    site.Target.Lineage(),
 		QuietPhase: site.Kind.Quiet != 0, LastFetch: site.Kind.LastFetch,
 		ExitEndsOthers: handler == restart.BySupervisor && site.Shared && !site.Respawns,
 	}
@@ -105,7 +113,7 @@ func (plan *Plan) setLimits(site *Site) {
 		}
 	default:
 		plan.Limits.ShutdownWait = plan.Limits.WaitWithoutStandby
-		why := cmp.Or(site.WhyShared, "it is not restarted as a whole unit")
+		why := cmp.Or(site.WhyShared, site.WhyNoCopy, "it is not restarted as a whole unit")
 		plan.warn("it is restarted without a standby, since it cannot be copied: "+why, `name a service of your own as "standby"`)
 	}
 }
@@ -133,10 +141,10 @@ func (plan *Plan) chooseHandler(site *Site) restart.Handler {
 		return restart.BySignal
 	}
 	fix := `set "restart: signal" in its rule if something starts the worker again`
-	if site.CanStart {
+	if site.CanStart && site.Target.Container == nil {
 		fix += `, or "restart: unit" if all of the unit may be restarted`
 	}
-	plan.warn("it will only be reported, never restarted: "+site.WhyShared+", and no known supervisor would replace the worker", fix)
+	plan.warn("it will only be reported, never restarted: "+site.WhyShared+", and no known supervisor would replace the worker", cmp.Or(site.SharedFix, fix))
 	return restart.ByNobody
 }
 
@@ -177,18 +185,26 @@ func (plan *Plan) guardJobs(site *Site) {
 	}
 	if plan.Limits.Handler == restart.BySupervisor && site.TimesAnyStop && site.StopTimeout <= timeout {
 		plan.StopKillsJobs, plan.Limits.ShortStopTimeout = true, explicit == 0
-		plan.warn(fmt.Sprintf("%s kills it %s after any %s, before %s of %s, so long jobs cannot be pushed back", site.Target.Outermost().Supervisor,
+		plan.warn(fmt.Sprintf("%s kills it %s after any %s, before %s of %s, so long jobs cannot be pushed back", site.Target.Commanded().Supervisor,
 			policy.FormatDuration(site.StopTimeout), workload.SignalName(site.Kind.Stop), its, policy.FormatDuration(timeout)), site.StopFix(timeout))
-	} else if !site.Shared && site.StopTimeout != 0 && site.StopTimeout <= found.Value {
+	} else if site.StopsAlone() && site.StopTimeout != 0 && site.StopTimeout <= found.Value {
 		plan.StopKillsJobs = true
 		plan.Warnings = append(plan.Warnings, workload.Warning{Check: "stop_timeout", Fix: site.StopFix(found.Value), Problem: fmt.Sprintf(
 			"%s kills it after %s, before %s of %s, so a deploy or a reboot loses long jobs",
-			site.Target.Outermost().Supervisor, policy.FormatDuration(site.StopTimeout), its, policy.FormatDuration(found.Value))})
+			site.Target.Commanded().Supervisor, policy.FormatDuration(site.StopTimeout), its, policy.FormatDuration(found.Value))})
 	}
+}
+
+// StopsAlone says whether the supervisor's stop timeout is meant for these workers, and for nothing else.
+func (site *Site) StopsAlone() bool {
+	return !site.Shared || site.Target.TakesCommands && site.OneProgram
 }
 
 // StopFix says how to have the supervisor wait out a timeout.
 func (site *Site) StopFix(timeout time.Duration) string {
+	if site.StopAdvice != "" {
+		return fmt.Sprintf(site.StopAdvice, (timeout + StopMargin).Seconds())
+	}
 	return fmt.Sprintf("set %s=%.0f in %s", site.StopSetting, (timeout + StopMargin).Seconds(), site.Target.Name)
 }
 
@@ -201,6 +217,6 @@ func (plan *Plan) warnOfDependents(site *Site) {
 	}
 	if len(names) > 0 && plan.Limits.Handler != restart.ByNobody {
 		plan.warn(fmt.Sprintf("%s may stop or restart %s together with it, with no drain; the agent starts again what was running",
-			site.Target.Outermost().Supervisor, strings.Join(names, ", ")), site.DependentsFix)
+			site.Target.Commanded().Supervisor, strings.Join(names, ", ")), site.DependentsFix)
 	}
 }

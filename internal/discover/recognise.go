@@ -3,6 +3,8 @@
 package discover
 
 import (
+	"cmp"
+	"context"
 	"slices"
 
 	"github.com/memkiller/memkiller/internal/policy"
@@ -51,11 +53,39 @@ func (f Finder) claim(w *workload.Worker) (*workload.Worker, error) {
 	return w, nil
 }
 
-// Workers lists the ready workers on the host. It needs no privilege.
-func (f Finder) Workers() (workers []*workload.Worker) {
+// Identify asks the supervisors to name a worker whose claim is provisional. With an error, what it returns is still provisional.
+func (f Finder) Identify(ctx context.Context, claimed *workload.Worker) (_ *workload.Worker, unanswered error) {
+	if !claimed.Target.Provisional {
+		return claimed, nil
+	}
+	w := *claimed
+	w.Target = nil
+	for _, supervisor := range f.Supervisors {
+		target, err := supervisor.Claim(&w, w.Target)
+		if err != nil {
+			return claimed, err
+		}
+		if identifier, asks := supervisor.(workload.Identifier); asks && target != nil {
+			if named, err := identifier.Identify(ctx, &w, target); err == nil {
+				target = named
+			} else {
+				unanswered = cmp.Or(unanswered, err)
+			}
+		}
+		w.Target = cmp.Or(target, w.Target)
+	}
+	if w.Target == nil {
+		return claimed, workload.ErrNotAWorker
+	}
+	return &w, unanswered
+}
+
+// Workers lists the ready workers on the host. It needs no privilege, but without it a container goes by its scope.
+func (f Finder) Workers(ctx context.Context) (workers []*workload.Worker) {
 	pids, _ := process.All() // a /proc that cannot be read shows no worker
 	for _, pid := range pids {
 		if w, err := f.Recognise(pid); err == nil {
+			w, _ = f.Identify(ctx, w)
 			workers = append(workers, w)
 		}
 	}
@@ -63,7 +93,8 @@ func (f Finder) Workers() (workers []*workload.Worker) {
 }
 
 // HasProcess says whether a target of this name runs anything, such as a worker that is still booting.
-func (f Finder) HasProcess(name string) bool {
+func (f Finder) HasProcess(ctx context.Context, name string) bool {
+	asked := map[string]bool{}
 	pids, _ := process.All() // a /proc that cannot be read shows none
 	return slices.ContainsFunc(pids, func(pid int) bool {
 		info, err := process.Stat(pid)
@@ -72,6 +103,11 @@ func (f Finder) HasProcess(name string) bool {
 			return false
 		}
 		w, err := f.claim(&workload.Worker{ID: info.ID, Kind: f.Kinds[0], Status: status, Parent: info.Parent})
-		return err == nil && policy.UnitName(w.Target.Name) == name
+		if err != nil || asked[w.Target.Key] {
+			return false
+		}
+		asked[w.Target.Key] = true
+		w, _ = f.Identify(ctx, w)
+		return policy.IsCalled(w.Target, name)
 	})
 }

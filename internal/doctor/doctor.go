@@ -30,16 +30,17 @@ type Finding struct {
 	// Check is a stable name, such as "stop_timeout".
 	Check string `json:"check"`
 	// Unit, User and Service are empty for a finding about the host.
-	Unit    string `json:"unit,omitempty"`
-	User    string `json:"user,omitempty"`
-	Service string `json:"service,omitempty"`
-	Message string `json:"message"`
+	Unit      string `json:"unit,omitempty"`
+	Container string `json:"container,omitempty"`
+	User      string `json:"user,omitempty"`
+	Service   string `json:"service,omitempty"`
+	Message   string `json:"message"`
 	// Fix is the command to run or the line to write, unless Message has it.
 	Fix string `json:"fix,omitempty"`
 }
 
 func (f Finding) about(t *workload.Target) Finding {
-	f.Unit, f.User, f.Service = t.Name, t.Labels[workload.LabelUser], t.Labels[workload.LabelService]
+	f.Unit, f.Container, f.User, f.Service = t.Unit(), t.ContainerName(), t.Labels[workload.LabelUser], t.Labels[workload.LabelService]
 	return f
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -102,7 +103,7 @@ func (f *findings) agent(facts Facts) {
 
 func (f *findings) rules(facts Facts) {
 	for _, err := range facts.SurveyErrors {
-		f.add(LevelError, "inspect", "a worker could not be inspected: "+err.Error(), "see that its systemd answers, and run memkiller doctor again")
+		f.add(LevelError, "inspect", "a worker could not be inspected: "+err.Error(), "see that its supervisor answers, and run memkiller doctor again")
 	}
 	for _, rule := range facts.Policy.Rules {
 		if !slices.ContainsFunc(facts.Units, func(u Unit) bool { return u.Plan.Rule == rule }) {
@@ -123,26 +124,30 @@ func (f *findings) unusedRule(rule *policy.Rule, facts Facts) {
 		f.add(LevelNote, "unused_rule", message+"; it had one a moment ago", `"memkiller status" shows whether another has come up`)
 		return
 	}
-	if len(rule.Units) == 0 {
+	if rule.SelectsAll() {
 		// A catch-all with nothing to catch is no mistake.
 		f.add(LevelNote, "unused_rule", message, "start the workers and run memkiller doctor again")
 		return
 	}
 	alone := policy.Policy{Rules: []*policy.Rule{rule}}
-	var candidates []string
+	candidates := map[string][]string{}
 	for _, u := range facts.Units {
-		if alone.Match(u.Site.Target.Name, u.Site.Kind.Name) != nil {
+		if alone.RuleFor(u.Site.Target, u.Site.Kind.Name) != nil {
 			f.add(LevelWarning, "unused_rule", fmt.Sprintf("%s: the earlier rule %q takes %s", message, u.Plan.Rule.Name, u.Site.Target.Name),
 				fmt.Sprintf("move %q above %q", rule.Name, u.Plan.Rule.Name))
 			return
 		}
 		if u.Site.Kind == rule.Kind {
-			candidates = append(candidates, fmt.Sprintf("%q", u.Site.Target.Name))
+			key, name := policy.SelectorFor(u.Site.Target.Name, u.Site.Target.Workload())
+			candidates[key] = append(candidates[key], fmt.Sprintf("%q", name))
 		}
 	}
 	fix := "start its workers, or remove the rule"
 	if len(candidates) > 0 {
-		fix = "correct its units; those with workers are: units: [" + strings.Join(slices.Compact(candidates), ", ") + "]"
+		fix = "correct its units; those with workers are:"
+		for _, key := range slices.Sorted(maps.Keys(candidates)) {
+			fix += " " + key + ": [" + strings.Join(slices.Compact(candidates[key]), ", ") + "]"
+		}
 	}
 	f.add(LevelWarning, "unused_rule", message, fix)
 }

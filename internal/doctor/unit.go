@@ -31,6 +31,9 @@ type unitDoctor struct {
 func diagnoseUnit(facts Facts, u Unit) findings {
 	d := unitDoctor{Unit: u, facts: facts}
 	if u.Plan.Rule == nil {
+		for _, warning := range u.Site.Warnings {
+			d.add(LevelNote, warning.Check, warning.Problem, warning.Fix)
+		}
 		d.add(LevelNote, "rule", fmt.Sprintf("no rule matches, so its %s workers are left alone", u.Site.Kind.Name), ruleFor(u.Site))
 		return d.findings
 	}
@@ -58,7 +61,11 @@ func diagnoseUnit(facts Facts, u Unit) findings {
 	if u.Site.CanBeCopied() && settings.Standby == "" && !settings.DryRun {
 		message := fmt.Sprintf("a restart cuts short the jobs that outlast %s, and takes no new jobs meanwhile",
 			policy.FormatDuration(u.Plan.Limits.ShutdownWait+u.Site.Config.Timeout.Value))
-		d.add(LevelNote, "standby", message, "unless its queues must have one worker only, "+d.inRule("standby: auto"))
+		fix := d.inRule("standby: auto")
+		if own := u.Site.OwnSettings; own.Prefix != "" {
+			fix = fmt.Sprintf("give it the %s %sstandby=auto", own.Noun, own.Prefix)
+		}
+		d.add(LevelNote, "standby", message, "unless its queues must have one worker only, "+fix)
 	}
 	if settings.Lease != nil {
 		d.require(explain(u.Lease, "soft restarts cannot take the lease"), LevelWarning, "lease", "the lease's Redis answers",
@@ -68,7 +75,8 @@ func diagnoseUnit(facts Facts, u Unit) findings {
 }
 
 func ruleFor(site *discover.Site) string {
-	return fmt.Sprintf("add the rule {name: NAME, kind: %s, units: [%q]}", site.Kind.Name, site.Target.Name)
+	key, name := policy.SelectorFor(site.Target.Name, site.Target.Workload())
+	return fmt.Sprintf("add the rule {name: NAME, kind: %s, %s: [%q]}", site.Kind.Name, key, name)
 }
 
 func (d *unitDoctor) rule() {
@@ -96,12 +104,16 @@ func (d *unitDoctor) bounds() {
 	if settings.OOMGuard.On {
 		killed = "it is restarted only by oom_guard, with no grace and no turn"
 	}
+	own := "the unit's MemoryMax"
+	if d.Site.Target.Container != nil {
+		own = "the container's memory limit"
+	}
 	for _, bound := range []struct {
 		check, name string
 		bytes       uint64
 		consequence string
 	}{
-		{"memory_max", "the unit's MemoryMax", d.Site.MemoryMax, killed},
+		{"memory_max", own, d.Site.MemoryMax, killed},
 		{"memory_max", "the MemoryMax of " + d.Slice, d.SliceMax, killed},
 		{"memory_high", "the unit's MemoryHigh", d.Site.MemoryHigh, "the kernel throttles the worker, which may never reach the limit"},
 		{"ram", "the host's RAM", d.facts.RAM, killed},
@@ -129,7 +141,7 @@ func (d *unitDoctor) bounds() {
 func (d *unitDoctor) bootSize() {
 	var boot uint64
 	for _, known := range d.facts.Agent.Units {
-		if own := (Finding{}).about(d.Site.Target); known.Name == own.Unit && known.User == own.User && known.Service == own.Service {
+		if own := (Finding{}).about(d.Site.Target); known.Name == d.Site.Target.Name && known.User == own.User && known.Service == own.Service {
 			boot = known.BootSize
 		}
 	}
@@ -154,8 +166,8 @@ func (d *unitDoctor) bootSize() {
 
 // stopTimeout leaves one that is too short to the plan's warnings.
 func (d *unitDoctor) stopTimeout() {
-	if timeout := d.Site.Config.Timeout; timeout.Known && !d.Plan.StopKillsJobs && !d.Site.Shared {
-		message := fmt.Sprintf("%s waits out %s's timeout of %s", d.Site.Target.Outermost().Supervisor, d.Site.Kind.Title, policy.FormatDuration(timeout.Value))
+	if timeout := d.Site.Config.Timeout; timeout.Known && !d.Plan.StopKillsJobs && d.Site.StopsAlone() {
+		message := fmt.Sprintf("%s waits out %s's timeout of %s", d.Site.Target.Commanded().Supervisor, d.Site.Kind.Title, policy.FormatDuration(timeout.Value))
 		d.add(LevelOK, "stop_timeout", message, "")
 	}
 }

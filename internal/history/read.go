@@ -26,7 +26,8 @@ type Filter struct {
 }
 
 func (f *Filter) selects(r *fields) bool {
-	return (f.Unit == "" || policy.MatchUnit(f.Unit, r.Unit)) && !r.Time.Before(f.Since) && (f.Until.IsZero() || !r.Time.After(f.Until))
+	named := func(name string) bool { return name != "" && policy.MatchUnit(f.Unit, name) }
+	return (f.Unit == "" || named(r.Unit) || named(r.Container) || named(r.Workload)) && !r.Time.Before(f.Since) && (f.Until.IsZero() || !r.Time.After(f.Until))
 }
 
 // Skipped counts the lines that Read could not use.

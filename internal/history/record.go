@@ -28,6 +28,9 @@ type Record struct {
 	Time          time.Time `json:"time"`
 	CorrelationID string    `json:"correlation_id"`
 	Unit          string    `json:"unit"`
+	// Container is the name of one, and Workload the name that lasts from one deploy to the next.
+	Container string `json:"container,omitempty"`
+	Workload  string `json:"workload,omitempty"`
 	// User is the owner of a user unit.
 	User    string `json:"user,omitempty"`
 	Rule    string `json:"rule"`

@@ -44,7 +44,7 @@ func (e reportLater) handle(l *Loop) { l.report(e.target, e.fact) }
 
 // followUp starts the tasks and queues the events that an action calls for.
 func (l *Loop) followUp(t *target, action restart.Action, decided restart.Time) {
-	r, outermost := action.Restart, t.site.Target.Outermost()
+	r, commanded := action.Restart, t.site.Target.Commanded()
 	switch action.Verb {
 	case restart.StopWorkers, restart.KillWorkers, restart.RestartTarget, restart.StopTarget:
 		t.noteStop(action)
@@ -59,17 +59,17 @@ func (l *Loop) followUp(t *target, action restart.Action, decided restart.Time) 
 	case restart.CheckStop:
 		l.enqueue(checkStop{t.key, r.ID})
 	case restart.CheckStandby:
-		l.start(CheckStandby{Key: t.key, Standby: outermost.SiblingOfKey(action.Standby)})
+		l.start(CheckStandby{Key: t.key, Standby: commanded.SiblingOfKey(action.Standby)})
 	case restart.RestartTarget:
 		l.commandDuring(t, r, workload.Restart)
 	case restart.StartTarget:
 		l.commandDuring(t, r, workload.Start)
 	case restart.StopTarget:
-		l.start(Command{Key: t.key, Target: outermost, Op: workload.Stop})
+		l.start(Command{Key: t.key, Target: commanded, Op: workload.Stop})
 	case restart.StopStandby:
-		l.start(Command{Key: t.key, Target: outermost.SiblingOfKey(action.Standby), Op: workload.Stop})
+		l.start(Command{Key: t.key, Target: commanded.SiblingOfKey(action.Standby), Op: workload.Stop})
 	case restart.ReadCeiling, restart.RaiseCeiling, restart.RestoreCeiling:
-		l.start(ChangeCeiling{Key: t.key, Restart: cmp.Or(r, &restart.Restart{}).ID, Target: outermost, Verb: action.Verb, Headroom: action.Headroom})
+		l.start(ChangeCeiling{Key: t.key, Restart: cmp.Or(r, &restart.Restart{}).ID, Target: commanded, Verb: action.Verb, Headroom: action.Headroom})
 	case restart.CeilingIsBack:
 		for _, w := range t.workers {
 			l.inspect(w) // its limits may be shares of the raised one

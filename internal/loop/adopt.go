@@ -2,6 +2,7 @@ package loop
 
 import (
 	"cmp"
+	"errors"
 	"maps"
 	"slices"
 	"time"
@@ -28,7 +29,7 @@ const (
 
 // inspect reads what surrounds a worker, if that is wanted, and then guards it.
 func (l *Loop) inspect(w *worker) {
-	if !l.wanted(w) {
+	if !l.wanted(w) && !w.Target.Provisional {
 		return
 	}
 	if !w.Target.User {
@@ -39,13 +40,13 @@ func (l *Loop) inspect(w *worker) {
 
 // wanted says whether a rule matches the worker, or a restart depends on it.
 func (l *Loop) wanted(w *worker) bool {
-	if w.target != nil || l.policy.Match(w.Target.RuleName(), w.Kind.Name) != nil {
+	if w.target != nil || l.policy.RuleFor(w.Target, w.Kind.Name) != nil {
 		return true
 	}
-	key := w.Target.Outermost().Key
+	key, own := w.Target.Outermost().Key, w.Target.Commanded().Key
 	return slices.ContainsFunc(l.machine.Targets(), func(m *restart.Target) bool {
 		site := l.targets[m.Key].site
-		return m.Limits.Standby == key || m.OwnStandby == key || site.Kind == w.Kind && site.Target.Outermost().Key == key
+		return m.Limits.Standby == key || m.OwnStandby == key || m.OwnStandby == own || site.Kind == w.Kind && site.Target.Outermost().Key == key
 	})
 }
 
@@ -75,8 +76,11 @@ func (e Inspected) handle(l *Loop) {
 	switch w := l.held(e.Before.ID); {
 	case w == nil:
 	case e.Err == nil:
-		w.retry = 0
-		l.adopt(w, e)
+		if w.Worker = e.Worker; l.wanted(w) {
+			l.adopt(w, e)
+		}
+		l.askAgainIfProvisional(w)
+	case errors.Is(e.Err, workload.ErrNotAWorker) && w.Target.Provisional && w.target == nil:
 	default:
 		if w.retry = min(max(2*w.retry, firstRetry), slowestTry); w.retry == patientFor && w.target == nil {
 			l.report(nil, report.Unguarded{PID: w.PID, Unit: w.Target.Name, Err: e.Err})
@@ -84,15 +88,33 @@ func (e Inspected) handle(l *Loop) {
 		if w.target != nil {
 			l.startWaitingLookups(w.target, w)
 		}
-		l.after(w.retry, inspectAgain{w.ID})
+		l.inspectLater(w)
 	}
 	l.announceIfReady()
+}
+
+// askAgainIfProvisional is how the agent reconnects to a supervisor that was away.
+func (l *Loop) askAgainIfProvisional(w *worker) {
+	if !w.Target.Provisional {
+		w.retry = 0
+		return
+	}
+	w.retry = min(max(2*w.retry, firstRetry), slowestTry)
+	l.inspectLater(w)
+}
+
+func (l *Loop) inspectLater(w *worker) {
+	if !w.retryPlanned {
+		w.retryPlanned = true
+		l.after(w.retry, inspectAgain{w.ID})
+	}
 }
 
 type inspectAgain struct{ worker process.ID }
 
 func (e inspectAgain) handle(l *Loop) {
 	if w := l.held(e.worker); w != nil {
+		w.retryPlanned = false
 		l.inspect(w)
 	}
 }
@@ -101,13 +123,16 @@ func (e inspectAgain) handle(l *Loop) {
 func (l *Loop) adopt(w *worker, found Inspected) {
 	isNew := w.target == nil
 	// What was found in a release that has been removed since is still right, unless the rule names other sources.
-	if w.Worker = found.Worker; w.jobs == nil || w.jobSettings != found.JobSettings || !found.DirRemoved {
+	if w.jobs == nil || w.jobSettings != found.JobSettings || !found.DirRemoved {
 		w.jobs, w.jobSettings = found.Jobs, found.JobSettings
 	}
 	if isNew {
 		l.attach(w, found.Site)
 	}
 	t, site := w.target, *found.Site
+	if t.site.Target.Provisional && !site.Target.Provisional && t.key != site.Target.Key && !isNew {
+		l.enqueue(rejoin{t.key})
+	}
 	// A program keeps its key, and takes the rest from its supervisor.
 	claimed := *site.Target
 	claimed.Key, t.claim = t.key, site.Target
@@ -145,7 +170,7 @@ func (l *Loop) adopt(w *worker, found Inspected) {
 		w.inspected = true
 		l.checkTitle(w, titleLag) // it may have been quieted before the agent held it, and too lately for its title to show that
 	}
-	l.step(restart.Ready{Key: t.key, Limits: t.plan.Limits, Program: site.Program, Worker: restart.Worker{
+	l.step(restart.Ready{Key: t.key, Limits: t.plan.Limits, Program: site.Program, Formerly: site.Target.Outermost().Key, Worker: restart.Worker{
 		ID: w.id(), Born: found.Born, Group: w.Group, Instance: w.Instance, BootSize: l.bootSize(t, w), Jitter: l.Random(),
 	}}, 0)
 	delete(l.guard.absent, t.key)

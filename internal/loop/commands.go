@@ -50,7 +50,7 @@ func (l *Loop) Snapshot(name string) (Snapshot, error) {
 	s := Snapshot{Policy: l.policy, Rules: l.life.rules, LastReload: l.life.lastReload, ReloadError: l.life.reloadError, PausedUntil: l.machine.PausedUntil()}
 	s.Fallback, s.Gaps = l.life.fallback, l.findGaps()
 	for _, key := range slices.Sorted(maps.Keys(l.guard.absent)) {
-		if absent := l.guard.absent[key]; l.machine.Target(key) == nil && l.policy.Match(absent.Target.Name, absent.Kind) != nil {
+		if absent := l.guard.absent[key]; l.machine.Target(key) == nil && l.policy.RuleFor(absent.Target, absent.Kind) != nil && !l.isSucceeded(absent.Target) {
 			s.Absent = append(s.Absent, absent)
 		}
 	}
@@ -69,12 +69,17 @@ func (l *Loop) Snapshot(name string) (Snapshot, error) {
 	return s, err
 }
 
+// isSucceeded says whether a deploy has put another target in the place of this one.
+func (l *Loop) isSucceeded(gone *workload.Target) bool {
+	return gone.Lineage() != "" && slices.ContainsFunc(l.machine.Targets(), func(m *restart.Target) bool { return m.Limits.Lineage == gone.Lineage() })
+}
+
 // named lists the targets of this name that a rule matches, or all of them if the name is empty.
 // Several share a name when it is a shared unit's, or a unit of several users.
 func (l *Loop) named(name string) ([]*target, error) {
 	var targets []*target
 	for _, m := range l.machine.Targets() {
-		if t := l.targets[m.Key]; (name == "" || policy.UnitName(t.site.Target.Name) == name) && (t.plan.Rule != nil || m.Restart != nil) {
+		if t := l.targets[m.Key]; (name == "" || policy.IsCalled(t.site.Target, name)) && (t.plan.Rule != nil || m.Restart != nil) {
 			targets = append(targets, t)
 		}
 	}
@@ -109,7 +114,7 @@ func (l *Loop) notWatched(name string) NotWatched {
 		e.Rule = cmp.Or(e.Rule, l.policy.Match(name, kind.Name))
 	}
 	for _, absent := range l.guard.absent {
-		e.MayBoot = e.MayBoot || policy.UnitName(absent.Target.Name) == name
+		e.MayBoot = e.MayBoot || policy.IsCalled(absent.Target, name)
 	}
 	return e
 }

@@ -16,9 +16,12 @@ func (copies CopiesFound) handle(l *Loop) {
 	}
 	for _, w := range l.workers {
 		inUse[w.Target.Key] = true
+		if c := w.Target.Container; c != nil {
+			inUse[c.ID] = true // its engine may not have named it yet
+		}
 	}
 	for _, copied := range copies {
-		if !inUse[copied.Key] {
+		if !inUse[copied.Key] && (copied.Container == nil || !inUse[copied.Container.ID]) {
 			l.start(Command{Key: copied.Key, Target: copied, Op: workload.Stop})
 		}
 	}
@@ -32,7 +35,7 @@ func standbyTask(t *target, m *restart.Target) StartStandby {
 		task.Size = w.BootSize
 	}
 	if task.Standby.IsCopy() {
-		task.Beside = t.site.Target.Cgroup
+		task.Original = t.site.Target.Commanded()
 	}
 	// The copy must not inherit a ceiling that is raised, or is about to be.
 	if m.Headroom != nil {

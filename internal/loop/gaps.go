@@ -74,9 +74,9 @@ func (e HookRan) handle(l *Loop) {
 
 // noteIfUncovered compares the policy in force with an earlier one, for one worker.
 func (l *Loop) noteIfUncovered(w *worker, earlier *policy.Policy) {
-	if l.policy.Match(w.Target.RuleName(), w.Kind.Name) != nil {
+	if l.policy.RuleFor(w.Target, w.Kind.Name) != nil {
 		delete(l.guard.uncovered, w.Target.Key)
-	} else if rule := earlier.Match(w.Target.RuleName(), w.Kind.Name); rule != nil {
+	} else if rule := earlier.RuleFor(w.Target, w.Kind.Name); rule != nil && !w.Target.Provisional {
 		l.guard.uncovered[w.Target.Key] = rule.Name
 	}
 }
@@ -152,7 +152,7 @@ func (l *Loop) findGaps() (gaps []report.Gap) {
 	}
 	seen := map[string]bool{}
 	for _, w := range l.sortedWorkers() {
-		if rule, was := l.guard.uncovered[w.Target.Key]; was && !seen[w.Target.Key] && l.policy.Match(w.Target.RuleName(), w.Kind.Name) == nil {
+		if rule, was := l.guard.uncovered[w.Target.Key]; was && !seen[w.Target.Key] && l.policy.RuleFor(w.Target, w.Kind.Name) == nil {
 			seen[w.Target.Key], gaps = true, append(gaps, report.Gap{Kind: control.GapUncovered, Target: w.Target, Rule: rule})
 		}
 	}
@@ -191,28 +191,28 @@ func (l *Loop) unusedRules() (names []string) {
 		return nil
 	}
 	used := map[string]bool{}
-	use := func(name, kind string) {
-		if rule := l.policy.Match(name, kind); rule != nil {
+	use := func(t *workload.Target, kind string) {
+		if rule := l.policy.RuleFor(t, kind); rule != nil {
 			used[rule.Name] = true
 		}
 	}
 	for _, m := range l.machine.Targets() {
 		if t := l.targets[m.Key]; len(m.Workers) > 0 || m.Restart != nil {
 			if used[m.Limits.Rule] = true; t.plan.Settings.Standby != "" {
-				use(t.plan.Settings.Standby, m.Limits.Kind)
+				use(&workload.Target{Name: t.plan.Settings.Standby}, m.Limits.Kind)
 			}
 		}
 	}
 	for _, w := range l.workers {
 		if w.target == nil {
-			use(w.Target.Name, w.Kind.Name)
+			use(w.Target, w.Kind.Name)
 		}
 	}
 	for _, absent := range l.guard.absent {
-		use(absent.Target.Name, absent.Kind)
+		use(absent.Target, absent.Kind)
 	}
 	for _, rule := range l.policy.Rules {
-		if len(rule.Units) > 0 && !used[rule.Name] && len(names) < maxUnusedRules {
+		if !rule.SelectsAll() && !used[rule.Name] && len(names) < maxUnusedRules {
 			names = append(names, rule.Name)
 		}
 	}

@@ -43,8 +43,10 @@ func (l *Loop) Pause(name string, d time.Duration, runs bool) (notes []string, e
 
 // applyPause gives a new target the pause that was asked for while it booted.
 func (l *Loop) applyPause(t *target) {
-	if until := l.pausedNames[policy.UnitName(t.site.Target.Name)]; until > max(l.Kernel.Now(), l.machine.Target(t.key).PausedUntil) {
-		l.step(restart.Paused{Key: t.key, Until: until}, 0)
+	for _, name := range t.site.Target.Names() {
+		if until := l.pausedNames[policy.UnitName(name)]; until > max(l.Kernel.Now(), l.machine.Target(t.key).PausedUntil) {
+			l.step(restart.Paused{Key: t.key, Until: until}, 0)
+		}
 	}
 }
 

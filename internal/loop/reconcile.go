@@ -94,7 +94,7 @@ func (l *Loop) reconcileRestart(t *target, m *restart.Target) {
 		})
 	}
 	l.keep(&t.tasks[followSlot], m.Restart != nil, r.ID, func() Task {
-		return Follow{Key: t.key, Restart: r.ID, Target: t.site.Target.Outermost()}
+		return Follow{Key: t.key, Restart: r.ID, Target: t.site.Target.Commanded()}
 	})
 	type drainVersion struct {
 		restart  restart.ID

@@ -64,8 +64,9 @@ type worker struct {
 	// sizeAtOOMKill is 0 where the agent polls.
 	sizeAtOOMKill uint64
 	// retry is the delay after its last inspection, if that failed.
-	retry time.Duration
-	tasks [workerSlotCount]slot
+	retry        time.Duration
+	retryPlanned bool
+	tasks        [workerSlotCount]slot
 }
 
 func (w *worker) id() restart.WorkerID { return restart.WorkerID(w.ID) }

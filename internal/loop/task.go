@@ -89,8 +89,8 @@ type (
 		Key     string
 		Standby *workload.Target
 		Size    uint64
-		// For a copy, Beside is its original's cgroup, and MemoryMax is as for workload.Cloner.
-		Beside    string
+		// Original and MemoryMax are for a copy, as for workload.Cloner.
+		Original  *workload.Target
 		MemoryMax uint64
 	}
 )

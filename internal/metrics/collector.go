@@ -1,9 +1,11 @@
 package metrics
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -41,11 +43,11 @@ func (c collector) Collect(ch chan<- prometheus.Metric) {
 	s.agent(status)
 	s.gaps(status.Gaps)
 
-	seen := map[[3]string]bool{}
+	seen := map[[4]string]bool{}
 	rules := map[string]bool{}
 	for _, unit := range status.Units {
 		// One series twice would fail the whole scrape.
-		if id := [3]string{label(unit.Name), label(unit.User), label(unit.Service)}; !seen[id] {
+		if id := [4]string{label(unit.Name), label(unit.Unit), label(unit.User), label(unit.Service)}; !seen[id] {
 			seen[id] = true
 			s.unit(unit, status.PausedUntil)
 		}
@@ -110,7 +112,10 @@ func (s scrape) gaps(gaps []control.Gap) {
 }
 
 func (s scrape) unit(u control.Unit, allPausedUntil time.Time) {
-	labels := []string{"unit", u.Name, "user", u.User, "service", u.Service, "rule", u.Rule}
+	labels := []string{"unit", cmp.Or(u.Unit, u.Name), "user", u.User, "service", u.Service, "rule", u.Rule}
+	if u.Unit != "" {
+		labels = append(labels, "container_name", u.Name, "workload", u.Workload)
+	}
 	emit := func(name, help string, value float64, more ...string) {
 		s.emit("unit_"+name, help, value, slices.Concat(labels, more)...)
 	}
@@ -142,14 +147,15 @@ func (s scrape) emit(name, help string, value float64, labels ...string) {
 	for pair := range slices.Chunk(labels, 2) {
 		names, values = append(names, pair[0]), append(values, label(pair[1]))
 	}
-	if s.descriptors[name] == nil {
-		s.descriptors[name] = prometheus.NewDesc("memkiller_"+name, help, names, nil)
+	shape := name + strconv.Itoa(len(names))
+	if s.descriptors[shape] == nil {
+		s.descriptors[shape] = prometheus.NewDesc("memkiller_"+name, help, names, nil)
 	}
 	kind := prometheus.GaugeValue
 	if strings.HasSuffix(name, "_total") {
 		kind = prometheus.CounterValue
 	}
-	s.ch <- prometheus.MustNewConstMetric(s.descriptors[name], kind, value, values...)
+	s.ch <- prometheus.MustNewConstMetric(s.descriptors[shape], kind, value, values...)
 }
 
 // label makes a name safe for the client library, which panics on invalid UTF-8.

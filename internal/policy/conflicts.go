@@ -16,18 +16,18 @@ func (p *parser) complete(rule *Rule, own, defaults layer) *Rule {
 	maps.DeleteFunc(rule.written, func(_ string, v value) bool { return v.set == nil })
 
 	rule.Kind = p.kinds[0]
-	if rule.Kind = p.kinds.Named(rule.merge(nil).Kind); rule.Kind != p.kinds[0] || len(rule.Kind.Refuses) > 0 {
+	if rule.Kind = p.kinds.Named(rule.merge(Context{}).Kind); rule.Kind != p.kinds[0] || len(rule.Kind.Refuses) > 0 {
 		p.checkKind(rule, own)
 	}
 	// The agent's variables count only where the file is silent, even if what it says is bad.
 	rule.agent = maps.Clone(p.agent[rule.Kind])
 	maps.DeleteFunc(rule.agent, func(key string, _ value) bool { _, said := given[key]; return said })
 
-	res := rule.merge(nil)
+	res := rule.merge(Context{})
 	if _, explicit := res.values[keySoftLimit]; explicit && res.soft.exceeds(res.hard) {
 		p.add(res.wrongOrder(res.soft.String(), res.hard.String()))
 	}
-	if slices.Equal(rule.Units, []string{res.Standby}) {
+	if slices.Equal(rule.Units, []string{res.Standby}) && len(rule.Containers)+len(rule.Pods) == 0 {
 		p.add(res.values[keyStandby].origin.locate(*refuse("name a second service that works the same queues",
 			"%s is the rule's only unit, and cannot stand in for itself", quote(res.Standby))))
 	}
@@ -40,7 +40,7 @@ func (p *parser) checkKind(rule *Rule, own layer) {
 		p.add(rule.written[keyKind].origin.locate(*refuse("add a rule with a name under rules",
 			"there is no rule for it to apply to, and the built-in rule is for %s", p.kinds[0].Title)))
 	}
-	asked, unset := rule.merge(nil).draft, builtIn()
+	asked, unset := rule.merge(Context{}).draft, builtIn()
 	for _, k := range settingKeys {
 		why := cmp.Or(rule.Kind.Refuses[k.name], rule.Kind.Refuses[k.name+": "+k.show(&asked)])
 		if why == "" {
@@ -69,7 +69,7 @@ func (p *parser) checkAcrossRules(rules []*Rule) {
 		}
 		names[rule.Name] = rule
 
-		res := rule.merge(nil)
+		res := rule.merge(Context{})
 		if res.Lease == nil {
 			continue
 		}

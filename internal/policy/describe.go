@@ -24,11 +24,11 @@ func (p *Policy) Describe() []string {
 }
 
 func (r *Rule) describe() string {
-	d := r.merge(nil)
+	d := r.merge(Context{})
 	program := r.Kind.Title
 	who := "every " + program
-	if len(r.Units) > 0 {
-		who = program + " in " + either(r.Units)
+	if !r.SelectsAll() {
+		who = program + " in " + r.words()
 	}
 
 	causes := d.causes()
@@ -106,6 +106,9 @@ type claim struct {
 func (c claims) add(rule *Rule) (earlier *Rule) {
 	if catchAll := c[claim{rule.Kind, "*"}]; catchAll != nil {
 		return catchAll
+	}
+	if len(rule.Containers)+len(rule.Pods)+len(rule.Labels) > 0 {
+		return nil
 	}
 	globs := rule.Units
 	if len(globs) == 0 {

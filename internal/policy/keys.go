@@ -20,6 +20,9 @@ const (
 
 	keyName          = "name"
 	keyUnits         = "units"
+	keyContainers    = "containers"
+	keyPods          = "pods"
+	keyLabels        = "labels"
 	keyKind          = "kind"
 	keySoftLimit     = "soft_limit"
 	keyHardLimit     = "hard_limit"
@@ -41,9 +44,10 @@ const (
 )
 
 var (
-	topKeys     = []string{keyRules, keyDefaults, keyLogFormat, keyMetricsListen, keyOnEvent}
-	leaseKeys   = []string{keyRedisURL, keyName, keySlots}
-	protectKeys = []string{keyClasses, keyMaxDelay}
+	topKeys      = []string{keyRules, keyDefaults, keyLogFormat, keyMetricsListen, keyOnEvent}
+	selectorKeys = []string{keyUnits, keyContainers, keyPods, keyLabels}
+	leaseKeys    = []string{keyRedisURL, keyName, keySlots}
+	protectKeys  = []string{keyClasses, keyMaxDelay}
 )
 
 // draft is Settings in the making, with the limits still as they were written.
@@ -127,7 +131,7 @@ func settingKeyNames() []string {
 }
 
 func ruleKeyNames() []string {
-	return append([]string{keyName, keyUnits}, settingKeyNames()...)
+	return slices.Concat([]string{keyName}, selectorKeys, settingKeyNames())
 }
 
 // findKey returns the entry of a name that is known to be in settingKeys.

@@ -148,9 +148,7 @@ func (p *parser) rule(line int, fields map[string]field, defaults layer) *Rule {
 		p.report(line, keyName, refuse(`add one such as "name: mailers", or remove the dash if this continues the rule above`, "the rule has no name"))
 	}
 	readField(p, fields, "", keyName, &rule.Name, parseName)
-	if f, given := fields[keyUnits]; given {
-		rule.Units = readList(p, keyUnits, f.value, parseUnitGlob)
-	}
+	rule.Selector = p.selector(fields)
 	return p.complete(rule, p.settings(fields), defaults)
 }
 

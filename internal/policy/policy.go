@@ -5,8 +5,6 @@
 package policy
 
 import (
-	"slices"
-
 	"github.com/memkiller/memkiller/internal/workload"
 )
 
@@ -65,14 +63,4 @@ func (s Source) Parse(agent Variables, kinds workload.Kinds) (*Policy, error) {
 		return nil, p.sortedProblems()
 	}
 	return policy, nil
-}
-
-// Match returns the first rule for a unit's workers of one kind, or nil if they are left alone.
-func (p *Policy) Match(unit, kind string) *Rule {
-	for _, rule := range p.Rules {
-		if rule.Kind.Name == kind && (len(rule.Units) == 0 || slices.ContainsFunc(rule.Units, func(glob string) bool { return MatchUnit(glob, unit) })) {
-			return rule
-		}
-	}
-	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -50,6 +51,9 @@ rules:
     oom_guard: 85%
     headroom: 256M
     requeue: yes
+    containers: [shop-*]
+    pods: [shop/*]
+    labels: {role: job}
 `
 
 var host = Context{RAM: 8 * gib}
@@ -248,7 +252,7 @@ func TestDescribe(t *testing.T) {
 	same(t, []string{"built-in: restart every Sidekiq when rss stays over 1.9 GiB for 15m" + wait}, mustParse(t, "").Describe())
 	same(t, []string{"built-in: restart every Sidekiq when rss stays over 1 GiB for 15m" + wait + "; dry run, since GITLAB_MEMORY_WATCHDOG_ENABLED is false"},
 		mustParse(t, "", "SIDEKIQ_MEMORY_KILLER_MAX_RSS=1048576", "GITLAB_MEMORY_WATCHDOG_ENABLED=no").Describe())
-	same(t, []string{"mailers: restart Sidekiq in sidekiq@mailers*.service or jobs.service 10m after a job leaves anon over 50%, " +
+	same(t, []string{"mailers: restart Sidekiq in sidekiq@mailers*.service, jobs.service, container shop-* or pod shop/* labelled role=job 10m after a job leaves anon over 50%, " +
 		"or at once when anon is over 1.5 GiB, or at once when it has used 85% of its ceiling, or at an age of about 2d; wait up to 1h30m for jobs before TERM; KILL 1m30s after TERM; " +
 		"always by signal; 2 at a time; 3 at a time across hosts under lease fleet; sidekiq@spare.service stands by; " +
 		"256 MiB of headroom for the drain; requeue the jobs of a worker that is killed; put off up to 2h for BackupJob or Export::*"}, mustParse(t, everyKey).Describe())
@@ -273,7 +277,8 @@ func TestExplain(t *testing.T) {
 			keys = append(keys, s.Key)
 			got[rule.Name+" "+s.Key] = s.Value + " <- " + s.Source
 		}
-		same(t, ruleKeyNames(), keys)
+		// A rule for all units shows that once.
+		same(t, slices.DeleteFunc(ruleKeyNames(), func(key string) bool { return rule.SelectsAll() && slices.Contains(selectorKeys[1:], key) }), keys)
 	}
 	explain(mustParse(t, everyKey).Rules[0], Context{MemoryMax: 2 * gib, RAM: 8 * gib})
 	explain(mustParse(t, "", "SIDEKIQ_MEMORY_KILLER_GRACE_TIME=60").Rules[0],

@@ -29,7 +29,7 @@ var refusals = []struct {
 	{inRule("Soft-Limit: 1G"), 3, "Soft-Limit", "did you mean soft_limit?"},
 	{inRule("max_rss: 1G"), 3, "max_rss", "did you mean soft_limit?"},
 	{inRule("grace_period: 1m"), 3, "grace_period", "did you mean grace_time?"},
-	{inRule("colour: red"), 3, "colour", "use name, units, kind,"},
+	{inRule("colour: red"), 3, "colour", "use name, units, containers,"},
 	{inRule("log_format: json"), 3, "log_format", "move it to the top level"},
 	{inRule("slots: 2"), 3, "slots", "move it under lease"},
 	{inRule("lease:", "  max_age: 1d"), 4, "lease.max_age", "indent it like lease"},

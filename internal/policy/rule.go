@@ -18,8 +18,8 @@ const (
 
 // Rule is one entry of the policy: which units, which limits.
 type Rule struct {
-	Name    string
-	Units   []string // names and globs; empty: any unit
+	Name string
+	Selector
 	Kind    *workload.Kind
 	BuiltIn bool // the main file has no rules, and this one stands in
 
@@ -42,12 +42,16 @@ type value struct {
 
 // origin is where a value was given: a line of the policy, or a variable.
 type origin struct {
-	file string
-	line int    // 0 for a variable
-	key  string // the key's or the variable's name
+	file    string
+	line    int    // 0 for a variable
+	key     string // the key's or the variable's name
+	isLabel bool
 }
 
 func (o origin) String() string {
+	if o.isLabel {
+		return o.key
+	}
 	if o.line == 0 {
 		return o.key + " in " + cmp.Or(o.file, "the environment")
 	}
@@ -91,7 +95,14 @@ func (r *Rule) Explain(unit Context) []Setting {
 	}
 	settings := []Setting{
 		{Key: keyName, Value: r.Name, Source: source},
-		{Key: keyUnits, Value: cmp.Or(strings.Join(r.Units, ", "), "any"), Source: source},
+	}
+	if r.SelectsAll() {
+		settings = append(settings, Setting{Key: keyUnits, Value: "any", Source: source})
+	}
+	for i, value := range []string{strings.Join(r.Units, ", "), strings.Join(r.Containers, ", "), strings.Join(r.Pods, ", "), r.labelWords()} {
+		if value != "" {
+			settings = append(settings, Setting{Key: selectorKeys[i], Value: value, Source: source})
+		}
 	}
 	shares := map[string]size{keySoftLimit: res.soft, keyHardLimit: res.hard}
 	res.soft, res.hard = size{bytes: res.SoftLimit}, size{bytes: res.HardLimit}
@@ -107,7 +118,7 @@ func (r *Rule) Explain(unit Context) []Setting {
 }
 
 func (r *Rule) resolve(unit Context) *resolution {
-	res := r.merge(unit.Variables)
+	res := r.merge(unit)
 	total, _ := unit.whole()
 	res.SoftLimit = res.bytes(keySoftLimit, res.soft, total)
 	res.HardLimit = res.bytes(keyHardLimit, res.hard, total)
@@ -125,13 +136,14 @@ func (r *Rule) resolve(unit Context) *resolution {
 }
 
 // merge applies all sources, weakest first. The limits stay as they were written.
-func (r *Rule) merge(worker Variables) *resolution {
+func (r *Rule) merge(unit Context) *resolution {
 	res := &resolution{draft: builtIn(), values: layer{}, overruled: map[string]string{}}
 	res.Rule, res.BuiltIn, res.Kind = r.Name, r.BuiltIn, r.Kind.Name
 
-	var fromWorker layer
-	fromWorker, res.problems = readVariables(worker, r.Kind)
-	for _, source := range []layer{r.agent, fromWorker, r.written} {
+	fromWorker, badVariables := readVariables(unit.Variables, r.Kind)
+	fromLabels, badLabels := readLabels(unit.Own, r.Kind)
+	res.problems = append(badVariables, badLabels...)
+	for _, source := range []layer{r.agent, fromWorker, fromLabels, r.written} {
 		maps.Copy(res.values, source)
 	}
 	for _, v := range res.values {
@@ -180,6 +192,9 @@ func (res *resolution) wrongOrder(soft, hard string) Problem {
 // whole gives the memory that a percentage refers to, and its name.
 func (c Context) whole() (bytes uint64, name string) {
 	if c.MemoryMax > 0 && c.MemoryMax < math.MaxUint64 { // systemd's "infinity"
+		if c.Own.Prefix != "" {
+			return c.MemoryMax, "the container's limit"
+		}
 		return c.MemoryMax, "MemoryMax"
 	}
 	return c.RAM, "RAM"

@@ -4,6 +4,8 @@ import (
 	"path"
 	"slices"
 	"time"
+
+	"github.com/memkiller/memkiller/internal/workload"
 )
 
 // Measure is the figure that is compared with the limits.
@@ -131,9 +133,10 @@ func (p *Protect) Covers(class string) bool {
 
 // Context is what a rule needs to know about a unit to give its Settings.
 type Context struct {
-	Variables Variables // the worker's
-	MemoryMax uint64    // the least of the unit's and those above it, in bytes; 0: none
-	RAM       uint64    // the host's, in bytes
+	Variables Variables            // the worker's
+	Own       workload.OwnSettings // its container's
+	MemoryMax uint64               // the least of the unit's and those above it, in bytes; 0: none
+	RAM       uint64               // the host's, in bytes
 }
 
 // Setting is one key in words, with the place that its value came from.

@@ -31,7 +31,7 @@ func homeOf(name string, in section, ruleKeys []string) string {
 	switch {
 	case slices.Contains(topKeys, name):
 		return "move it to the top level, with no indentation"
-	case name == keyName || name == keyUnits:
+	case name == keyName || slices.Contains(selectorKeys, name):
 		return "move it into a rule under rules"
 	case slices.Contains(ruleKeys, name) && in.prefix != "":
 		return "indent it like " + in.key + ", not under it"

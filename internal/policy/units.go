@@ -23,9 +23,9 @@ var unitSuffixes = []string{
 }
 
 // UnitName completes a name as systemctl does: "jobs" is "jobs.service". The
-// empty name, which commands use for all units, stays empty.
+// empty name, which commands use for all units, stays empty, and a pod's stays as it is.
 func UnitName(name string) string {
-	if name == "" || slices.Contains(unitSuffixes, path.Ext(name)) {
+	if name == "" || strings.Contains(name, "/") || slices.Contains(unitSuffixes, path.Ext(name)) {
 		return name
 	}
 	return name + serviceSuffix
@@ -47,11 +47,15 @@ func goPattern(glob string) string {
 	return strings.ReplaceAll(strings.ReplaceAll(glob, `\`, `\\`), "[!", "[^")
 }
 
+// hasOtherThan says whether text has anything but ASCII letters, digits and these signs.
+func hasOtherThan(text, signs string) bool {
+	return strings.ContainsFunc(text, func(r rune) bool {
+		return r > unicode.MaxASCII || !unicode.IsLetter(r) && !unicode.IsDigit(r) && !strings.ContainsRune(signs, r)
+	})
+}
+
 func parseUnitGlob(text string) (string, *Problem) {
-	foreign := func(r rune) bool {
-		return r > unicode.MaxASCII || !unicode.IsLetter(r) && !unicode.IsDigit(r) && !strings.ContainsRune(`:-_.\@*?[]!^`, r)
-	}
-	if len(text) > longestUnitName || strings.ContainsFunc(text, foreign) {
+	if len(text) > longestUnitName || hasOtherThan(text, `:-_.\@*?[]!^`) {
 		return "", refuse(`give each name or glob by itself, as in ["jobs", "sidekiq@*"]`, "%s cannot match a unit's name", quote(text))
 	}
 	if CheckGlob(text) != nil {

@@ -76,9 +76,9 @@ func (a Action) report(r *Reporter, s Subject) {
 	case restart.StandbySkipped:
 		r.log(s, newEntry(eventlog.Warn, eventlog.Standby, name+" is restarted without its standby: "+s.whyWords(action), "standby", s.Standby))
 	case restart.RaiseCeiling:
-		info(eventlog.Headroom, fmt.Sprintf(": raising its MemoryMax from %s to %s for the drain", size(a.Headroom.From.Max), size(a.Headroom.To)), "memory_max_bytes", a.Headroom.To)
+		info(eventlog.Headroom, fmt.Sprintf(": raising its %s from %s to %s for the drain", s.ceilingName(), size(a.Headroom.From.Max), size(a.Headroom.To)), "memory_max_bytes", a.Headroom.To)
 	case restart.CeilingIsBack:
-		info(eventlog.Headroom, ": its MemoryMax is no longer raised", "memory_max_bytes", a.Headroom.From.Max)
+		info(eventlog.Headroom, ": its "+s.ceilingName()+" is no longer raised", "memory_max_bytes", a.Headroom.From.Max)
 	case restart.HeadroomSkipped:
 		r.log(s, newEntry(eventlog.Warn, eventlog.Headroom, name+" is drained without headroom: "+s.whyWords(action)))
 	case restart.StopStandby:

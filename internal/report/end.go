@@ -83,6 +83,9 @@ func (end Ended) report(reporter *Reporter, s Subject) {
 	switch e.PID = end.NewPID; {
 	case r.Reason == restart.StandbyDone:
 		e.Event, e.Message = eventlog.Standby, name+" has been stopped"
+	case end.Outcome == restart.Stopped && s.Target.Container != nil:
+		e.Message = name + " was stopped by its operator or by a deploy, so the agent does not start it"
+		c.failure = fmt.Errorf("restart %s: its operator or a deploy stopped it", name)
 	case end.Outcome == restart.Stopped:
 		e.Message = name + " was stopped by its operator, and stays stopped"
 		c.failure = fmt.Errorf("restart %s: its operator stopped it", name)
@@ -119,7 +122,7 @@ func (LeftBooting) report(r *Reporter, s Subject) {
 
 func recordOf(s Subject, fates state.Fates) history.Record {
 	return history.Record{
-		CorrelationID: s.CorrelationID, Unit: s.Target.Name, User: s.Target.Labels[workload.LabelUser],
+		CorrelationID: s.CorrelationID, Unit: s.Target.Unit(), Container: s.Target.ContainerName(), Workload: s.Target.Workload(), User: s.Target.Labels[workload.LabelUser],
 		Rule: s.Rule, Measure: string(s.Limits.Measure), Jobs: fates.Jobs, EndedBy: string(fates.Death),
 	}
 }

@@ -33,7 +33,7 @@ func (g Gap) Key() string {
 func (g Gap) Words() control.Gap {
 	words := control.Gap{Kind: g.Kind, Rule: g.Rule}
 	if t := g.Target; t != nil {
-		words.Unit, words.User, words.Service = t.Name, t.Labels[workload.LabelUser], t.Labels[workload.LabelService]
+		words.Unit, words.Container, words.User, words.Service = t.Unit(), t.ContainerName(), t.Labels[workload.LabelUser], t.Labels[workload.LabelService]
 	}
 	const reload = "memkiller check && systemctl reload memkiller"
 	switch g.Kind {

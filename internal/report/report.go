@@ -142,7 +142,10 @@ func (r *Reporter) runHook(e *eventlog.Entry, topic string, counts bool) {
 
 func withSubject(s Subject, e *eventlog.Entry) *eventlog.Entry {
 	if s.Target != nil {
-		e.Fields = append(e.Fields, "unit", s.Target.Name, "rule", s.Rule)
+		e.Fields = append(e.Fields, "unit", s.Target.Unit(), "rule", s.Rule)
+		if name := s.Target.ContainerName(); name != "" {
+			e.Fields = append(e.Fields, "container", name, "workload", s.Target.Workload())
+		}
 		for _, label := range []string{workload.LabelService, workload.LabelUser} {
 			if value := s.Target.Labels[label]; value != "" {
 				e.Fields = append(e.Fields, label, value)

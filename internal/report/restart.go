@@ -43,7 +43,7 @@ func (b Began) report(reporter *Reporter, s Subject) {
 		e.Fields = append(e.Fields, strikeFields(r, &s.Limits)...)
 	case restart.OOMGuard:
 		e.Severity, e.Event, e.Phrase = eventlog.Warn, eventlog.LimitExceeded, exceeded
-		e.Message = fmt.Sprintf("%s: %s is at %s, and %s", exceeded, name, size(r.Size), dangerWords(r.Danger))
+		e.Message = fmt.Sprintf("%s: %s is at %s, and %s", exceeded, name, size(r.Size), s.dangerWords(r.Danger))
 		e.Fields = append(append(e.Fields, strikeFields(r, &s.Limits)...), "free_bytes", r.Danger.Free, "growth_bytes_per_s", r.Danger.Rate)
 	case restart.MaxAge:
 		e.Message = fmt.Sprintf("%s has reached its max_age of %s", name, span(s.Limits.MaxAge))

@@ -46,15 +46,21 @@ var (
 		restart.StandbyRanAlready:    "it was running already, and has no ready worker",
 		restart.StandbyCopiesBusy:    "its earlier copies are all still finishing their jobs",
 		restart.StandbySharesCeiling: "a copy would use up the memory that is left",
-		restart.NoOwnCeiling:         "it has no MemoryMax of its own",
-		restart.CeilingIsRaised:      "its MemoryMax is raised for another of its services already",
 	}
 )
 
 // WaitWords names what holds a restart up, as the log's waiting_for and the status give it.
 func WaitWords(wait restart.Wait) string { return waitWords[wait] }
 
-func (s Subject) supervisor() string { return s.Target.Outermost().Supervisor }
+func (s Subject) supervisor() string { return s.Target.Commanded().Supervisor }
+
+// ceilingName is what the target's operator calls its memory.max.
+func (s Subject) ceilingName() string {
+	if s.Target.Container != nil {
+		return "memory limit"
+	}
+	return "MemoryMax"
+}
 
 func (s Subject) stopSignal() string { return workload.SignalName(s.Kind.Stop) }
 
@@ -73,7 +79,7 @@ func (s Subject) whyWords(action restart.Action) string {
 	case restart.SupervisorSilent:
 		return s.supervisor() + " has not begun to stop the unit"
 	case restart.MemoryIsLow:
-		left := roomWords(why.Free, why.Ceiling, why.Rate)
+		left := s.roomWords(why.Free, why.Ceiling, why.Rate)
 		if action.Verb == restart.KillWorkers {
 			return "it can wait no longer because " + left
 		}
@@ -84,7 +90,14 @@ func (s Subject) whyWords(action restart.Action) string {
 			where = "its slice"
 		}
 		return fmt.Sprintf("it needs about %s, and %s has only %s of memory to spare", size(why.Needed), where, size(why.Free))
+	case restart.NoOwnCeiling:
+		return "it has no " + s.ceilingName() + " of its own"
+	case restart.CeilingIsRaised:
+		return "its " + s.ceilingName() + " is raised for another of its services already"
 	case restart.StandbyCrashed:
+		if s.Standby == policy.StandbyAuto && s.Target.Container != nil {
+			return "its copy exited as it started"
+		}
 		return "it failed to start; " + whereToLook(s.Target.Sibling(s.Standby))
 	case restart.StandbyRefused, restart.CeilingRefused:
 		return why.Err.Error()
@@ -93,10 +106,10 @@ func (s Subject) whyWords(action restart.Action) string {
 }
 
 // roomWords has a ceiling of 0 for the host's RAM, and may have no rate.
-func roomWords(free, ceiling, rate uint64) string {
+func (s Subject) roomWords(free, ceiling, rate uint64) string {
 	words := fmt.Sprintf("the host has only %s of memory left", size(free))
 	if ceiling != 0 {
-		words = fmt.Sprintf("only %s is left of the MemoryMax of %s", size(free), size(ceiling))
+		words = fmt.Sprintf("only %s is left of the %s of %s", size(free), s.ceilingName(), size(ceiling))
 	}
 	switch {
 	case rate >= 1<<20:
@@ -107,11 +120,11 @@ func roomWords(free, ceiling, rate uint64) string {
 	return words
 }
 
-func dangerWords(d restart.Danger) string {
+func (s Subject) dangerWords(d restart.Danger) string {
 	if d.Group == "" {
-		return roomWords(d.Free, 0, d.Rate)
+		return s.roomWords(d.Free, 0, d.Rate)
 	}
-	return roomWords(d.Free, d.Ceiling, d.Rate)
+	return s.roomWords(d.Free, d.Ceiling, d.Rate)
 }
 
 // exitWords is a clause in brackets, or empty.
@@ -129,6 +142,8 @@ func exitWords(exit workload.Exit) string {
 
 func whereToLook(t *workload.Target) string {
 	switch unit := t.Outermost(); {
+	case t.Container != nil && t.Container.LogCommand != "":
+		return "see " + t.Container.LogCommand
 	case !unit.Journal:
 		return "see its own log"
 	case unit.User:

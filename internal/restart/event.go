@@ -19,6 +19,8 @@ type Ready struct {
 	Worker Worker
 	// Program tells what runs in a target whose name does not last. See Target.Program.
 	Program string
+	// Formerly is the key that the target had while its supervisor had not named it.
+	Formerly string
 }
 
 // Configured gives a target new limits. Its timers keep running.

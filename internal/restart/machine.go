@@ -156,7 +156,7 @@ func (m *Machine) add(t *Target) {
 
 // forget drops a target of which nothing is left to remember.
 func (m *Machine) forget(t *Target) bool {
-	if len(t.Workers) > 0 || t.Restart != nil || t.OwnStandby != "" || t.Headroom != nil || !m.due(t.PausedUntil) {
+	if len(t.Workers) > 0 || t.Restart != nil || t.OwnStandby != "" || t.Headroom != nil || !m.nothingToPassOn(t) {
 		return false
 	}
 	delete(m.byKey, t.Key)
@@ -171,6 +171,7 @@ func (e Ready) apply(m *Machine) {
 	if t == nil {
 		t = &Target{Key: e.Key, CountedSince: m.now}
 		m.replaceVanished(t, e)
+		m.inherit(t, e.Limits.Lineage)
 		m.add(t)
 	}
 	t.Limits, t.Program = e.Limits, e.Program

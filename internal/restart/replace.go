@@ -109,23 +109,6 @@ func (m *Machine) startAgain(t *Target, action Action) {
 	m.due(r.NextStart)
 }
 
-// replaceVanished takes a new target as the replacement of a scope that ran the same program:
-// a container or a login session may come back under another name.
-func (m *Machine) replaceVanished(successor *Target, e Ready) {
-	i := slices.IndexFunc(m.targets, func(t *Target) bool {
-		return !t.Limits.CanStart && t.State() == Starting && t.Limits.Rule == e.Limits.Rule &&
-			t.Program != "" && t.Program == e.Program && !e.Worker.predates(t.Restart)
-	})
-	if i < 0 {
-		return
-	}
-	old := m.targets[i]
-	m.conclude(old, Action{Outcome: Restarted, Successor: successor.Key})
-	m.releaseSlot(old)
-	successor.Restarts, successor.CountedSince = old.Restarts, old.CountedSince
-	successor.Backoff, successor.BackoffUntil = old.Backoff, old.BackoffUntil
-}
-
 // cutShort begins a restart while the replacement of another is awaited. The new one takes over the slot
 // and the wait for the missing workers, and the old one ends only once a replacement is ready.
 func (m *Machine) cutShort(t *Target, reason Reason, worker *Worker) {

@@ -79,6 +79,8 @@ type Limits struct {
 	Headroom           uint64        `json:"headroom,omitempty"`
 	// CeilingKey is the same for the targets whose headroom would raise one ceiling.
 	CeilingKey string `json:"ceiling_key,omitempty"`
+	// Lineage is shared by a target and the one that a deploy puts in its place under another key. It may be empty.
+	Lineage string `json:"lineage,omitempty"`
 }
 
 // WorkerID names one process for good: pids are reused, but not within one clock tick.

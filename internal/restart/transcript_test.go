@@ -210,7 +210,7 @@ func (p *player) ready(unit string, pid int, args []string) {
 	if p.blind = slices.Contains(args, "unmeasured"); p.sizes[w.ID] == 0 {
 		p.sizes[w.ID] = w.BootSize
 	}
-	p.step(restart.Ready{Key: unit, Limits: p.limits, Worker: w, Program: option(args, "program", "")})
+	p.step(restart.Ready{Key: unit, Limits: p.limits, Worker: w, Program: option(args, "program", ""), Formerly: option(args, "formerly", "")})
 }
 
 func (p *player) measure(event restart.Measured) {

@@ -39,10 +39,10 @@ func Policy(units []Unit, ram uint64, now time.Time) string {
 	}
 	// Of the units that share a name, one rule has to suit the largest.
 	units = slices.SortedStableFunc(slices.Values(units), func(a, b Unit) int {
-		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Kind, b.Kind), cmp.Compare(b.Size, a.Size))
+		return cmp.Or(cmp.Compare(a.lastingName(), b.lastingName()), cmp.Compare(a.Kind, b.Kind), cmp.Compare(b.Size, a.Size))
 	})
 	for i, u := range units {
-		if i == 0 || u.Name != units[i-1].Name || u.Kind != units[i-1].Kind {
+		if i == 0 || u.lastingName() != units[i-1].lastingName() || u.Kind != units[i-1].Kind {
 			r := rule{Builder: &text, Unit: u, now: now}
 			r.write(ram, workers)
 		}
@@ -62,9 +62,10 @@ func (r rule) comment(format string, args ...any) { fmt.Fprintf(r, "    # "+form
 func (r rule) set(key string, value any) { fmt.Fprintf(r, "    %s: %v\n", key, value) }
 
 func (r rule) write(ram uint64, workersOnHost int) {
-	name := strings.TrimSuffix(r.Name, ".service")
+	name := cmp.Or(r.Workload, strings.TrimSuffix(r.Name, ".service"))
+	key, glob := policy.SelectorFor(r.Name, r.Workload)
 	name = name[max(len(name)-80, 0):]
-	fmt.Fprintf(r, "  - name: %q\n    units: [%q]\n", name+"/"+r.Kind, r.Name)
+	fmt.Fprintf(r, "  - name: %q\n    %s: [%q]\n", name+"/"+r.Kind, key, glob)
 	r.set("kind", r.Kind)
 	size, age := r.largestWorker()
 	if age < enoughTime && !slices.ContainsFunc(r.Restarts, isForMemory) {
@@ -183,3 +184,6 @@ func span(d time.Duration) string {
 	}
 	return policy.FormatDuration(d.Round(time.Second))
 }
+
+// lastingName is the same after a deploy.
+func (u *Unit) lastingName() string { return cmp.Or(u.Workload, u.Name) }

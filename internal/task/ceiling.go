@@ -13,6 +13,11 @@ func (t run) changeCeiling(task loop.ChangeCeiling) {
 	var ceiling workload.Ceiling
 	err := fmt.Errorf("%s cannot change it: %w", task.Target.Supervisor, errors.ErrUnsupported)
 	raiser, can := t.Finder.SupervisorOf(task.Target).(workload.CeilingRaiser)
+	// A program of supervisord has the ceiling of what runs supervisord.
+	if !can && task.Target.Within != nil {
+		task.Target = task.Target.Within.Commanded()
+		raiser, can = t.Finder.SupervisorOf(task.Target).(workload.CeilingRaiser)
+	}
 	switch task.Verb {
 	case restart.ReadCeiling:
 		if can {

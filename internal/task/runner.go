@@ -39,10 +39,11 @@ type Runner struct {
 	cancels     map[loop.TaskID]context.CancelCauseFunc
 	followAgain map[loop.TaskID]chan struct{}
 
-	awaited     sync.WaitGroup
-	lanes       lanes
-	scans       queue
-	inspections queue
+	awaited sync.WaitGroup
+	lanes   lanes
+	scans   queue
+	// inspections has a queue for each container engine, so that one which hangs delays no other target.
+	inspections map[string]*queue
 	// recognising holds the pids that a scan is reading, so that scans do not pile up on one that is stuck.
 	recognising sync.Map
 	// leakSessions holds a *blame.Session by the key of its target.
@@ -56,7 +57,7 @@ type Runner struct {
 func NewRunner(ctx context.Context, config Config) *Runner {
 	r := &Runner{
 		Config: config, agent: ctx, cancels: map[loop.TaskID]context.CancelCauseFunc{}, followAgain: map[loop.TaskID]chan struct{}{},
-		leakSlots: make(chan struct{}, maxLeakSessions), leakBudget: blame.NewBudget(), accountSlots: make(chan struct{}, maxAccounts),
+		inspections: map[string]*queue{}, leakSlots: make(chan struct{}, maxLeakSessions), leakBudget: blame.NewBudget(), accountSlots: make(chan struct{}, maxAccounts),
 	}
 	r.lanes.group = &r.awaited
 	return r
@@ -87,7 +88,8 @@ func (r *Runner) Start(id loop.TaskID, task loop.Task) {
 		go t.lookAt(task)
 	case loop.Inspect:
 		// The workers of one target take turns, since the placement of one moves its siblings.
-		r.lanes.run("inspect "+task.Worker.Target.Key, func() { r.inspections.await(func() { t.inspect(task) }) })
+		inspections := r.inspectionsOf(task.Worker.Target)
+		r.lanes.run("inspect "+task.Worker.Target.Key, func() { inspections.await(func() { t.inspect(task) }) })
 	case loop.CheckTitle:
 		t.checkTitle(task)
 	case loop.PingRedis:

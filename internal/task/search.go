@@ -59,6 +59,17 @@ func (t run) lookAt(task loop.LookAt) {
 	}
 }
 
+func (r *Runner) inspectionsOf(target *workload.Target) *queue {
+	var engine string
+	if target.Container != nil {
+		engine = target.Container.KeyPrefix
+	}
+	if r.inspections[engine] == nil {
+		r.inspections[engine] = new(queue)
+	}
+	return r.inspections[engine]
+}
+
 func (t run) inspect(task loop.Inspect) {
 	if t.ctx.Err() != nil {
 		return

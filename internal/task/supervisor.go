@@ -1,6 +1,7 @@
 package task
 
 import (
+	"cmp"
 	"fmt"
 	"path"
 
@@ -47,13 +48,11 @@ func (t run) checkStandby(task loop.CheckStandby) {
 }
 
 func (t run) findCopies() {
-	var found loop.CopiesFound
 	for _, supervisor := range t.Finder.Supervisors {
 		if cloner, can := supervisor.(workload.Cloner); can {
-			found = append(found, cloner.Copies(t.Owner)...)
+			t.awaited.Go(func() { t.send(loop.CopiesFound(cloner.Copies(t.ctx, t.Owner))) })
 		}
 	}
-	t.send(found)
 }
 
 // startStandby reports only a failure. The standby's readiness is found like any worker's.
@@ -62,14 +61,14 @@ func (t run) startStandby(task loop.StartStandby) {
 	if t.ctx.Err() != nil {
 		return
 	}
-	if room, err := cgroup.LeastRoom(path.Dir(task.Beside)); err == nil && room.Usable() < task.Size {
+	if room, err := cgroup.LeastRoom(parentCgroup(task.Original)); err == nil && room.Usable() < task.Size {
 		fail(restart.Why{Cause: restart.StandbyHasNoRoom, Needed: task.Size, Free: room.Usable(), Ceiling: loop.LowMemory("", 0, room).Ceiling})
 		return
 	}
 	t.send(loop.StandbyStarting{Key: task.Key, Name: task.Standby.Name})
 	supervisor, err := t.supervisorOf(task.Standby)
 	if cloner, can := supervisor.(workload.Cloner); can && task.Standby.IsCopy() {
-		err = cloner.Clone(t.ctx, task.Standby, t.Owner, task.MemoryMax)
+		err = cloner.Clone(t.ctx, task.Original, task.Standby, t.Owner, task.MemoryMax)
 	}
 	if err == nil {
 		err = supervisor.Do(t.ctx, task.Standby, workload.Start, "")
@@ -85,4 +84,12 @@ func (t run) startStandby(task loop.StartStandby) {
 			}
 		})
 	})
+}
+
+// parentCgroup is where a copy of a target would be started, or empty for a standby that is no copy.
+func parentCgroup(original *workload.Target) string {
+	if original == nil {
+		return ""
+	}
+	return path.Dir(cmp.Or(original.Outermost().Cgroup, original.Cgroup))
 }

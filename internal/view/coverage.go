@@ -1,6 +1,7 @@
 package view
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 
@@ -10,11 +11,12 @@ import (
 
 // Covered is the running workers of one unit, with the rule that a policy has for them.
 type Covered struct {
-	Unit    string `json:"unit"`
-	User    string `json:"user,omitempty"`
-	Service string `json:"service,omitempty"`
-	Kind    string `json:"kind"`
-	PIDs    []int  `json:"pids"`
+	Unit      string `json:"unit"`
+	Container string `json:"container,omitempty"`
+	User      string `json:"user,omitempty"`
+	Service   string `json:"service,omitempty"`
+	Kind      string `json:"kind"`
+	PIDs      []int  `json:"pids"`
 	// Rule is nil if there is none.
 	Rule *string `json:"rule"`
 }
@@ -27,7 +29,7 @@ func Coverage(rules []*policy.Rule, covered []Covered) []display.Line {
 	byRule := map[string][]string{}
 	var uncovered []display.Line
 	for _, c := range covered {
-		name := fmt.Sprintf("%s (%s)", unitName(c.Unit, c.User, c.Service), Count(len(c.PIDs), c.Kind+" worker"))
+		name := fmt.Sprintf("%s (%s)", unitName(cmp.Or(c.Container, c.Unit), c.User, c.Service), Count(len(c.PIDs), c.Kind+" worker"))
 		if c.Rule == nil {
 			uncovered = append(uncovered, display.Yellow.Of("  No rule covers "+name))
 		} else {

@@ -19,7 +19,7 @@ func Doctor(report doctor.Report) []display.Line {
 	var lines []display.Line
 	heading := ""
 	for _, f := range report.Findings {
-		if subject := cmp.Or(unitName(f.Unit, f.User, f.Service), "This host"); subject != heading {
+		if subject := cmp.Or(unitName(cmp.Or(f.Container, f.Unit), f.User, f.Service), "This host"); subject != heading {
 			if heading != "" {
 				lines = append(lines, nil)
 			}

@@ -49,7 +49,7 @@ func NewHistory(zone *time.Location) *History {
 func (h *History) Add(r history.Record) {
 	h.count++
 	text := display.Plain.Of
-	h.table.Row(text(r.Time.In(h.zone).Format(clockLayout)), text(unitName(r.Unit, r.User, "")), text(causeWords(r.Reason)),
+	h.table.Row(text(r.Time.In(h.zone).Format(clockLayout)), text(unitName(cmp.Or(r.Container, r.Unit), r.User, "")), text(causeWords(r.Reason)),
 		size(r.Size), size(r.Limit), size(r.SizeAfter), text(roughly(r.WorkerAge)), drainTime(r), outcome(r), jobs(r), fates(&r), display.Dim.Of(r.CorrelationID))
 	h.summary.add(&r)
 	for _, line := range CutJobs(r.Jobs) {

@@ -1,7 +1,9 @@
 package workload
 
 import (
+	"fmt"
 	"iter"
+	"maps"
 	"slices"
 	"strings"
 
@@ -93,4 +95,40 @@ func (s *Surroundings) Stranger(except int) *Process {
 		}
 	}
 	return nil
+}
+
+// procfileRunners end all their programs as soon as one of them exits.
+var procfileRunners = strings.Fields("foreman forego hivemind honcho")
+
+// ProcfileRunner names the program above the branch if it is one such as foreman, and is otherwise empty.
+func (b Branch) ProcfileRunner() string {
+	if b.Above == nil || b.Respawner != nil {
+		return ""
+	}
+	// foreman's title is "foreman: main".
+	title, _, _ := strings.Cut(b.Above.Title(), ":")
+	for _, name := range []string{title, b.Above.Program(), b.Above.Name} {
+		if slices.Contains(procfileRunners, name) {
+			return name
+		}
+	}
+	return ""
+}
+
+// WhySharedUnder judges a container by the way from its first process to the worker, and is empty if it holds nothing else.
+// What is run in it from outside, such as a health check or a console, does not count.
+func (s *Surroundings) WhySharedUnder(first *Process) string {
+	if first == nil {
+		return "its first process is not known"
+	}
+	if !s.Holds(first.PID) {
+		return fmt.Sprintf("the container's first process is %q (pid %d)", first.Name, first.PID)
+	}
+	own := *s
+	own.Tree = maps.Clone(s.Tree)
+	maps.DeleteFunc(own.Tree, func(pid int, _ *Process) bool { return !s.Tree.Under(pid, first.PID) })
+	if stranger := own.Stranger(0); stranger != nil {
+		return fmt.Sprintf("the container also holds %q (pid %d)", stranger.Name, stranger.PID)
+	}
+	return ""
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/memkiller/memkiller/internal/appenv"
 	"github.com/memkiller/memkiller/internal/confined"
 	"github.com/memkiller/memkiller/internal/process"
+	"github.com/memkiller/memkiller/internal/redisconn"
 )
 
 // Kind is one sort of worker. Its functions may block on the worker's /proc and files, so the loop calls none but Advise.
@@ -191,6 +192,9 @@ type Worker struct {
 	// Instance names this run of its target.
 	Instance string
 	Config   Config
+	// Output and Resolve are its Supervision's.
+	Output  Output
+	Resolve redisconn.Resolver
 }
 
 // Access is the worker's own view of the file system.

@@ -15,9 +15,9 @@ var copyPrefix = regexp.MustCompile(`^memkiller-standby[1-9]-`)
 type Cloner interface {
 	// Clone makes a Target.Copy ready for Start, and marks it as the owner's. It gets this memory limit
 	// in place of the original's, unless that is 0.
-	Clone(ctx context.Context, copied *Target, owner string, memoryMax uint64) error
+	Clone(ctx context.Context, original, copied *Target, owner string, memoryMax uint64) error
 	// Copies lists those of an owner, whether or not they run.
-	Copies(owner string) []*Target
+	Copies(ctx context.Context, owner string) []*Target
 }
 
 // Copy is the nth copy of the target, from 0.

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/memkiller/memkiller/internal/confined"
+	"github.com/memkiller/memkiller/internal/redisconn"
 )
 
 // ErrNotAWorker reports a process that is no worker, or not yet a ready one.
@@ -32,6 +33,18 @@ type Supervisor interface {
 	// Follow reports the same now, at each change, and whenever again is sent to, until ctx ends.
 	Follow(ctx context.Context, t *Target, again <-chan struct{}, report func(Run))
 }
+
+// Identifier is a Supervisor that has to be asked what its targets are called. Its claims are Provisional.
+type Identifier interface {
+	// Identify returns the target that takes the place of a claim, or nil if the worker is not its own after all.
+	// After an error the claim stands. The error may be Unanswered.
+	Identify(ctx context.Context, w *Worker, claim *Target) (*Target, error)
+}
+
+// Unanswered is a supervisor that cannot be asked, with what an operator can do about that.
+type Unanswered struct{ Warning }
+
+func (u Unanswered) Error() string { return u.Problem }
 
 // Placer is a Supervisor that can give workers a cgroup to be measured by.
 type Placer interface {
@@ -80,6 +93,8 @@ type Run struct {
 	Restarting bool
 	// Crashed says that it has exited, and that the supervisor is about to start it again.
 	Crashed bool
+	// BacksOff says that the supervisor waits before that start, and that nothing can hurry it.
+	BacksOff bool
 	// Exit is how this instance ended, where it has and the supervisor knows.
 	Exit Exit
 }
@@ -109,13 +124,18 @@ const (
 type Supervision struct {
 	// Instance names this run of the target.
 	Instance string
-	// CanStart says that the outermost supervisor can start and restart it.
+	// MainPID is the process that the outermost supervisor has started, or 0.
+	MainPID int
+	// CanStart says that the supervisor which takes commands can start and restart it.
 	CanStart bool
-	// CanCopy says that it is a Cloner, and could copy this target.
-	CanCopy bool
+	// CanCopy says that it is a Cloner, and could copy this target. WhyNoCopy is a clause for messages.
+	CanCopy   bool
+	WhyNoCopy string
 	// Shared says that such a restart would reach more than these workers. WhyShared is a clause for messages.
 	Shared    bool
 	WhyShared string
+	// SharedFix is the advice for one that cannot be replaced, where the usual one does not suit.
+	SharedFix string
 	// Respawns says that something replaces a worker that exits.
 	Respawns bool
 	// OneProgram says that the supervisor runs one command for it, so that all its workers are one program.
@@ -128,6 +148,8 @@ type Supervision struct {
 	// StopTimeout is the time after which its stop kills, or 0 if it does not. StopSetting is the name of that setting.
 	StopTimeout time.Duration
 	StopSetting string
+	// StopAdvice is a format that says how to set it to a number of seconds, where that is not SETTING=SECONDS.
+	StopAdvice string
 	// TimesAnyStop says that StopTimeout also runs after a signal that the supervisor did not send.
 	TimesAnyStop bool
 	// HasDependents says that a DependentFinder may find any, and DependentsFix how to free one.
@@ -147,6 +169,15 @@ type Supervision struct {
 	CommandFiles []string
 	// Environment and EnvironmentFiles are what the supervisor gives the worker.
 	Environment, EnvironmentFiles []string
+	// EnvironmentSource names Environment in messages, where that is not systemd's.
+	EnvironmentSource string
 	// FileAccess is the view with which the supervisor reads its files.
 	FileAccess confined.Access
+
+	OwnSettings OwnSettings
+	Output      Output
+	// Resolve finds the servers that the worker knows by names which mean nothing on the host. It may be nil.
+	Resolve redisconn.Resolver
+	// Warnings are the supervisor's own.
+	Warnings []Warning
 }

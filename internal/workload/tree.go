@@ -15,7 +15,7 @@ import (
 // wrappers start one command and wait for it, or pass its log on. They have no work of their own.
 var wrappers = strings.Fields(`sh ash bash dash ksh zsh
 	asdf bundle bundler chruby-exec dotenv mise rbenv rvm rvm-exec rvm-shell
-	catatonit chpst dumb-init env flock runuser su sudo time timeout tini
+	catatonit chpst docker-init dumb-init env flock podman-init runuser su sudo time timeout tini tini-static
 	logger systemd-cat tee`)
 
 // Process is one process, as a kind sees it.

@@ -112,6 +112,7 @@ func locateJobs(w *workload.Worker, settings workload.JobSettings) workload.JobS
 	worker := Worker{
 		Access: w.Access(), InnerPID: w.Status.InnerPID(), Started: w.StartTime(),
 		Variables: w.Config.Variables, RedisURL: settings.RedisURL, LogFile: settings.LogFile, Recovers: w.Config.App == gitLab, Requeue: settings.Requeue,
+		Output: w.Output, Resolve: w.Resolve,
 	}
 	if unit := w.Target.Outermost(); unit.Journal {
 		worker.Unit, worker.UserUnit, worker.OwnerUID = unit.Name, unit.User, unit.UID

@@ -57,6 +57,9 @@ type Worker struct {
 	// Recovers says that the app is known to recover the jobs of a dead worker.
 	Recovers bool
 	Requeue  bool
+	// Output and Resolve are its supervisor's, and may be zero.
+	Output  workload.Output
+	Resolve redisconn.Resolver
 }
 
 // Sources says where a worker's jobs can be read. It holds nothing open, and still works after the worker
@@ -91,6 +94,7 @@ func Locate(worker Worker) Sources {
 	} else if sources.redis.Namespace == "" {
 		sources.redis.Namespace = worker.Variables["REDIS_NAMESPACE"].Value
 	}
+	sources.redis.Resolve = worker.Resolve
 	return sources
 }
 
@@ -109,9 +113,16 @@ func findLog(worker Worker) joblog.Log {
 	if appenv.IsOmnibus(access) {
 		return file(omnibusLog)
 	}
-	if stdout, err := access.Stdout(); err == nil && filepath.IsAbs(stdout) && !strings.HasPrefix(stdout, "/dev/") {
+	switch stdout, _ := access.Stdout(); {
+	case filepath.IsAbs(stdout) && !strings.HasPrefix(stdout, "/dev/"):
 		return file(stdout)
-	} else if stdout == "/dev/null" || worker.Unit == "" {
+	case stdout == "/dev/null":
+		return nil
+	case worker.Output.File != "":
+		return joblog.File{Access: worker.Output.Access, Path: worker.Output.File, Framed: worker.Output.Framed}
+	case worker.Output.Stream != nil:
+		return joblog.Stream{Stream: worker.Output.Stream}
+	case worker.Unit == "":
 		return nil
 	}
 	// A pipe or a terminal may well end in the journal too, by way of a wrapper.

@@ -69,11 +69,11 @@ func (s Supervisor) claim(w *workload.Worker, b workload.Branch, outer *workload
 
 	var t workload.Target
 	if outer != nil {
-		t = *outer
+		t = *outer.Inside(s.Name())
 	} else {
 		t, services = standalone(w, runner, b.Respawner, services), services[min(1, len(services)):]
 	}
-	t.Supervisor, t.Within = s.Name(), outer
+	t.Supervisor = s.Name()
 	if len(services) > 0 {
 		return t.Part(strings.Join(services, "/"))
 	}
@@ -134,17 +134,5 @@ func (Supervisor) Look(_ context.Context, t *workload.Target) (workload.Run, err
 
 // Follow implements workload.Supervisor.
 func (s Supervisor) Follow(ctx context.Context, t *workload.Target, again <-chan struct{}, report func(workload.Run)) {
-	for last := (workload.Run{}); ; {
-		if run, err := s.Look(ctx, t); err == nil && run != last {
-			report(run)
-			last = run
-		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-again:
-			last = workload.Run{}
-		case <-time.After(followEvery):
-		}
-	}
+	workload.FollowByLooking(ctx, followEvery, again, report, func() (workload.Run, error) { return s.Look(ctx, t) })
 }

@@ -52,7 +52,7 @@ func Contract(t *testing.T, stage Stage) {
 
 	// As the agent does, the test works with what it has stored.
 	target := new(workload.Target)
-	stored, err := json.Marshal(w.Target.Outermost())
+	stored, err := json.Marshal(w.Target.Commanded())
 	c.must(errors.Join(err, json.Unmarshal(stored, target)))
 	supervisor := c.Registry.SupervisorOf(target)
 	ctx, cancel := context.WithCancel(t.Context())

@@ -49,7 +49,7 @@ func (s Supervisor) targetOf(unit Unit) *workload.Target {
 
 // mayHold keeps a user from having the agent signal what they could not signal themselves.
 func (m Manager) mayHold(w *workload.Worker) bool {
-	return !m.User || m.UID == 0 || w.Status.UID == m.UID
+	return !m.User || m.UID == 0 || w.Status.UID == m.UID || process.InUserNamespaceOf(w.PID, m.UID)
 }
 
 // originOf finds the service that a placed worker came from: that of the first process above it outside the scope.
@@ -84,7 +84,7 @@ func (Supervisor) Inspect(ctx context.Context, t *workload.Target, around *workl
 func supervisionOf(t *workload.Target, around *workload.Surroundings, p *Properties) workload.Supervision {
 	w, isService := around.Worker, unitOf(t).IsService()
 	s := workload.Supervision{
-		Instance: p.Invocation, CanStart: isService, CanCopy: isService, WhyShared: whyShared(t, around, p),
+		Instance: p.Invocation, MainPID: p.MainPID, CanStart: isService, CanCopy: isService, WhyShared: whyShared(t, around, p),
 		SafeStop: safeStop(around, p), EndsSubprocesses: p.KillMode == "control-group" || p.KillMode == "mixed",
 		StopTimeout: p.StopTimeout, StopSetting: "TimeoutStopSec",
 		// A worker's STOPPING=1, or the exit of its leader, starts systemd's clock.

@@ -41,8 +41,8 @@ func (m Manager) access() (confined.Access, error) {
 }
 
 // Clone implements workload.Cloner. It writes a unit file, which systemd loads without a daemon-reload.
-func (Supervisor) Clone(ctx context.Context, copied *workload.Target, owner string, memoryMax uint64) error {
-	original := unitOf(copied.Sibling(copied.RuleName()))
+func (Supervisor) Clone(ctx context.Context, of, copied *workload.Target, owner string, memoryMax uint64) error {
+	original := unitOf(of)
 	properties, err := original.Properties(ctx)
 	if err != nil {
 		return err
@@ -117,7 +117,7 @@ func (u Unit) removeCopy(ctx context.Context) error {
 }
 
 // Copies implements workload.Cloner.
-func (s Supervisor) Copies(owner string) (copies []*workload.Target) {
+func (s Supervisor) Copies(_ context.Context, owner string) (copies []*workload.Target) {
 	system, _ := filepath.Glob(filepath.Join(Manager{}.runtimeDir(), copyGlob)) // the patterns are valid
 	users, _ := filepath.Glob("/run/user/*/systemd/user/" + copyGlob)
 	for _, file := range append(system, users...) {

@@ -44,6 +44,7 @@ type Record struct {
 	Stage string // of a worker: boot, quiet, shutdown. Of a job: start, blocked, spawned, done, fail
 	App   string // its Options.Name
 	PID   int
+	Host  string // in a container
 	JID   string
 	Class string
 	Child int

@@ -32,13 +32,10 @@ func (s *Scenario) Redis() *Redis {
 		`ExecStart=/usr/bin/redis-server --bind 127.0.0.1 --port %d --unixsocket %s --unixsocketperm 777 --save "" --hz 2 --logfile redis.log`,
 		r.Port, r.Socket))
 	r.Systemctl("start")
-	s.WaitFor("Redis to listen", func() bool {
-		conn, err := net.Dial("unix", r.Socket)
-		return err == nil && conn.Close() == nil
-	})
+	s.redis = r
+	s.WaitForRedis()
 	r.client = redis.NewClient(&redis.Options{Network: "unix", Addr: r.Socket, Protocol: 2, ReadTimeout: s.Deadline})
 	s.t.Cleanup(func() { r.client.Close() })
-	s.redis = r
 	return r
 }
 

@@ -129,10 +129,10 @@ func (u *Unit) WaitLine(conditions ...string) (found Line) {
 	return found
 }
 
-// removeUnits kills the scenario's units. It repeats, as an agent may start one as it dies.
 // copyPrefix is a glob for what the agent puts before the name of a unit that it copies.
 const copyPrefix = "memkiller-standby?-"
 
+// removeUnits kills the scenario's units. It repeats, as an agent may start one as it dies.
 func (s *Scenario) removeUnits() {
 	ctx := context.Background()
 	s.WaitFor("the scenario's units to end", func() bool {

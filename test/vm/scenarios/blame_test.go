@@ -23,34 +23,7 @@ func TestLongCoreBlameNamesTheLeakOnRequestAndAfterGrace(t *testing.T) {
 	agent := s.StartAgent("soft_limit: 60MiB", "grace_time: 1h")
 	agent.Wait("grace_started")
 
-	argv := agent.Command("blame", worker.Name, "--for", "1h", "--json")
-	command := exec.CommandContext(t.Context(), argv[0], argv[1:]...)
-	progress, err := os.Create(s.Dir + "/progress")
-	s.Must(err)
-	defer progress.Close()
-	var output bytes.Buffer
-	command.Stdout, command.Stderr = &output, progress
-	s.Must(command.Start())
-	s.WaitFor("blame's progress", func() bool { return strings.Contains(s.ReadFile(progress.Name()), "Watching "+worker.Name) })
-
-	// One job at a time, beside a slow one, keeps the leaks apart even when the guest is slow.
-	// The order is random because classes that always run together cannot be told apart.
-	// A slow guest blurs the ticks, so it takes some 70 leaks to be well past the evidence that names a class.
-	worker.Enqueue("SlowJob", rig.Sleep(20*time.Second))
-	for _, job := range rand.New(rand.NewPCG(1, 1)).Perm(360) {
-		switch job % 5 {
-		case 0:
-			// Not rig.Grow: memory of one repeated byte counts only if the runs fall into separate ticks.
-			worker.Enqueue("LeakJob", rig.Ruby(`App::LEAK << Random.bytes(1024) * 2048; "hunter2"`)).Wait("done")
-		case 1:
-			worker.Enqueue("ChurnJob", rig.Ruby(`(Random.bytes(1024) * 2048).clear`), rig.Sleep(200*time.Millisecond)).Wait("done")
-		default:
-			worker.Enqueue("MailJob", rig.Sleep(200*time.Millisecond)).Wait("done")
-		}
-	}
-	s.Must(command.Process.Signal(os.Interrupt))
-	s.Must(command.Wait())
-	t.Log(output.String())
+	output := blameWhileLeaking(t, s, agent, worker.App, worker.Name)
 	agent.Reload(s.Policy("soft_limit: 60MiB", "grace_time: 1s"))
 	event := agent.Wait("limit_exceeded", "reason=rss_memory_soft_limit")
 	agent.Wait("restarted")
@@ -61,7 +34,7 @@ func TestLongCoreBlameNamesTheLeakOnRequestAndAfterGrace(t *testing.T) {
 	})
 
 	for source, text := range map[string]string{
-		"blame":         output.String(),
+		"blame":         output,
 		"the log event": `{"suspects":` + event.Fields["suspects"] + `}`,
 		"history":       history,
 	} {
@@ -71,4 +44,38 @@ func TestLongCoreBlameNamesTheLeakOnRequestAndAfterGrace(t *testing.T) {
 			t.Errorf("%s should name LeakJob alone (%v): %s", source, err, text)
 		}
 	}
+}
+
+// blameWhileLeaking returns what "blame --json" prints after a few hundred jobs, of which LeakJob leaks.
+func blameWhileLeaking(t *testing.T, s *rig.Scenario, agent *rig.Agent, app *rig.App, name string) string {
+	t.Helper()
+	argv := agent.Command("blame", name, "--for", "1h", "--json")
+	command := exec.CommandContext(t.Context(), argv[0], argv[1:]...)
+	progress, err := os.Create(s.Dir + "/progress")
+	s.Must(err)
+	defer progress.Close()
+	var output bytes.Buffer
+	command.Stdout, command.Stderr = &output, progress
+	s.Must(command.Start())
+	s.WaitFor("blame's progress", func() bool { return strings.Contains(s.ReadFile(progress.Name()), "Watching "+name) })
+
+	// One job at a time, beside a slow one, keeps the leaks apart even when the guest is slow.
+	// The order is random because classes that always run together cannot be told apart.
+	// A slow guest blurs the ticks, so it takes some 70 leaks to be well past the evidence that names a class.
+	app.Enqueue("SlowJob", rig.Sleep(20*time.Second))
+	for _, job := range rand.New(rand.NewPCG(1, 1)).Perm(360) {
+		switch job % 5 {
+		case 0:
+			// Not rig.Grow: memory of one repeated byte counts only if the runs fall into separate ticks.
+			app.Enqueue("LeakJob", rig.Ruby(`App::LEAK << Random.bytes(1024) * 2048; "hunter2"`)).Wait("done")
+		case 1:
+			app.Enqueue("ChurnJob", rig.Ruby(`(Random.bytes(1024) * 2048).clear`), rig.Sleep(200*time.Millisecond)).Wait("done")
+		default:
+			app.Enqueue("MailJob", rig.Sleep(200*time.Millisecond)).Wait("done")
+		}
+	}
+	s.Must(command.Process.Signal(os.Interrupt))
+	s.Must(command.Wait())
+	t.Log(output.String())
+	return output.String()
 }

@@ -24,8 +24,14 @@ end`)
 func expectLeakCostsNoJob(t *testing.T, s *rig.Scenario, agent *rig.Agent, worker *rig.Worker) {
 	t.Helper()
 	agent.Wait("discovered", "unit="+worker.Name)
-	jobs := []*rig.Job{occupy(worker, "ReportJob"), occupy(worker, "ExportJob"), worker.Enqueue("LeakJob", leakSteadily)}
+	expectLeakOfAppCostsNoJob(t, s, agent, worker.App)
+}
+
+func expectLeakOfAppCostsNoJob(t *testing.T, s *rig.Scenario, agent *rig.Agent, app *rig.App) {
+	t.Helper()
+	jobs := []*rig.Job{hold(app, "ReportJob"), hold(app, "ExportJob"), app.Enqueue("LeakJob", leakSteadily)}
 	event := agent.Wait("limit_exceeded", "reason=oom_guard")
+	expectRunning(t, event, jobs...)
 	term := agent.Wait("signal", "memwd_signal=TERM")
 	agent.Wait("drained")
 	for _, job := range jobs {

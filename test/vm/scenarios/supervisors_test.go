@@ -5,21 +5,24 @@ package scenarios
 import (
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
 	"testing"
 
+	"github.com/memkiller/memkiller/internal/process"
+	"github.com/memkiller/memkiller/internal/supervisor/engine"
 	"github.com/memkiller/memkiller/internal/supervisor/parent"
+	"github.com/memkiller/memkiller/internal/supervisor/supervisord"
 	"github.com/memkiller/memkiller/internal/supervisor/supervisortest"
 	"github.com/memkiller/memkiller/internal/supervisor/systemd"
 	"github.com/memkiller/memkiller/internal/workload"
 	"github.com/memkiller/memkiller/test/vm/rig"
 )
 
-func TestCoreSupervisorsKeepTheContract(t *testing.T) {
-	t.Parallel()
-	// A worker is a sleep whose title is a file, in which it leaves its pid.
+// standInKind has for a worker a sleep whose title is a file.
+func standInKind() *workload.Kind {
 	standIn := &workload.Kind{
 		Name: "standin", Stop: syscall.SIGTERM, HasTitle: func(title string) bool { return strings.HasSuffix(title, ".standin") },
 		ReadConfig: func(*workload.Worker, workload.Launch) workload.Config { return workload.Config{} },
@@ -30,6 +33,11 @@ func TestCoreSupervisorsKeepTheContract(t *testing.T) {
 		}
 		return workload.Traits{}
 	}
+	return standIn
+}
+
+func TestCoreSupervisorsKeepTheContract(t *testing.T) {
+	t.Parallel()
 	for name, supervisors := range map[string][]workload.Supervisor{
 		"systemd":          {systemd.Supervisor{}},
 		"runit":            {parent.Supervisor{}},
@@ -39,7 +47,7 @@ func TestCoreSupervisorsKeepTheContract(t *testing.T) {
 			s := rig.New(t)
 			title := func(program string) string { return s.Dir + "/" + program + ".standin" }
 			supervisortest.Contract(t, supervisortest.Stage{
-				Registry: workload.Registry{Kinds: workload.Kinds{standIn}, Supervisors: supervisors},
+				Registry: workload.Registry{Kinds: workload.Kinds{standInKind()}, Supervisors: supervisors},
 				Start: func(program string) {
 					command := s.WriteFile(program+"/run", fmt.Sprintf("#!/bin/bash\necho $$ >%s; exec -a %[1]s sleep infinity\n", title(program)))
 					if name != "systemd" {
@@ -57,6 +65,46 @@ func TestCoreSupervisorsKeepTheContract(t *testing.T) {
 				},
 				Stop: func(program string) { s.Unit(s.UnitName(program)).Systemctl("stop") },
 			})
+		})
+	}
+}
+
+func TestLongEnginesAndSupervisordKeepTheContract(t *testing.T) {
+	t.Parallel()
+	for name, supervisor := range map[string]workload.Supervisor{
+		"docker": engine.Docker(), "podman": engine.Podman(systemd.Supervisor{}), "supervisord": supervisord.Supervisor{},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := rig.New(t)
+			title := func(program string) string { return s.Dir + "/" + program + ".standin" }
+			command := func(program string) string {
+				return s.WriteFile(program, "#!/bin/bash\nexec -a "+title(program)+" sleep infinity\n")
+			}
+			stage := supervisortest.Stage{
+				Registry: workload.Registry{Kinds: workload.Kinds{standInKind()}, Supervisors: []workload.Supervisor{systemd.Supervisor{}, supervisor}},
+				PID: func(program string) (pid int) {
+					s.WaitFor("a worker of "+program, func() bool {
+						pids, _ := process.All()
+						i := slices.IndexFunc(pids, func(pid int) bool { return process.Title(pid) == title(program) })
+						pid = pids[max(i, 0)]
+						return i >= 0
+					})
+					return pid
+				},
+			}
+			if name == "supervisord" {
+				config := writeSupervisord(s, map[string]string{"first": "command=" + command("first"), "second": "command=" + command("second")})
+				stage.Start = func(string) { s.NewUnit("supervisor", "ExecStart=/usr/bin/supervisord -c "+config).Systemctl("start") }
+				stage.Stop = func(program string) { s.Run("supervisorctl", "-c", config, "stop", program) }
+			} else {
+				start := map[string]func() *rig.Engine{"docker": func() *rig.Engine { return s.Docker() }, "podman": func() *rig.Engine { return rootPodman(s) }}
+				containers := start[name]()
+				stage.Start = func(program string) {
+					containers.Start(program, []string{"--init", "--network", "none"}, command(program))
+				}
+				stage.Stop = func(program string) { containers.Run("stop", s.Name+"-"+program) }
+			}
+			supervisortest.Contract(t, stage)
 		})
 	}
 }

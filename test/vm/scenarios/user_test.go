@@ -20,6 +20,14 @@ var users sync.Mutex
 
 // startUserUnit makes a lingering user who runs one unit, and returns the user's id.
 func startUserUnit(s *rig.Scenario, unit string, lines ...string) (uid string) {
+	s.WriteFile("home/.config/systemd/user/"+unit, "[Service]\n"+strings.Join(lines, "\n")+"\n")
+	s.Must(os.Mkdir(s.Dir+"/home/.config/systemd/user/default.target.wants", 0o755))
+	s.Must(os.Symlink("../"+unit, s.Dir+"/home/.config/systemd/user/default.target.wants/"+unit))
+	return startUser(s).Uid
+}
+
+// startUser makes a lingering user, whose home is below the scenario's folder.
+func startUser(s *rig.Scenario) *user.User {
 	users.Lock()
 	defer users.Unlock()
 	name := fmt.Sprintf("deploy%x", crc32.ChecksumIEEE([]byte(s.Name)))
@@ -33,12 +41,10 @@ func startUserUnit(s *rig.Scenario, unit string, lines ...string) (uid string) {
 		s.Run("systemctl", "stop", "user@"+account.Uid+".service")
 		s.Run("userdel", "--force", name)
 	})
-	s.WriteFile("home/.config/systemd/user/"+unit, "[Service]\n"+strings.Join(lines, "\n")+"\n")
-	s.Must(os.Mkdir(s.Dir+"/home/.config/systemd/user/default.target.wants", 0o755))
-	s.Must(os.Symlink("../"+unit, s.Dir+"/home/.config/systemd/user/default.target.wants/"+unit))
+	s.Must(os.MkdirAll(s.Dir+"/home", 0o755))
 	s.Run("chown", "-R", name, s.Dir+"/home")
 	s.Run("loginctl", "enable-linger", name)
-	return account.Uid
+	return account
 }
 
 // capistrano-sidekiq's lingering user unit, whose manager starts after the agent. Its files lead to one of root's,

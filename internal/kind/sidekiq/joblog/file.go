@@ -30,6 +30,8 @@ const (
 type File struct {
 	Access confined.Access
 	Path   string
+	// Framed is as in workload.Output.
+	Framed bool
 }
 
 func (f File) String() string { return f.Path }
@@ -50,7 +52,7 @@ func (f File) Tail(ctx context.Context, pid int, _ time.Time) ([]Line, error) {
 		lines = append(lines, line)
 	}
 	if room := maxTail - current.size(); room > 0 {
-		if rotated, err := (File{Access: f.Access, Path: f.Path + ".1"}).open(); err == nil {
+		if rotated, err := (File{Access: f.Access, Path: f.Path + ".1", Framed: f.Framed}).open(); err == nil {
 			_ = rotated.readNew(room, pid, keep) // the file before the log is a bonus
 			rotated.Close()
 		}
@@ -149,6 +151,7 @@ type cursor struct {
 	*os.File
 	offset int64
 	lines  splitter
+	parse  func([]byte) (Line, bool)
 }
 
 func (f File) open() (*cursor, error) {
@@ -156,7 +159,11 @@ func (f File) open() (*cursor, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &cursor{File: file, lines: splitter{limit: MaxLine}}, nil
+	c := &cursor{File: file, lines: splitter{limit: MaxLine}, parse: Parse}
+	if f.Framed {
+		c.parse = func(text []byte) (Line, bool) { return parseStamped(text, 2) }
+	}
+	return c, nil
 }
 
 func (c *cursor) size() int64 {
@@ -179,7 +186,7 @@ func (c *cursor) readNew(limit int64, pid int, each func(Line)) error {
 			return // spares parsing the lines of a cluster's other workers
 		}
 		// After copytruncate, a writer without O_APPEND leaves a hole before its next line.
-		if line, ok := Parse(bytes.TrimLeft(text, "\x00")); ok && line.PID == pid {
+		if line, ok := c.parse(bytes.TrimLeft(text, "\x00")); ok && line.PID == pid {
 			each(line)
 		}
 	}

@@ -12,7 +12,7 @@ module App
   end
 
   def self.record(fields)
-    line = JSON.generate(fields.merge(app: NAME, pid: Process.pid, at: Time.now.to_f))
+    line = JSON.generate(fields.merge(app: NAME, pid: Process.pid, host: ENV["HOSTNAME"], at: Time.now.to_f))
     File.write("#{DIR}/records", "#{line}\n", mode: "a")
   end
 end

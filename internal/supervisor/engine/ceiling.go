@@ -1,0 +1,57 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/containerd/errdefs"
+	"github.com/moby/moby/api/types/container"
+	"github.com/moby/moby/client"
+
+	"github.com/memkiller/memkiller/internal/workload"
+)
+
+// Ceiling implements workload.CeilingRaiser.
+func (s *Supervisor) Ceiling(ctx context.Context, t *workload.Target) (ceiling workload.Ceiling, err error) {
+	err = s.ask(ctx, t, askTimeout, func(_ context.Context, _ session, c *container.InspectResponse) error {
+		ceiling.Max = uint64(max(c.HostConfig.Memory, 0))
+		return nil
+	})
+	return ceiling, err
+}
+
+// Raise implements workload.CeilingRaiser.
+func (s *Supervisor) Raise(ctx context.Context, t *workload.Target, h workload.Headroom) error {
+	return s.swapLimit(ctx, t, h.From.Max, h.To)
+}
+
+// Restore implements workload.CeilingRaiser.
+func (s *Supervisor) Restore(ctx context.Context, t *workload.Target, h workload.Headroom) error {
+	return s.swapLimit(ctx, t, h.To, h.From.Max)
+}
+
+// swapLimit sets the limit only if it has the expected value.
+func (s *Supervisor) swapLimit(ctx context.Context, t *workload.Target, from, to uint64) error {
+	err := s.ask(ctx, t, askTimeout, func(ctx context.Context, api session, c *container.InspectResponse) error {
+		if uint64(c.HostConfig.Memory) != from {
+			return nil
+		}
+		var resources container.Resources
+		resources.Memory, resources.MemorySwap = withMemory(c, to)
+		// Podman would drop a restart policy that is not given again.
+		_, err := api.ContainerUpdate(ctx, c.ID, client.ContainerUpdateOptions{Resources: &resources, RestartPolicy: &c.HostConfig.RestartPolicy})
+		return err
+	})
+	if err != nil && !errdefs.IsNotFound(err) {
+		return fmt.Errorf("set the memory limit of %s: %w", t.Name, err)
+	}
+	return nil
+}
+
+// withMemory keeps the container's allowance of swap, which the engine counts together with its memory.
+func withMemory(c *container.InspectResponse, limit uint64) (memory, withSwap int64) {
+	if withSwap = c.HostConfig.MemorySwap; withSwap > 0 {
+		withSwap += int64(limit) - c.HostConfig.Memory
+	}
+	return int64(limit), withSwap
+}

@@ -1,0 +1,168 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/moby/moby/api/types/container"
+	"github.com/moby/moby/api/types/network"
+	"github.com/moby/moby/client"
+
+	"github.com/memkiller/memkiller/internal/redisconn"
+	"github.com/memkiller/memkiller/internal/workload"
+)
+
+const (
+	// resolveTimeout leaves time to dial the last known address when the engine hangs.
+	resolveTimeout = 3 * time.Second
+	maxNeighbours  = 100
+	maxHostsFile   = 64 << 10
+)
+
+// resolver finds a name as the engine's DNS would, which answers only inside the container.
+type resolver struct {
+	engine    *Supervisor
+	owner     owner
+	networks  []string
+	hostsFile string
+	// known holds a resolved by the address that was asked for.
+	known sync.Map
+}
+
+// resolved has no id for a name that no container has.
+type resolved struct{ id, address string }
+
+func (s *Supervisor) resolver(o owner, c *container.InspectResponse) redisconn.Resolver {
+	if c.HostConfig.NetworkMode.IsHost() {
+		return nil
+	}
+	r := &resolver{engine: s, owner: o, networks: slices.Sorted(maps.Keys(c.NetworkSettings.Networks)), hostsFile: c.HostsPath}
+	return r.resolve
+}
+
+func (r *resolver) resolve(ctx context.Context, address string) (string, error) {
+	host, port, _ := net.SplitHostPort(address)
+	if _, err := netip.ParseAddr(host); err == nil || host == "localhost" {
+		return address, nil
+	}
+	if ip, listed := r.inHostsFile(host); listed {
+		return net.JoinHostPort(ip.String(), port), nil
+	}
+	stored, isKnown := r.known.Load(address)
+	last, _ := stored.(resolved)
+	if isKnown && last.id == "" && strings.Contains(host, ".") {
+		return address, nil
+	}
+	timeout := resolveTimeout
+	if !isKnown {
+		timeout = askTimeout
+	}
+	found := resolved{address: address}
+	err := r.engine.task(ctx, r.owner, timeout, func(ctx context.Context, api session) error {
+		c, endpoint, err := r.find(ctx, api, strings.ToLower(host), last.id)
+		if c != nil {
+			found.id = c.ID
+			found.address, err = r.addressOf(c, endpoint, host, port)
+		}
+		return err
+	})
+	if _, silent := errors.AsType[workload.Unanswered](err); silent && isKnown {
+		return last.address, nil
+	} else if err != nil {
+		return "", err
+	}
+	r.known.Store(address, found)
+	return found.address, nil
+}
+
+// inHostsFile knows links and extra hosts.
+func (r *resolver) inHostsFile(host string) (netip.Addr, bool) {
+	access, err := r.owner.access()
+	if err != nil || r.owner.isUser {
+		return netip.Addr{}, false // its addresses mean nothing outside the user's own network
+	}
+	text, _ := access.ReadFile(r.hostsFile, maxHostsFile) // one that cannot be read lists no name
+	for line := range strings.Lines(string(text)) {
+		if words := strings.Fields(line); len(words) > 1 && slices.Contains(words[1:], host) {
+			if ip, err := netip.ParseAddr(words[0]); err == nil && !ip.IsLoopback() && !ip.IsUnspecified() {
+				return ip, true
+			}
+		}
+	}
+	return netip.Addr{}, false
+}
+
+// find returns the running container that has a name on one of the worker's networks, or nil. It tries the last such first.
+func (r *resolver) find(ctx context.Context, api session, host, lastID string) (*container.InspectResponse, *network.EndpointSettings, error) {
+	if lastID != "" {
+		if c, err := api.inspect(ctx, lastID); err == nil && r.endpointNamed(c, host) != nil {
+			return c, r.endpointNamed(c, host), nil
+		}
+	}
+	list, err := api.ContainerList(ctx, client.ContainerListOptions{})
+	if err != nil {
+		return nil, nil, err
+	}
+	// A list shows no aliases, so each neighbour has to be asked about, the likeliest first.
+	var likely, others []string
+	for _, c := range list.Items {
+		switch {
+		case c.NetworkSettings == nil || !slices.ContainsFunc(r.networks, func(name string) bool { return c.NetworkSettings.Networks[name] != nil }):
+		case slices.ContainsFunc(c.Names, func(name string) bool { return strings.Contains(name, host) }):
+			likely = append(likely, c.ID)
+		default:
+			others = append(others, c.ID)
+		}
+	}
+	for _, id := range append(likely, others[:min(len(others), maxNeighbours)]...) {
+		if c, err := api.inspect(ctx, id); ctx.Err() != nil {
+			return nil, nil, ctx.Err()
+		} else if err == nil && r.endpointNamed(c, host) != nil {
+			return c, r.endpointNamed(c, host), nil
+		}
+	}
+	return nil, nil, nil
+}
+
+func (r *resolver) endpointNamed(c *container.InspectResponse, host string) *network.EndpointSettings {
+	for _, shared := range r.networks {
+		endpoint := c.NetworkSettings.Networks[shared]
+		if endpoint == nil || !c.State.Running {
+			continue
+		}
+		for _, name := range slices.Concat(endpoint.DNSNames, endpoint.Aliases, []string{strings.TrimPrefix(c.Name, "/")}) {
+			if strings.EqualFold(name, host) || strings.EqualFold(name+"."+shared, host) {
+				return endpoint
+			}
+		}
+	}
+	return nil
+}
+
+// addressOf prefers the container's own address. A rootless engine's network cannot be reached from the host, so there it takes a published port.
+func (r *resolver) addressOf(c *container.InspectResponse, endpoint *network.EndpointSettings, host, port string) (string, error) {
+	if !r.owner.isUser {
+		for _, ip := range []netip.Addr{endpoint.IPAddress, endpoint.GlobalIPv6Address} {
+			if ip.IsValid() {
+				return net.JoinHostPort(ip.String(), port), nil
+			}
+		}
+	}
+	if inner, err := network.ParsePort(port + "/tcp"); err == nil {
+		for _, published := range c.NetworkSettings.Ports[inner] {
+			if !published.HostIP.IsValid() || published.HostIP.IsUnspecified() {
+				published.HostIP = netip.AddrFrom4([4]byte{127, 0, 0, 1})
+			}
+			return net.JoinHostPort(published.HostIP.String(), published.HostPort), nil
+		}
+	}
+	return "", fmt.Errorf("%s is on a network that the host cannot reach; publish its port, as in 127.0.0.1::%s", host, port)
+}

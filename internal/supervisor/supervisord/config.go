@@ -1,0 +1,131 @@
+package supervisord
+
+import (
+	"path"
+	"regexp"
+	"strings"
+
+	"gopkg.in/ini.v1"
+
+	"github.com/memkiller/memkiller/internal/appenv"
+	"github.com/memkiller/memkiller/internal/process"
+	"github.com/memkiller/memkiller/internal/workload"
+)
+
+const (
+	maxConfig = 256 << 10
+	maxFiles  = 256
+)
+
+var (
+	// searchedFiles are where supervisord looks when it is given no file.
+	searchedFiles = []string{"supervisord.conf", "etc/supervisord.conf", "/etc/supervisord.conf", "/etc/supervisor/supervisord.conf"}
+	expansion     = regexp.MustCompile(`%%|%\((\w+)\)s`)
+	// assignment is one of NAME=value,NAME="value".
+	assignment = regexp.MustCompile(`(\w+)\s*=\s*(?:"([^"]*)"|'([^']*)'|([^,\s]*))`)
+)
+
+// configFile is one file of supervisord's, for what its socket does not tell.
+type configFile struct {
+	*ini.File
+	path string
+}
+
+func (s *server) readConfig(file string) (configFile, bool) {
+	text, err := s.access.ReadFile(file, maxConfig)
+	if err != nil {
+		return configFile{}, false
+	}
+	parsed, err := ini.LoadSources(ini.LoadOptions{
+		AllowPythonMultilineValues: true, SpaceBeforeInlineComment: true, PreserveSurroundedQuote: true, IgnoreContinuation: true, SkipUnrecognizableLines: true,
+	}, text)
+	return configFile{parsed, file}, err == nil
+}
+
+func (s *server) mainConfig() (configFile, bool) {
+	files := searchedFiles
+	args, _ := process.Args(s.access.PID) // one that is gone has none
+	for i, arg := range args {
+		if (arg == "-c" || arg == "--configuration") && i+1 < len(args) {
+			files = args[i+1 : i+2]
+		} else if file, isOption := strings.CutPrefix(arg, "--configuration="); isOption {
+			files = []string{file}
+		} else if file, isOption := strings.CutPrefix(arg, "-c"); isOption && file != "" {
+			files = []string{file}
+		}
+	}
+	for _, file := range files {
+		if config, ok := s.readConfig(file); ok {
+			return config, true
+		}
+	}
+	return configFile{}, false
+}
+
+// get expands %(here)s and supervisord's own variables.
+func (s *server) get(config configFile, section, key string) string {
+	return expansion.ReplaceAllStringFunc(config.Section(section).Key(key).Value(), func(match string) string {
+		name := expansion.FindStringSubmatch(match)[1]
+		switch variable, isVariable := strings.CutPrefix(name, "ENV_"); {
+		case name == "":
+			return "%"
+		case name == "here":
+			return path.Dir(config.path)
+		case isVariable:
+			environ, _ := process.Environ(s.access.PID)
+			return appenv.Environ(environ, "")[variable].Value
+		}
+		return match
+	})
+}
+
+// login is what supervisorctl would use, since the server's own password may be a hash.
+func (s *server) login() (user, password string) {
+	config, ok := s.mainConfig()
+	for _, section := range []string{"supervisorctl", "unix_http_server"} {
+		if ok && user == "" {
+			user, password = s.get(config, section, "username"), s.get(config, section, "password")
+		}
+	}
+	return user, password
+}
+
+// addProgramSettings adds a program's variables, which the worker's title may have wiped from its process.
+func (s *server) addProgramSettings(program string, into *workload.Supervision) {
+	main, ok := s.mainConfig()
+	if !ok {
+		return
+	}
+	inherited, _ := process.Environ(s.access.PID)
+	into.Environment, into.EnvironmentFiles, into.EnvironmentSource = inherited, nil, "supervisord's environment="
+	add := func(config configFile, section string) {
+		for _, parts := range assignment.FindAllStringSubmatch(s.get(config, section, "environment"), -1) {
+			into.Environment = append(into.Environment, parts[1]+"="+parts[2]+parts[3]+parts[4])
+		}
+	}
+	add(main, "supervisord")
+	for _, config := range append(s.included(main), main) {
+		if config.HasSection("program:" + program) {
+			add(config, "program:"+program)
+			into.CommandFiles, into.FileAccess = []string{config.path}, s.access
+		}
+	}
+}
+
+// included reads the files of [include], with globs in the last part of a path.
+func (s *server) included(main configFile) (configs []configFile) {
+	for pattern := range strings.FieldsSeq(s.get(main, "include", "files")) {
+		if !path.IsAbs(pattern) && !strings.HasPrefix(pattern, path.Dir(main.path)+"/") {
+			pattern = path.Join(path.Dir(main.path), pattern)
+		}
+		names, _ := s.access.ReadDir(path.Dir(pattern), maxFiles)
+		for _, name := range names {
+			if matches, _ := path.Match(path.Base(pattern), name); matches && len(configs) < maxFiles {
+				if config, ok := s.readConfig(path.Join(path.Dir(pattern), name)); ok {
+					configs = append(configs, config)
+				}
+			}
+		}
+	}
+	return configs
+}

@@ -10,7 +10,7 @@ import (
 	"github.com/memkiller/memkiller/internal/workload"
 )
 
-// registry is the only place that lists the kinds and the supervisors.
+// registry lists the kinds, and the supervisors of a host. registry_kubernetes.go has those of a node.
 var registry = workload.Registry{
 	Kinds: workload.Kinds{
 		sidekiq.Kind, // the default
@@ -25,3 +25,6 @@ var registry = workload.Registry{
 		parent.Supervisor{},
 	},
 }
+
+// ownRun asks the agent's own supervisor what it is doing with the agent.
+var ownRun = systemd.OwnRun

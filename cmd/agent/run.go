@@ -10,11 +10,11 @@ import (
 
 	"github.com/memkiller/memkiller/internal/agent"
 	"github.com/memkiller/memkiller/internal/appenv"
-	"github.com/memkiller/memkiller/internal/supervisor/systemd"
 )
 
 func newRunCommand(opts *options) *cobra.Command {
-	var finishOnly bool
+	var finishOnly, reloadOnChange bool
+	var healthListen string
 	cmd := &cobra.Command{
 		Use:   "run",
 		Short: "Run the agent",
@@ -35,7 +35,7 @@ policy. On SIGTERM it first finishes the drains under way.`,
 			signal.Ignore(syscall.SIGPIPE) // journald may go away
 			return agent.Run(agent.Config{
 				Registry:   here,
-				OwnRun:     systemd.OwnRun,
+				OwnRun:     ownRun,
 				PolicyPath: opts.policy,
 				Variables:  appenv.Environ(os.Environ(), "/etc/default/memkiller"),
 				RuntimeDir: opts.runtimeDir,
@@ -44,9 +44,14 @@ policy. On SIGTERM it first finishes the drains under way.`,
 				Log:        cmd.OutOrStdout(),
 				Signals:    signals,
 				FinishOnly: finishOnly,
+
+				ReloadOnChange: reloadOnChange,
+				HealthListen:   healthListen,
 			})
 		},
 	}
 	cmd.Flags().BoolVar(&finishOnly, "finish", false, "only finish the restarts of an agent that died while its service was being stopped")
+	cmd.Flags().BoolVar(&reloadOnChange, "reload-on-change", false, "reload the policy whenever its file changes")
+	cmd.Flags().StringVar(&healthListen, "health-listen", "", "serve /healthz and /readyz on this `HOST:PORT`")
 	return cmd
 }

@@ -54,6 +54,10 @@ type Config struct {
 	// FinishOnly is for ExecStopPost=: if the service is being stopped for good, the agent finishes
 	// the restarts that the one before it has left, and otherwise it exits at once.
 	FinishOnly bool
+	// ReloadOnChange is for a place where nobody can send SIGHUP after an edit.
+	ReloadOnChange bool
+	// HealthListen is a HOST:PORT for the health checks, or empty.
+	HealthListen string
 }
 
 type agent struct {
@@ -108,6 +112,14 @@ func Run(config Config) error {
 	}
 	defer server.Close()
 
+	if config.HealthListen != "" {
+		health, err := a.serveHealth()
+		if err != nil {
+			return err
+		}
+		defer health.Close()
+	}
+
 	var policyErr error
 	if config.FinishOnly {
 		a.finish(cmp.Or(loaded.Policy, a.readLastGood()), store)
@@ -136,7 +148,7 @@ func newAgent(ctx context.Context, config Config, host *watch.Host, store state.
 	})
 	a.log, a.hooks = eventlog.New(config.Log), hook.New(a.hookRan)
 	a.metrics = metrics.New(func(ctx context.Context) (control.Status, error) { return a.Status(ctx, "") })
-	a.reporter = &report.Reporter{Log: a.log, Hooks: a.hooks, Metrics: a.metrics, Record: a.record}
+	a.reporter = &report.Reporter{Log: a.log, Hooks: a.hooks, Metrics: a.metrics, Record: a.record, Announce: a.announce}
 	a.loop = loop.New(loop.Ports{Kernel: host, Tasks: a.tasks, Store: store, Reporter: a.reporter, Random: rand.Float64}, config.Registry.Kinds)
 	return a
 }
@@ -166,6 +178,12 @@ func (a *agent) record(record history.Record) {
 			a.warn(eventlog.Error, "a restart is missing from the history: "+err.Error(), "unit", record.Unit)
 		}
 	})
+}
+
+func (a *agent) announce(t *workload.Target, e *eventlog.Entry) {
+	if announcer, can := a.Registry.SupervisorOf(t.Outermost()).(workload.Announcer); can {
+		announcer.Announce(t, string(e.Event), e.Text(), e.Severity != eventlog.Info)
+	}
 }
 
 func (a *agent) start(source policy.Source, loaded loop.PolicyLoaded, store state.Store) error {

@@ -158,13 +158,20 @@ func (a *agent) watchPolicyFile() {
 			if name == dropIns {
 				_ = watcher.Add(dropIns) // or it has been removed
 			}
-			if due == nil && (name == filepath.Clean(path) || strings.HasPrefix(name, dropIns)) {
+			// Kubernetes updates a ConfigMap by swapping the link "..data".
+			if due == nil && (name == filepath.Clean(path) || filepath.Base(name) == "..data" || strings.HasPrefix(name, dropIns)) {
 				due = time.After(editDelay)
 			}
 		case <-watcher.Errors: //nolint:errcheck // status reads the file afresh, so a missed edit is only reported later
 		case <-due:
 			due = nil
-			a.tasks.InBackground("reload", func() { a.send(a.policyFileNow()) })
+			a.tasks.InBackground("reload", func() {
+				if seen := a.policyFileNow(); a.ReloadOnChange {
+					a.send(loop.ReloadIfChanged(seen))
+				} else {
+					a.send(seen)
+				}
+			})
 		case <-a.ctx.Done():
 			return
 		}

@@ -115,6 +115,14 @@ func (f Finder) Dependents(ctx context.Context, t *workload.Target) ([]workload.
 	return nil, nil
 }
 
+// LeaserFor returns the supervisor that keeps a target's lease, or nil if that is in a Redis.
+func (f Finder) LeaserFor(t *workload.Target, lease *policy.Lease) workload.Leaser {
+	if leaser, can := f.SupervisorOf(t.Outermost()).(workload.Leaser); can && lease.RedisURL == "" {
+		return leaser
+	}
+	return nil
+}
+
 // Place moves a worker's branch into a cgroup of its own, and returns that one's name.
 func (f Finder) Place(ctx context.Context, w *workload.Worker) (string, error) {
 	placer, ok := f.SupervisorOf(w.Target.Outermost()).(workload.Placer)

@@ -80,9 +80,9 @@ func (site *Site) Plan(p *policy.Policy) *Plan {
 	return plan
 }
 
-// CanBeCopied says whether "standby: auto" would work.
-func (site *Site) CanBeCopied() bool {
-	return site.CanCopy && !site.Shared && site.Kind.Quiet != 0 && !site.Target.IsCopy()
+// CanHaveOwnStandby says whether "standby: auto" would work.
+func (site *Site) CanHaveOwnStandby() bool {
+	return (site.CanCopy || site.CanSurge) && !site.Shared && site.Kind.Quiet != 0 && !site.Target.IsCopy()
 }
 
 func (plan *Plan) setLimits(site *Site) {
@@ -93,7 +93,7 @@ func (plan *Plan) setLimits(site *Site) {
 		MaxAge: s.MaxAge, MaxConcurrent: s.MaxConcurrent, Legacy: s.Mode == policy.ModeLegacy, DryRun: s.DryRun,
 		Lease: s.Lease != nil, Handler: handler, CanStart: site.CanStart, SafeStop: site.SafeStop,
 		WaitWithoutStandby: site.atLeastAFetch(s.WaitWithoutStandby), IsCopy: site.Target.IsCopy(), Headroom: s.Headroom, CeilingKey: site.Target.Outermost().Key,
-		Lineage:    site.Target.Lineage(),
+		Lineage: site.Target.Lineage(), StartDelay: site.StartDelay,
 		QuietPhase: site.Kind.Quiet != 0, LastFetch: site.Kind.LastFetch,
 		ExitEndsOthers: handler == restart.BySupervisor && site.Shared && !site.Respawns,
 	}
@@ -107,14 +107,20 @@ func (plan *Plan) setLimits(site *Site) {
 	case s.Standby == "":
 	case s.Standby != policy.StandbyAuto:
 		plan.Limits.Standby = site.Target.Sibling(s.Standby).Key
-	case site.CanBeCopied() && handler == restart.BySupervisor:
+	case site.CanSurge && site.CanHaveOwnStandby() && handler == restart.BySupervisor:
+		plan.Limits.Surges = true
+	case site.CanHaveOwnStandby() && handler == restart.BySupervisor:
 		for n := range plan.Limits.Copies {
 			plan.Limits.Copies[n] = site.Target.Copy(n).Key
 		}
 	default:
 		plan.Limits.ShutdownWait = plan.Limits.WaitWithoutStandby
 		why := cmp.Or(site.WhyShared, site.WhyNoCopy, "it is not restarted as a whole unit")
-		plan.warn("it is restarted without a standby, since it cannot be copied: "+why, `name a service of your own as "standby"`)
+		if site.Target.Container != nil {
+			plan.warn("it is restarted in place, with no standby: "+why, "")
+		} else {
+			plan.warn("it is restarted without a standby, since it cannot be copied: "+why, `name a service of your own as "standby"`)
+		}
 	}
 }
 

@@ -101,6 +101,8 @@ type Unit struct {
 	// Gems are the gems in the app's Gemfile.lock that also restart these workers.
 	Gems              []string
 	Log, Redis, Lease error
+	// LeasedBySupervisor says that its lease is not in a Redis.
+	LeasedBySupervisor bool
 }
 
 // Diagnose turns facts into findings.

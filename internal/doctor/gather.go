@@ -98,14 +98,14 @@ func survey(ctx context.Context, finder discover.Finder, p *policy.Policy) ([]Un
 		slots <- struct{}{}
 		examining.Go(func() {
 			defer func() { <-slots }()
-			units[i] = examine(ctx, site)
+			units[i] = examine(ctx, finder, site)
 		})
 	}
 	examining.Wait()
 	return units, problems
 }
 
-func examine(ctx context.Context, s *discover.Surveyed) Unit {
+func examine(ctx context.Context, finder discover.Finder, s *discover.Surveyed) Unit {
 	u := Unit{Surveyed: s}
 	if s.Plan.Rule == nil {
 		return u
@@ -132,7 +132,11 @@ func examine(ctx context.Context, s *discover.Surveyed) Unit {
 		u.Log, u.Redis = jobs.Check(ctx)
 	}
 	if wanted := s.Plan.Settings.Lease; wanted != nil {
-		u.Lease = reachLease(ctx, wanted.RedisURL, jobs)
+		if leaser := finder.LeaserFor(s.Site.Target, wanted); leaser != nil {
+			u.Lease, u.LeasedBySupervisor = leaser.CheckLeases(ctx), true
+		} else {
+			u.Lease = reachLease(ctx, wanted.RedisURL, jobs)
+		}
 	}
 	return u
 }

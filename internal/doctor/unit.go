@@ -58,7 +58,7 @@ func diagnoseUnit(facts Facts, u Unit) findings {
 		d.stopTimeout()
 		d.sources()
 	}
-	if u.Site.CanBeCopied() && settings.Standby == "" && !settings.DryRun {
+	if u.Site.CanHaveOwnStandby() && settings.Standby == "" && !settings.DryRun {
 		message := fmt.Sprintf("a restart cuts short the jobs that outlast %s, and takes no new jobs meanwhile",
 			policy.FormatDuration(u.Plan.Limits.ShutdownWait+u.Site.Config.Timeout.Value))
 		fix := d.inRule("standby: auto")
@@ -67,7 +67,9 @@ func diagnoseUnit(facts Facts, u Unit) findings {
 		}
 		d.add(LevelNote, "standby", message, "unless its queues must have one worker only, "+fix)
 	}
-	if settings.Lease != nil {
+	if settings.Lease != nil && u.LeasedBySupervisor {
+		d.require(explain(u.Lease, "soft restarts cannot take the lease"), LevelWarning, "lease", "the agent may keep Lease objects", "")
+	} else if settings.Lease != nil {
 		d.require(explain(u.Lease, "soft restarts cannot take the lease"), LevelWarning, "lease", "the lease's Redis answers",
 			d.inRule("lease: {redis_url: redis://HOST:6379}"))
 	}

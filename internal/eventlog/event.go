@@ -46,6 +46,7 @@ const (
 	HookTest         Event = "hook_test"
 	Headroom         Event = "headroom"
 	Requeue          Event = "requeue"
+	StartDelayed     Event = "start_delayed"
 )
 
 // Events lists every event.
@@ -54,5 +55,5 @@ var Events = []Event{
 	Warning, GraceStarted, GraceCancelled, Hovering, Queued, Waiting, Lease, Standby,
 	LimitExceeded, RestartRequested, Signal, TermPutOff, KillPutOff, Drained, UnitStart, Restarted, RestartAbandoned,
 	RestartFailed, ResumedDrain, Backoff, PoisonJob, OOMKill, ForeignQuiet, Paused, Resumed,
-	WorkerEnded, DrainExtended, DrainShortened, GapOpened, GapClosed, HookTest, Headroom, Requeue,
+	WorkerEnded, DrainExtended, DrainShortened, GapOpened, GapClosed, HookTest, Headroom, Requeue, StartDelayed,
 }

@@ -67,6 +67,9 @@ func (e *Entry) JSONWithText() []byte {
 	return with.JSON()
 }
 
+// Text is the message, fit to be shown.
+func (e *Entry) Text() string { return printable(e.Message) }
+
 // Field returns the value of this name, or nil.
 func (e *Entry) Field(name string) any {
 	for pair := range slices.Chunk(e.Fields, 2) {

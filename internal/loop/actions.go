@@ -145,7 +145,7 @@ func (l *Loop) subjectOf(t *target, d *drain) report.Subject {
 	s := report.Subject{
 		Target: t.site.Target, Kind: t.site.Kind, Limits: t.plan.Limits,
 		Rule: t.plan.Settings.Rule, Standby: t.plan.Settings.Standby, StopSetting: t.site.StopSetting,
-		CouldHaveCopy: t.site.CanBeCopied() && t.plan.Settings.Standby == "",
+		CouldHaveCopy: t.site.CanHaveOwnStandby() && t.plan.Settings.Standby == "",
 	}
 	if d != nil {
 		s.CorrelationID, s.Reason, s.PID, s.WorkerID, s.Findings = d.correlationID, d.reason, d.worker.PID, d.WorkerID, d.Findings

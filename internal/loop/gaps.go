@@ -62,6 +62,15 @@ func (e PolicyFileSeen) handle(l *Loop) {
 	}
 }
 
+// ReloadIfChanged carries the same, and has the file read again unless it is the one that was read last.
+type ReloadIfChanged policy.Digest
+
+func (e ReloadIfChanged) handle(l *Loop) {
+	if policy.Digest(e) != l.policy.Digest || l.life.reloadError != "" {
+		l.enqueue(Reload{})
+	}
+}
+
 // HookRan says how the last run of on_event ended.
 type HookRan struct{ Err error }
 

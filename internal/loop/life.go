@@ -101,6 +101,9 @@ type releaseMemory struct{}
 
 func (releaseMemory) handle(l *Loop) { l.start(ReleaseMemory{}) }
 
+// Phase says how far the agent is in its own life.
+func (l *Loop) Phase() Phase { return l.life.phase }
+
 // Stop asks the agent to exit. A second one has it exit without finishing anything.
 type Stop struct{}
 

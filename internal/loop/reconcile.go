@@ -2,8 +2,10 @@ package loop
 
 import (
 	"cmp"
+	"path"
 
 	"github.com/memkiller/memkiller/internal/discover"
+	"github.com/memkiller/memkiller/internal/policy"
 	"github.com/memkiller/memkiller/internal/report"
 	"github.com/memkiller/memkiller/internal/restart"
 )
@@ -21,6 +23,7 @@ const (
 	drainSlot
 	leaseSlot
 	standbySlot
+	surgeSlot
 	leakSlot
 	measureSlot
 	slotCount
@@ -62,9 +65,10 @@ func (l *Loop) reconcile(t *target) {
 	hasJobs := t.inspected && t.site.Kind.Jobs != nil
 
 	l.keep(&t.tasks[leaseSlot], m.Slot && lease != nil && (t.inspected || lease.RedisURL != ""), nil, func() Task {
-		return HoldLease{Key: t.key, Lease: lease, Jobs: cmp.Or(t.jobSources()...)}
+		return HoldLease{Key: t.key, Target: t.site.Target, Lease: leaseOf(t), Jobs: cmp.Or(t.jobSources()...)}
 	})
 	l.keep(&t.tasks[standbySlot], l.machine.WantsStandby(m), m.OwnStandby, func() Task { return standbyTask(t, m) })
+	l.reconcileSurge(t, m)
 	headsForRestart := state == restart.Grace || state == restart.Queued && m.OverSince != 0 && m.Waiting != restart.ForOperator
 	l.keep(&t.tasks[leakSlot], hasJobs && headsForRestart && !t.hover.Hovering(), len(t.workers), func() Task {
 		return WatchForLeaks{Key: t.key, Workers: t.blameTargets()}
@@ -118,6 +122,15 @@ func (e JobsChecked) handle(l *Loop) {
 		l.report(l.targets[e.Key], report.JobsCountAsProtected(e.Problems))
 	}
 	l.enqueue(restart.JobsChecked{Key: e.Key, Protected: e.Protected || len(e.Problems) > 0})
+}
+
+// leaseOf gives the pods of one workload a lease of their own, unless the rule has named it.
+func leaseOf(t *target) *policy.Lease {
+	lease := *t.plan.Settings.Lease
+	if c := t.site.Target.Container; c != nil && c.Pod != "" && lease.RedisURL == "" && lease.Name == t.plan.Settings.Rule {
+		lease.Name = path.Dir(c.Workload)
+	}
+	return &lease
 }
 
 // Leased says that a target holds a slot of its lease or, with an error, has given up on that.

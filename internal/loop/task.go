@@ -75,14 +75,24 @@ type (
 	}
 	// HoldLease gives Leased, and keeps the slot until it is cancelled. Jobs has the worker's Redis, and may be nil.
 	HoldLease struct {
-		Key   string
-		Lease *policy.Lease
-		Jobs  workload.JobSource
+		Key    string
+		Target *workload.Target
+		Lease  *policy.Lease
+		Jobs   workload.JobSource
 	}
 	// CheckStandby gives restart.StandbyChecked.
 	CheckStandby struct {
 		Key     string
 		Standby *workload.Target
+	}
+	// Surge carries out a step until it succeeds, and gives the machine's event for that. Jobs may be nil.
+	Surge struct {
+		Key    string
+		Target *workload.Target
+		Step   restart.SurgeStep
+		Jobs   workload.JobSource
+		// Drain is the longest that the quiet phase may still take, and Grace the time from the stop signal to the kill.
+		Drain, Grace time.Duration
 	}
 	// StartStandby gives StandbyStarting, and restart.StandbyFailed if it does not come up or the host lacks room.
 	StartStandby struct {
@@ -173,7 +183,7 @@ type (
 		Delay time.Duration
 		Event any
 	}
-	// FindCopies gives CopiesFound.
+	// FindCopies gives CopiesFound and SurgedFound.
 	FindCopies struct{}
 	// LoadPolicy gives PolicyLoaded.
 	LoadPolicy struct{}

@@ -118,7 +118,7 @@ func Cgroup(pid int) (string, error) {
 	}
 	for _, group := range groups {
 		if group.HierarchyID == 0 {
-			return group.Path, nil
+			return fromHostRoot(group.Path)
 		}
 	}
 	return "", fmt.Errorf("process %d is in no cgroup v2", pid)

@@ -75,6 +75,11 @@ func (a Action) report(r *Reporter, s Subject) {
 		r.logOf(a.Workers[0].PID, s, newEntry(eventlog.Warn, eventlog.ForeignQuiet, message))
 	case restart.StandbySkipped:
 		r.log(s, newEntry(eventlog.Warn, eventlog.Standby, name+" is restarted without its standby: "+s.whyWords(action), "standby", s.Standby))
+	case restart.SurgeIsReady:
+		info(eventlog.Standby, ": its replacement "+a.Standby+" takes jobs", "standby", a.Standby)
+	case restart.StartDelayed:
+		info(eventlog.StartDelayed, fmt.Sprintf(": %s waits up to %s before it starts the next worker, because the last one ran only briefly. "+
+			"It calls that CrashLoopBackOff, though nothing has crashed; a higher limit makes restarts rarer", s.supervisor(), span(a.Wait)), "memwd_wait_time", a.Wait.Seconds())
 	case restart.RaiseCeiling:
 		info(eventlog.Headroom, fmt.Sprintf(": raising its %s from %s to %s for the drain", s.ceilingName(), size(a.Headroom.From.Max), size(a.Headroom.To)), "memory_max_bytes", a.Headroom.To)
 	case restart.CeilingIsBack:

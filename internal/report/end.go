@@ -1,6 +1,7 @@
 package report
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/memkiller/memkiller/internal/eventlog"
@@ -95,6 +96,9 @@ func (end Ended) report(reporter *Reporter, s Subject) {
 		e.Message = name + " was restarted by someone else meanwhile, and is ready"
 	default:
 		c.record.SizeAfter, e.Event, e.Message = end.NewSize, eventlog.Restarted, name+" is ready again"
+		if r.Removed || r.OperatorStopped {
+			e.Message = name + " has been replaced by " + r.SurgedTo
+		}
 		if end.Successor != "" {
 			e.Message += " as " + end.Replacement.String()
 		}
@@ -134,7 +138,7 @@ func restartRecord(s Subject, r *restart.Restart, outcome restart.Outcome) *hist
 	if record.Headroom = r.Headroom; r.Standby != "" {
 		record.Standby = s.Target.SiblingOfKey(r.Standby).Name
 	}
-	if r.GoneAt != 0 {
+	if record.Standby = cmp.Or(record.Standby, r.SurgedTo); r.GoneAt != 0 {
 		record.DrainTime, record.TotalTime = r.GoneAt-r.Began, process.Now()-r.Began
 	}
 	return &record

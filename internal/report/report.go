@@ -58,6 +58,8 @@ type Reporter struct {
 	Hooks   *hook.Runner
 	// Record writes a restart to the history in the background.
 	Record func(history.Record)
+	// Announce shows an entry beside its target, where the supervisor has a place for that. It may be nil.
+	Announce func(*workload.Target, *eventlog.Entry)
 
 	onEvent []string
 	// held is by correlation id.
@@ -131,6 +133,10 @@ func (r *Reporter) publish(s Subject, e *eventlog.Entry) {
 	// A worker that ends by itself, or a standby, is news only for its jobs.
 	if jobs, _ := e.Field("jobs").([]workload.JobFate); slices.Contains(hooked, e.Event) || len(jobs) > 0 {
 		r.runHook(e, s.CorrelationID, true)
+	}
+	explainsDelay := e.Event == eventlog.StartDelayed || e.Event == eventlog.Standby && e.Severity != eventlog.Info
+	if r.Announce != nil && s.Target != nil && (slices.Contains(hooked, e.Event) || explainsDelay) {
+		r.Announce(s.Target, e)
 	}
 }
 

@@ -97,9 +97,13 @@ func (l Lease) report(r *Reporter, s Subject) {
 	r.log(s, newEntry(eventlog.Warn, eventlog.Lease, message, "held", false))
 }
 
-// StandbyStarting names the standby that is being started for the target.
+// StandbyStarting names the standby that is being started for the target. A surge has no name yet.
 type StandbyStarting string
 
 func (name StandbyStarting) report(r *Reporter, s Subject) {
+	if name == "" {
+		r.log(s, newEntry(eventlog.Info, eventlog.Standby, fmt.Sprintf("%s: asking %s for its replacement", s.Target, s.supervisor()), "standby", s.Standby))
+		return
+	}
 	r.log(s, newEntry(eventlog.Info, eventlog.Standby, fmt.Sprintf("%s: starting its standby %s", s.Target, name), "standby", string(name)))
 }

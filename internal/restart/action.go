@@ -50,6 +50,8 @@ const (
 	BacksOff        Verb = "backs_off"
 	FoundQuiet      Verb = "quieted_externally"
 	StandbySkipped  Verb = "standby_skipped"
+	SurgeIsReady    Verb = "surge_is_ready"
+	StartDelayed    Verb = "start_delayed" // by the supervisor's own back-off
 	HeadroomSkipped Verb = "headroom_skipped"
 	CeilingIsBack   Verb = "ceiling_is_back"
 )

@@ -20,7 +20,7 @@ func (m *Machine) newRestart(t *Target, reason Reason, worker *Worker) *Restart 
 		Size: t.Size, Limit: t.Limits.of(reason), KillAfter: t.Limits.KillAfter,
 		Expected: len(t.Workers), Began: m.now, QuietEnds: m.now + t.Limits.ShutdownWait,
 	}
-	if t.Limits.IsCopy && reason != StandbyDone || t.Limits.copies() && t.StandbyFailed {
+	if t.Limits.IsCopy && reason != StandbyDone || t.Limits.hasOwnStandby() && t.StandbyFailed {
 		r.QuietEnds = m.now + t.Limits.WaitWithoutStandby
 	}
 	if reason == OOMGuard {
@@ -75,6 +75,8 @@ func (m *Machine) begin(t *Target, reason Reason, worker *Worker) {
 	m.emit(t, Action{Verb: Began})
 	if t.Limits.copies() {
 		m.startCopyBeside(t)
+	} else if t.Limits.Surges {
+		m.askForSurge(t)
 	}
 	if !t.Limits.QuietPhase {
 		m.stop(t, Why{Cause: NoQuietPhase})
@@ -140,6 +142,10 @@ func (m *Machine) advanceRestart(t *Target) {
 	r := t.Restart
 	if t.ownsCopy() {
 		m.copySettled(t)
+	}
+	if m.surgeSettled(t) && t.Surge != nil && r.SurgedTo != t.Surge.Replacement {
+		r.SurgedTo = t.Surge.Replacement
+		m.save(t)
 	}
 	if r.Standby == "" && t.OwnStandby != "" {
 		if standby := m.standby(t.OwnStandby); standby != nil && standby.takesWork() {

@@ -80,7 +80,7 @@ func (m *Machine) NeedsAgent(now Time) bool {
 // NeedsAgent is Machine.NeedsAgent for one target.
 func (t *Target) NeedsAgent(now Time) bool {
 	r := t.Restart
-	if t.ownsCopy() || t.Headroom != nil && t.headroomWork.restores <= patientRestores {
+	if t.ownsCopy() || t.Surge != nil || t.Headroom != nil && t.headroomWork.restores <= patientRestores {
 		return true
 	}
 	if r == nil {
@@ -156,7 +156,7 @@ func (m *Machine) add(t *Target) {
 
 // forget drops a target of which nothing is left to remember.
 func (m *Machine) forget(t *Target) bool {
-	if len(t.Workers) > 0 || t.Restart != nil || t.OwnStandby != "" || t.Headroom != nil || !m.nothingToPassOn(t) {
+	if len(t.Workers) > 0 || t.Restart != nil || t.OwnStandby != "" || t.Surge != nil || t.Headroom != nil || !m.nothingToPassOn(t) {
 		return false
 	}
 	delete(m.byKey, t.Key)

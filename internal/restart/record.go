@@ -26,6 +26,9 @@ type Restart struct {
 	// Standby is the key of the one that took its jobs, and Headroom is what was added to its ceiling.
 	Standby  string `json:"standby,omitempty"`
 	Headroom uint64 `json:"headroom,omitempty"`
+	// SurgedTo names the replacement that has taken its jobs, and Removed says that the target has been removed in its favour.
+	SurgedTo string `json:"surged_to,omitempty"`
+	Removed  bool   `json:"removed,omitempty"`
 	// WorkerAge is the age of that worker when it began.
 	WorkerAge time.Duration `json:"worker_age"`
 	// OverFor is how long the target had been over its soft limit.
@@ -74,7 +77,8 @@ type Restart struct {
 	// Earlier holds the restarts that this one cut short and that still lack their replacement, oldest first.
 	Earlier []*Restart `json:"earlier,omitempty"`
 
-	run workload.Run
+	run           workload.Run
+	delayReported bool
 	// idle holds the old workers that are known to hold no job, and idleAt is when the last of them became so.
 	idle   []WorkerID
 	idleAt Time

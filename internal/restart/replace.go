@@ -32,7 +32,9 @@ func (e RunChanged) apply(m *Machine) {
 	}
 	if id := e.Run.Instance; id != "" && id != r.LastInstance {
 		r.LastInstance = id
-		r.Boots++
+		if r.Boots++; r.Boots == 1 && r.State == Starting {
+			r.ReadyBy = min(r.ReadyBy, m.now+StartTimeout)
+		}
 	}
 	if e.Run.Exit != (workload.Exit{}) && e.Run.Instance != r.Instance {
 		r.LastExit = e.Run.Exit
@@ -43,7 +45,7 @@ func (e RunChanged) apply(m *Machine) {
 // drained follows the exit of the last old worker.
 func (m *Machine) drained(t *Target) {
 	r := t.Restart
-	r.State, r.GoneAt, r.ReadyBy = Starting, m.now, m.now+StartTimeout
+	r.State, r.GoneAt, r.ReadyBy = Starting, m.now, m.now+t.timeToStart()
 	m.save(t)
 	m.emit(t, Action{Verb: Drained})
 	if r.Reason == StandbyDone {
@@ -53,6 +55,14 @@ func (m *Machine) drained(t *Target) {
 		return
 	}
 	m.awaitReplacement(t)
+}
+
+// timeToStart includes the supervisor's own delay, until that has started something.
+func (t *Target) timeToStart() time.Duration {
+	if t.Restart.Boots == 0 {
+		return t.Limits.StartDelay + StartTimeout
+	}
+	return StartTimeout
 }
 
 // expects is the number of ready workers that ends the restart.
@@ -71,7 +81,14 @@ func (m *Machine) awaitReplacement(t *Target) {
 	late := r.Failed || m.due(r.ReadyBy)
 	// A deploy may have left the target with fewer workers than it had.
 	replaced := len(t.Workers) >= r.expects() || late && slices.ContainsFunc(t.Workers, r.succeededBy)
+	if r.run.BacksOff && r.Boots == 0 && !r.delayReported && !replaced {
+		r.delayReported = true
+		m.emit(t, Action{Verb: StartDelayed, Wait: t.Limits.StartDelay})
+	}
 	switch {
+	case r.SurgedTo != "" && (r.Removed || r.OperatorStopped):
+		m.end(t, Restarted)
+		return
 	case r.OperatorStopped:
 		m.end(t, Stopped)
 		return
@@ -93,7 +110,7 @@ func (m *Machine) awaitReplacement(t *Target) {
 	switch {
 	case retry:
 		m.startAgain(t, Action{Verb: StartTarget})
-	case r.run.State == workload.RunUp && r.run.Instance == r.Instance && len(t.Workers) == 0 && t.supervisorMayRestart():
+	case r.run.State == workload.RunUp && r.run.Instance == r.Instance && len(t.Workers) == 0 && t.Limits.CanStart && t.supervisorMayRestart():
 		if m.due(max(r.GoneAt+supervisorPatience, r.NextStart)) {
 			m.startAgain(t, Action{Verb: RestartTarget, Why: Why{Cause: UpWithoutWorkers}})
 		}

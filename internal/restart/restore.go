@@ -15,7 +15,7 @@ const longest = time.Duration(math.MaxInt64 / 2)
 func (t *Target) Check() error {
 	l := &t.Limits
 	switch {
-	case !plausible(l.Grace, l.CheckInterval, l.ShutdownWait, l.WaitWithoutStandby, l.KillAfter, l.KillLeeway, l.LastFetch, l.MaxAge, l.ProtectFor, t.Backoff):
+	case !plausible(l.Grace, l.CheckInterval, l.ShutdownWait, l.WaitWithoutStandby, l.KillAfter, l.KillLeeway, l.LastFetch, l.MaxAge, l.ProtectFor, l.StartDelay, t.Backoff):
 		return errors.New("a duration is out of range")
 	case l.ProtectFor != 0 && l.CheckInterval == 0:
 		return errors.New("it protects jobs and has no check_interval")
@@ -86,7 +86,7 @@ func (m *Machine) resumeRestart(t *Target) {
 	switch {
 	case len(r.Old) == 0:
 		// The replacement may be up, and only not found yet.
-		r.ReadyBy = m.now + StartTimeout
+		r.ReadyBy = m.now + t.timeToStart()
 	case r.State == Quiet:
 		r.QuietEnds, r.ProtectUntil = min(r.QuietEnds, m.now+t.Limits.ShutdownWait+r.Extension), min(r.ProtectUntil, m.now+t.Limits.ProtectFor)
 		m.quiet(t, r.Old, AgentInterrupted)

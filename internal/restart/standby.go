@@ -28,6 +28,10 @@ func (m *Machine) standby(key string) *Target {
 
 // standbySettled says whether the target's standby is ready, or the restart is to go on without one.
 func (m *Machine) standbySettled(t *Target) bool {
+	if t.Limits.Surges || t.Surge != nil {
+		m.askForSurge(t)
+		return m.surgeSettled(t)
+	}
 	if t.ownsCopy() || t.Limits.copies() && t.OwnStandby == "" {
 		m.claimCopy(t)
 		return m.copySettled(t)
@@ -78,14 +82,14 @@ func (e StandbyChecked) apply(m *Machine) {
 }
 
 func (e StandbyFailed) apply(m *Machine) {
-	if t := m.byKey[e.Key]; t != nil && (t.Slot || t.ownsCopy()) && !t.StandbyFailed {
+	if t := m.byKey[e.Key]; t != nil && (t.Slot || t.ownsCopy() || t.SurgeStep() == AwaitSurge) && !t.StandbyFailed {
 		m.skipStandby(t, e.Why)
 	}
 }
 
 // skipStandby falls back to a plain restart. A drain that counted on a copy no longer holds its queue up for so long.
 func (m *Machine) skipStandby(t *Target, why Why) {
-	if r := t.Restart; t.State() == Quiet && t.Limits.copies() {
+	if r := t.Restart; t.State() == Quiet && t.Limits.hasOwnStandby() {
 		r.QuietEnds = min(r.QuietEnds, max(r.Began+t.Limits.WaitWithoutStandby+r.Extension, m.now))
 		m.due(max(r.QuietEnds, m.now+1))
 	}

@@ -74,7 +74,11 @@ type Limits struct {
 	// Copies has the keys that its copies may have, under "standby: auto". IsCopy says that it is one itself.
 	Copies [workload.MaxCopies]string `json:"copies,omitzero"`
 	IsCopy bool                       `json:"is_copy,omitempty"`
-	// WaitWithoutStandby stands for ShutdownWait in those two where no other worker takes the jobs meanwhile.
+	// Surges says that "standby: auto" has its supervisor start the replacement first.
+	Surges bool `json:"surges,omitempty"`
+	// StartDelay is the longest that its supervisor may wait by itself before it starts a replacement.
+	StartDelay time.Duration `json:"start_delay,omitempty"`
+	// WaitWithoutStandby stands for ShutdownWait in those three where no other worker takes the jobs meanwhile.
 	WaitWithoutStandby time.Duration `json:"wait_without_standby,omitempty"`
 	Headroom           uint64        `json:"headroom,omitempty"`
 	// CeilingKey is the same for the targets whose headroom would raise one ceiling.
@@ -139,6 +143,8 @@ type Target struct {
 	// StandbyDeadline is set once the standby has been asked for under this slot.
 	StandbyDeadline Time `json:"standby_deadline"`
 	StandbyFailed   bool `json:"standby_failed"`
+	// Surge is set from before its supervisor is asked for one, until that has been ended.
+	Surge *Surge `json:"surge,omitempty"`
 
 	PausedUntil  Time          `json:"paused_until"`
 	Backoff      time.Duration `json:"backoff"`

@@ -112,6 +112,7 @@ func (p *player) play(words []string) {
 		"low_memory": restart.LowMemory{Key: unit, Restart: id}, "request": restart.Requested{Key: unit, WhenSafe: has("when_safe")},
 		"leased": restart.Leased{Key: unit}, "standby_failed": restart.StandbyFailed{Key: unit}, "closing": restart.Closing{},
 		"jobs": restart.JobsChecked{Key: unit, Protected: has("protected")}, "resume": restart.Resumed{Key: unit},
+		"surge_ready": restart.SurgeReady{Key: unit, Replacement: "new"}, "surge_ended": restart.SurgeEnded{Key: unit, Removed: has("removed")},
 		"exit": restart.Exited{Key: unit, Worker: p.workers[pid]}, "quieted": restart.Quieted{Key: unit, Worker: p.workers[pid]},
 	}
 	switch verb {
@@ -143,7 +144,7 @@ func (p *player) play(words []string) {
 			p.measure(restart.Measured{Key: unit, Dipped: has("dipped"), AfterJob: has("after_job"), Danger: danger})
 		}
 	case "supervisor":
-		run := workload.Run{State: workload.RunState(args[1]), Instance: option(args, "run", "1"), StopRequested: has("stop_job"), Restarting: has("restart_job")}
+		run := workload.Run{State: workload.RunState(args[1]), Instance: option(args, "run", "1"), StopRequested: has("stop_job"), Restarting: has("restart_job"), BacksOff: has("backs_off")}
 		p.step(restart.RunChanged{Key: unit, Restart: id, Run: run})
 	case "signalled": // so long after the last command
 		decided := p.now
@@ -264,6 +265,7 @@ func (p *player) show(u *restart.Target) {
 	if p.machine.WantsStandby(u) {
 		line += ", wants " + u.OwnStandby
 	}
+	line += []string{"", ", awaits its surge", ", is to expire", ", is to be removed", ", takes its surge back"}[u.SurgeStep()]
 	if u.Restart != nil && u.Restart.Killed {
 		line += ", was killed"
 	}

@@ -136,6 +136,8 @@ func (r *Runner) Start(id loop.TaskID, task loop.Task) {
 		r.inOrder(task.Standby, func() { t.checkStandby(task) })
 	case loop.StartStandby:
 		r.inOrder(task.Standby, func() { t.startStandby(task) })
+	case loop.Surge:
+		r.inOrder(task.Target, func() { t.surge(task) })
 	case loop.LoadPolicy:
 		r.lanes.run("reload", func() { t.send(r.LoadPolicy()) })
 	case loop.AskOwnSupervisor:

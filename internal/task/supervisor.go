@@ -52,6 +52,9 @@ func (t run) findCopies() {
 		if cloner, can := supervisor.(workload.Cloner); can {
 			t.awaited.Go(func() { t.send(loop.CopiesFound(cloner.Copies(t.ctx, t.Owner))) })
 		}
+		if surger, can := supervisor.(workload.Surger); can {
+			t.awaited.Go(func() { t.send(loop.SurgedFound(surger.Surged(t.ctx))) })
+		}
 	}
 }
 

@@ -29,7 +29,8 @@ type Container struct {
 	// Unit is the init system's name for it, where that has one.
 	Unit string `json:"unit,omitempty"`
 	// Pod is NAMESPACE/NAME on Kubernetes.
-	Pod string `json:"pod,omitempty"`
+	Pod    string `json:"pod,omitempty"`
+	PodUID string `json:"pod_uid,omitempty"`
 	// Labels are what a rule's "labels" match. Whoever builds the image or starts the container chooses them.
 	Labels map[string]string `json:"labels,omitempty"`
 	// LogCommand shows its log to an operator.

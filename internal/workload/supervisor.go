@@ -131,6 +131,10 @@ type Supervision struct {
 	// CanCopy says that it is a Cloner, and could copy this target. WhyNoCopy is a clause for messages.
 	CanCopy   bool
 	WhyNoCopy string
+	// CanSurge says that it is a Surger, and knows no reason why it could not surge this target.
+	CanSurge bool
+	// StartDelay is the longest that it may wait by itself before it starts a replacement.
+	StartDelay time.Duration
 	// Shared says that such a restart would reach more than these workers. WhyShared is a clause for messages.
 	Shared    bool
 	WhyShared string

@@ -172,3 +172,18 @@ func (s Sources) Resumes(ctx context.Context, jid string) bool {
 	resumes, _ := hasProgress(ctx, client, jid) // without an answer it counts as any other job
 	return resumes
 }
+
+// HasWorkerOn implements workload.Roster. A worker sends its first heartbeat as it begins to take jobs.
+func (s Sources) HasWorkerOn(ctx context.Context, host string) (bool, error) {
+	if s.redisErr != nil {
+		return false, s.redisErr
+	}
+	client := s.redis.Open()
+	defer client.Close()
+	for _, prefix := range prefixesOf(s.redis) {
+		if names, err := client.Members(ctx, prefix+"processes", globEscaper.Replace(host)+":*"); err != nil || len(names) > 0 {
+			return err == nil, err
+		}
+	}
+	return false, nil
+}

@@ -90,14 +90,7 @@ func (r *resolver) inHostsFile(host string) (netip.Addr, bool) {
 		return netip.Addr{}, false // its addresses mean nothing outside the user's own network
 	}
 	text, _ := access.ReadFile(r.hostsFile, maxHostsFile) // one that cannot be read lists no name
-	for line := range strings.Lines(string(text)) {
-		if words := strings.Fields(line); len(words) > 1 && slices.Contains(words[1:], host) {
-			if ip, err := netip.ParseAddr(words[0]); err == nil && !ip.IsLoopback() && !ip.IsUnspecified() {
-				return ip, true
-			}
-		}
-	}
-	return netip.Addr{}, false
+	return redisconn.InHostsFile(text, host)
 }
 
 // find returns the running container that has a name on one of the worker's networks, or nil. It tries the last such first.

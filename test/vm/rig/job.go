@@ -24,6 +24,15 @@ var (
 	Fail       = Step{"fail"}         // raise an error; the job is not retried
 )
 
+// LeakSteadily takes 4 MiB a second until the job is released.
+var LeakSteadily = Ruby(`began, taken = Time.now, 0
+until File.exist?("#{App::DIR}/release-#{jid}")
+  due = (Time.now - began) * 4
+  App.grow(due - taken)
+  taken = due
+  sleep 0.25
+end`)
+
 // Grow leaks memory.
 func Grow(mib float64) Step { return Step{"grow", mib} }
 

@@ -134,6 +134,14 @@ func parseLine(text []byte) Line {
 	return line
 }
 
+// ParseJSONLine reads a line of an agent that logs JSON, and not to the journal.
+func ParseJSONLine(text string) Line {
+	line := Line{Message: text, Fields: map[string]string{}}
+	addFields(line.Fields, []byte(text))
+	line.Time, _ = time.Parse(time.RFC3339, line.Fields["time"])
+	return line
+}
+
 func addFields(fields map[string]string, object []byte) {
 	var values map[string]json.RawMessage
 	if json.Unmarshal(object, &values) != nil {

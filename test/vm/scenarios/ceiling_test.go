@@ -11,15 +11,6 @@ import (
 	"github.com/memkiller/memkiller/test/vm/rig"
 )
 
-// leakSteadily takes 4 MiB a second until the job is released.
-var leakSteadily = rig.Ruby(`began, taken = Time.now, 0
-until File.exist?("#{App::DIR}/release-#{jid}")
-  due = (Time.now - began) * 4
-  App.grow(due - taken)
-  taken = due
-  sleep 0.25
-end`)
-
 // expectLeakCostsNoJob has three long jobs in flight, one of which leaks for as long as it runs.
 func expectLeakCostsNoJob(t *testing.T, s *rig.Scenario, agent *rig.Agent, worker *rig.Worker) {
 	t.Helper()
@@ -29,7 +20,7 @@ func expectLeakCostsNoJob(t *testing.T, s *rig.Scenario, agent *rig.Agent, worke
 
 func expectLeakOfAppCostsNoJob(t *testing.T, s *rig.Scenario, agent *rig.Agent, app *rig.App) {
 	t.Helper()
-	jobs := []*rig.Job{hold(app, "ReportJob"), hold(app, "ExportJob"), app.Enqueue("LeakJob", leakSteadily)}
+	jobs := []*rig.Job{hold(app, "ReportJob"), hold(app, "ExportJob"), app.Enqueue("LeakJob", rig.LeakSteadily)}
 	event := agent.Wait("limit_exceeded", "reason=oom_guard")
 	expectRunning(t, event, jobs...)
 	term := agent.Wait("signal", "memwd_signal=TERM")

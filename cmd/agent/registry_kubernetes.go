@@ -1,0 +1,16 @@
+//go:build kubernetes
+
+package main
+
+import (
+	"github.com/memkiller/memkiller/internal/supervisor/kubernetes"
+	"github.com/memkiller/memkiller/internal/supervisor/parent"
+	"github.com/memkiller/memkiller/internal/supervisor/supervisord"
+	"github.com/memkiller/memkiller/internal/workload"
+)
+
+// The image's program is built apart, so that a host does not pay for Kubernetes' client.
+func init() {
+	pods := kubernetes.InCluster()
+	registry.Supervisors, ownRun = []workload.Supervisor{pods, supervisord.Supervisor{}, parent.Supervisor{}}, pods.OwnRun
+}

@@ -1,0 +1,123 @@
+package kubernetes
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	core "k8s.io/api/core/v1"
+	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/memkiller/memkiller/internal/cgroup"
+	"github.com/memkiller/memkiller/internal/confined"
+	"github.com/memkiller/memkiller/internal/process"
+	"github.com/memkiller/memkiller/internal/workload"
+)
+
+const (
+	// longestBackoff is the most that kubelet waits before it starts a container again.
+	longestBackoff = 5 * time.Minute
+	maxSpec        = 4 << 20
+)
+
+// Inspect implements workload.Supervisor.
+func (s *Supervisor) Inspect(ctx context.Context, t *workload.Target, around *workload.Surroundings, into *workload.Supervision) error {
+	*into = workload.Supervision{Instance: t.Container.ID, Shared: true}
+	if t.Provisional {
+		into.WhyShared, into.SharedFix = "its pod is not known", "the agent restarts it once the API server lists its pod"
+		return nil
+	}
+	pod, err := s.podOf(ctx, t)
+	if err != nil {
+		return err
+	}
+	first := firstProcess(around.Tree)
+	describe(pod, containerNameOf(t), into)
+	if into.WhyShared == "" {
+		into.WhyShared, into.SharedFix = around.WhySharedUnder(first), "give the worker a container of its own"
+	}
+	into.Shared = into.WhyShared != ""
+	into.Respawns, into.EndsSubprocesses = !into.Shared, true
+	if into.WhyNoCopy = s.whyNoSurge(pod); into.WhyNoCopy == "" {
+		into.CanSurge = true
+	}
+	if spec, found := runtimeSpecOf(first, t.Container.ID); found {
+		into.Commands, into.Environment = [][]string{spec.Args}, spec.Env
+	}
+	if first == nil || !around.Holds(first.PID) {
+		into.Commands = nil
+	}
+	if memory, err := cgroup.ReadMemory(t.Cgroup); err == nil {
+		into.MemoryMax = memory.Max
+	}
+	into.Output, into.Resolve = workload.Output{File: logOf(t.Container.ID), Framed: true}, resolverOf(around.Worker.Access())
+	return nil
+}
+
+// describe adds what the pod itself says.
+func describe(pod *core.Pod, container string, into *workload.Supervision) {
+	annotations := maps.Clone(pod.Annotations)
+	delete(annotations, ownerAnnotation)
+	into.OwnSettings, into.EnvironmentSource = workload.SettingsIn(annotations, settingPrefix, "annotation"), "the container's environment"
+	into.StartDelay, into.StopAdvice = longestBackoff, "set terminationGracePeriodSeconds: %.0f in its pod"
+	if seconds := pod.Spec.TerminationGracePeriodSeconds; seconds != nil {
+		into.StopTimeout = max(time.Duration(*seconds)*time.Second, time.Millisecond)
+	}
+
+	policy := "Never" // of an init container, or of one for debugging
+	for i, c := range slices.Concat(pod.Spec.Containers, pod.Spec.InitContainers) {
+		if c.Name != container {
+			continue
+		}
+		if c.RestartPolicy != nil {
+			policy = string(*c.RestartPolicy)
+		} else if i < len(pod.Spec.Containers) {
+			policy = string(pod.Spec.RestartPolicy)
+		}
+		into.Commands = [][]string{slices.Concat(c.Command, c.Args)}
+	}
+	const fix = "run it in a Deployment or a StatefulSet"
+	switch owner := meta.GetControllerOf(pod); {
+	case owner != nil && owner.Kind == "Job":
+		into.WhyShared, into.SharedFix = "its pod belongs to a Job, which its exit would complete", fix
+	case policy != string(core.RestartPolicyAlways):
+		into.WhyShared, into.SharedFix = fmt.Sprintf("its restartPolicy is %s", policy), fix
+	}
+}
+
+// firstProcess is the oldest of a container's, since that need not be pid 1 where a pod shares its pids.
+func firstProcess(tree workload.Tree) (first *workload.Process) {
+	for _, p := range tree.Sorted() {
+		if tree[p.Parent] == nil && (first == nil || p.Started < first.Started) {
+			first = p
+		}
+	}
+	return first
+}
+
+type runtimeSpec struct{ Args, Env []string }
+
+// runtimeSpecOf reads what the runtime has started a container with. Only that has the image's own command, and
+// the variables from Secrets and ConfigMaps, which a worker's title wipes from its process.
+func runtimeSpecOf(first *workload.Process, id string) (runtimeSpec, bool) {
+	if first == nil {
+		return runtimeSpec{}, false
+	}
+	monitor := confined.Access{PID: first.Parent}
+	// containerd's shim runs in the bundle of the pod's sandbox, beside those of its containers. CRI-O's conmon is given the bundle.
+	dir, _ := monitor.Dir() // a monitor that is gone has none
+	bundle := path.Join(path.Dir(dir), id)
+	args, _ := process.Args(monitor.PID)
+	if i := slices.IndexFunc(args, func(arg string) bool { return arg == "-b" || arg == "--bundle" }); i >= 0 && i+1 < len(args) && strings.Contains(args[i+1], id) {
+		bundle = args[i+1]
+	}
+	var config struct{ Process runtimeSpec }
+	text, err := monitor.ReadFile(bundle+"/config.json", maxSpec)
+	found := err == nil && json.Unmarshal(text, &config) == nil && len(config.Process.Args) > 0
+	return config.Process, found
+}

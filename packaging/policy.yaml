@@ -106,5 +106,10 @@
 #    soft_limit: 1500MiB
 #    grace_time: 5m
 #
+#  # Containers are matched by name or by label. Their own labels, such as memkiller.soft_limit, need no rule.
+#  - name: shop
+#    containers: ["shop-worker-*"]
+#    soft_limit: 70%
+#
 #  # No units: every other Sidekiq.
 #  - name: everything-else

@@ -76,7 +76,9 @@ func (site *Site) Plan(p *policy.Policy) *Plan {
 	if kind.Jobs != nil {
 		plan.guardJobs(site)
 	}
-	plan.warnOfDependents(site)
+	if plan.warnOfDependents(site); site.Target.IsCopy() {
+		plan.Warnings = nil // they are its original's
+	}
 	return plan
 }
 

@@ -66,7 +66,13 @@ func locate(access confined.Access, variables appenv.Variables) (Target, error) 
 
 // fromVariables reads the variables of Sidekiq itself, Mastodon and Chatwoot.
 func fromVariables(variables appenv.Variables, prefix string) (target Target, found bool, err error) {
-	get := func(name string) string { return variables[prefix+name].Value }
+	get := func(name string) string {
+		// Kubernetes and Docker's links set REDIS_PORT to tcp://HOST:PORT wherever something is called redis.
+		if value := variables[prefix+name].Value; name != "PORT" || !strings.HasPrefix(value, "tcp://") {
+			return value
+		}
+		return ""
+	}
 	urlName := cmp.Or(get("PROVIDER"), prefix+"URL")
 	sentinels := splitSentinels(get("SENTINELS"), cmp.Or(get("SENTINEL_PORT"), defaultSentinelPort))
 

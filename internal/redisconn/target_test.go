@@ -78,6 +78,7 @@ func TestFind(t *testing.T) {
 		"REDIS_PROVIDER=JOBS JOBS=redis://jobs/6 REDIS_URL=redis://h":       "jobs:6379 db=6 { }",
 		"REDIS_HOST=h REDIS_PORT=1 REDIS_DB=2 REDIS_USER=u REDIS_PASSWORD=": "h:1 db=2 {u }",
 		"REDIS_HOST=h REDIS_PASSWORD=pw SIDEKIQ_REDIS_HOST=jobs":            "jobs:6379 db=0 { }",
+		"REDIS_HOST=h REDIS_PORT=tcp://10.0.0.1:6379":                       "h:6379 db=0 { }",
 		"REDIS_URL=redis://h SIDEKIQ_REDIS_URL=rediss://jobs":               "jobs:6379 db=0 { } tls",
 		"REDIS_SENTINELS=a,b:2 REDIS_SENTINEL_MASTER=m REDIS_PASSWORD=pw":   "m through a:26379,b:2 db=0 { pw} { pw}",
 		"REDIS_URL=redis://h REDIS_SENTINELS=a REDIS_SENTINEL_PASSWORD=s":   "mymaster through a:26379 db=0 { } { s}",

@@ -129,7 +129,7 @@ func (s *Supervisor) task(ctx context.Context, o owner, timeout time.Duration, d
 		return conn, err
 	}
 	web := &http.Client{Transport: &http.Transport{}, CheckRedirect: client.CheckRedirect}
-	api, err := client.New(client.WithHTTPClient(web), client.WithHost("unix://"+s.socket(o)), client.WithDialContext(dial))
+	api, err := client.New(client.WithHTTPClient(web), client.WithHost("unix://"+s.socket(o)), client.WithDialContext(dial), client.WithScheme("http"))
 	if err != nil {
 		return err
 	}

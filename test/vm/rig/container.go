@@ -43,7 +43,7 @@ func (s *Scenario) Engine(command []string, imageLabels ...string) *Engine {
 	s.WriteFile(root+"/etc/group", s.ReadFile("/etc/group"))
 	s.Must(os.Mkdir(root+"/tmp", 0o777))
 	s.Must(os.Chmod(root+"/tmp", 0o777))
-	for _, name := range []string{"bin", "sbin", "lib", "lib64"} {
+	for _, name := range []string{"bin", "lib", "lib64"} {
 		s.Must(os.Symlink("usr/"+name, root+"/"+name))
 	}
 	s.Run("tar", "-C", root, "-cf", root+".tar", ".")

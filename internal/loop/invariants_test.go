@@ -145,6 +145,7 @@ func (w *world) judgeDrain(event restart.Event, u *unit, ids []restart.WorkerID)
 	}
 	if !goesWithSiblings {
 		w.tally.drains++
+		w.tally.under[u.runBy]++
 		u.drainedRun, u.drainedKillAfter = victims[0].invocation, u.limits.KillAfter
 		u.soft = soft || u.soft && u.drainedAt != 0
 		if u.stoppedAt == 0 && !u.isStandby {
@@ -259,6 +260,7 @@ func (w *world) judgeEnd() {
 			w.require(!u.hasFile, settles, u, "is left behind as a file")
 			continue
 		}
+		w.require(!u.surged, settles, u, "is left outside its ReplicaSet")
 		w.require(u.memoryMax == u.ownMax, settles, u, "is left with its ceiling raised")
 		w.require(len(u.procs) == u.size || u.stoppedAt != 0 || u.excused, endsReplaced, u, "is left down")
 		if p := largest(u.procs); p != nil && !u.onlyReported() && !u.limits.Legacy {

@@ -34,7 +34,11 @@ const (
 	maxMoments = 50_000
 )
 
-type tally struct{ drains, soft, kills, crashes, guarded, copies, raises int }
+type tally struct {
+	drains, soft, kills, crashes, guarded, copies, raises, surges int
+	// under counts the drains by their supervisor.
+	under [supervisorCount]int
+}
 
 // TestSimulation runs the loop on random hosts. A failure names its seed,
 // and -v with "-seed N -runs 1" prints that run's events and actions.
@@ -56,7 +60,8 @@ func TestSimulation(t *testing.T) {
 	}
 	t.Logf("%d runs: %d drains, %d of them soft, %d KILLs, %d agent crashes, %d drains by oom_guard, %d copies, %d raised ceilings",
 		runs, sum.drains, sum.soft, sum.kills, sum.crashes, sum.guarded, sum.copies, sum.raises)
-	if runs >= 100 && min(sum.soft, sum.drains-sum.soft, sum.kills, sum.crashes, sum.guarded, sum.copies, sum.raises) < int(runs)/10 {
+	t.Logf("%d surges; drains under systemd, a parent, supervisord, an engine and Kubernetes: %v", sum.surges, sum.under)
+	if runs >= 100 && min(sum.surges, slices.Min(sum.under[:]), sum.soft, sum.drains-sum.soft, sum.kills, sum.crashes, sum.guarded, sum.copies, sum.raises) < int(runs)/10 {
 		t.Error("too little happens on these hosts to prove anything")
 	}
 }
@@ -114,8 +119,13 @@ func (w *world) populate() {
 		}
 		u.limits = restart.Limits{Rule: pick(w, "first", "first", "first", "second"), Handler: restart.BySupervisor, SafeStop: w.chance(50)}
 		u.limits.KillLeeway = leeways[u.limits.Rule]
-		if u.supervised = w.chance(30); u.supervised {
-			u.kind, u.limits.Handler = pick(w, kinds...), pick(w, restart.BySignal, restart.BySignal, restart.BySignal, restart.ByNobody)
+		switch u.runBy = pick(w, bySystemd, bySystemd, bySystemd, byParent, byParent, bySupervisord, byEngine, byKubernetes, byKubernetes); u.runBy {
+		case byParent:
+			u.supervised, u.kind, u.limits.Handler = true, pick(w, kinds...), pick(w, restart.BySignal, restart.BySignal, restart.BySignal, restart.ByNobody)
+		case bySupervisord:
+			u.supervised, u.size, u.limits.Handler = true, 1, restart.BySignal
+		case byEngine, byKubernetes:
+			u.limits.SafeStop, u.hasDependents = false, false
 		}
 		if u.size == 1 && w.chance(40) {
 			u.memoryMax, u.ownMax = 400*mib, 400*mib
@@ -225,7 +235,7 @@ func (w *world) incident() {
 }
 
 func (w *world) fault(u *unit, p *proc) {
-	a, kind := w.agent, w.rng.IntN(17)
+	a, kind := w.agent, w.rng.IntN(18)
 	if w.calm {
 		return
 	}
@@ -252,6 +262,8 @@ func (w *world) fault(u *unit, p *proc) {
 		w.reload()
 	case kind == 14:
 		w.redisAwayUntil = w.now + w.upTo(2*time.Minute)
+	case kind == 17:
+		w.supervisorsAwayUntil = w.now + w.upTo(4*time.Minute)
 	case kind == 15:
 		w.runStandbyForAWhile()
 	case a == nil || a.steady:

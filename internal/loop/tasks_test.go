@@ -112,6 +112,8 @@ func (a *agent) Start(id loop.TaskID, task loop.Task) {
 		})
 	case loop.StartStandby:
 		a.startStandby(id, task)
+	case loop.Surge:
+		a.surge(id, task)
 	case loop.ChangeCeiling:
 		a.changeCeiling(task)
 	case loop.FindCopies:
@@ -136,7 +138,7 @@ func (a *agent) scan(task loop.Scan) {
 
 func (a *agent) inspect(task loop.Inspect) any {
 	p := a.procOf(task.Worker.PID)
-	if p.dead || !a.w.calm && a.w.chance(3) {
+	if p.dead || !a.w.calm && a.w.chance(3) || p.unit.runBy == byEngine && a.w.away(p.unit) {
 		return loop.Inspected{Before: task.Worker, Err: os.ErrDeadlineExceeded}
 	}
 	u, w := p.unit, p.worker()
@@ -145,6 +147,9 @@ func (a *agent) inspect(task loop.Inspect) any {
 		Target: w.Target, Kind: u.kind, Config: w.Config,
 		Supervision: workload.Supervision{CanStart: true, CanCopy: true, Shared: u.supervised, Respawns: u.limits.Handler == restart.BySignal, OneProgram: true, SafeStop: u.limits.SafeStop},
 	}}
+	if site := found.Site; u.runBy == byKubernetes {
+		site.CanStart, site.CanCopy, site.CanSurge, site.Respawns, site.StartDelay = false, false, true, true, 5*time.Minute
+	}
 	if u.kind.Jobs != nil {
 		found.Jobs = jobSource{}
 	}
@@ -194,7 +199,7 @@ func (a *agent) command(id loop.TaskID, task loop.Command) {
 			w.queue(u, "stop")
 			u.hasFile = false
 		case u.original != nil && !u.hasFile:
-		case w.chance(10): // it is lost
+		case w.chance(10), w.away(u): // it is lost
 		case task.Op == workload.Restart && u.state == workload.RunUp && strconv.Itoa(u.invocation) == task.Instance:
 			w.queue(u, "restart")
 		case task.Op == workload.Start && u.state == workload.RunDown:
@@ -218,6 +223,43 @@ func (a *agent) startStandby(id loop.TaskID, task loop.StartStandby) {
 			w.queue(standby, "restart")
 		}
 	})
+}
+
+// surge plays the API server. The pod that replaces a deleted one is the same unit, started anew.
+func (a *agent) surge(id loop.TaskID, task loop.Surge) {
+	w, u := a.w, a.w.unit(task.Key)
+	if !a.survives() {
+		return
+	}
+	w.inOrder(u, func() {
+		switch {
+		case !a.alive() || a.tasks[id] == nil, task.Step == restart.ExpireSurged:
+		case task.Step == restart.AwaitSurge && (w.away(u) || w.chance(10)):
+			a.handle(loop.Result{Task: id, Event: restart.StandbyFailed{Key: task.Key}})
+		case task.Step == restart.AwaitSurge:
+			u.surged = true
+			w.tally.surges++
+			a.send(id, w.upTo(pick(w, time.Minute, time.Minute, time.Hour)), func() any { return restart.SurgeReady{Key: task.Key, Replacement: "next"} })
+		case w.away(u):
+			w.after(10*time.Second, func() { a.surge(id, task) })
+		default:
+			removed := u.surged && task.Step == restart.RemoveSurged
+			if u.surged = false; removed {
+				w.removePod(u)
+			}
+			a.handle(loop.Result{Task: id, Event: restart.SurgeEnded{Key: task.Key, Removed: removed}})
+		}
+	})
+}
+
+func (w *world) removePod(u *unit) {
+	for _, p := range u.procs {
+		w.require(!p.drained || p.termAt != 0 || p.jobsEnd <= w.now, sparesJobs, u, "is deleted while its quiet worker runs jobs")
+	}
+	if u.drainedAt = 0; u.stoppedAt == 0 && len(u.procs) > 0 {
+		w.setState(u, workload.RunStopping, "restart")
+		w.termAll(u, time.Hour)
+	}
 }
 
 func (a *agent) findCopies() any {

@@ -14,7 +14,7 @@ import (
 	"github.com/memkiller/memkiller/internal/workload"
 )
 
-// This file models a host: systemd, supervisors, workers and their jobs.
+// This file models a host: its supervisors, their workers and the workers' jobs.
 // Nothing in it reads the machine.
 
 const (
@@ -37,6 +37,8 @@ type world struct {
 	pausedUntil restart.Time
 
 	redisAwayUntil restart.Time
+	// supervisorsAwayUntil is for the container engine and the API server.
+	supervisorsAwayUntil restart.Time
 
 	agent *agent // nil while there is none
 	// stopRequested says that systemd is stopping the agent for good.
@@ -60,8 +62,25 @@ type appointment struct {
 	do func()
 }
 
+type supervisor int
+
+const (
+	bySystemd supervisor = iota
+	byParent
+	bySupervisord
+	byEngine
+	byKubernetes
+	supervisorCount
+)
+
+// away says that the unit's supervisor does not answer.
+func (w *world) away(u *unit) bool { return u.runBy >= byEngine && w.now < w.supervisorsAwayUntil }
+
 type unit struct {
-	name   string
+	name  string
+	runBy supervisor
+	// surged says that a pod has been taken out of its ReplicaSet.
+	surged bool
 	limits restart.Limits // by today's policy
 	kind   *workload.Kind
 	size   int // how many workers it runs
@@ -127,7 +146,7 @@ func (w *world) unit(name string) *unit {
 		return w.units[i]
 	}
 	original := w.unit((&workload.Target{Name: name}).RuleName())
-	copied := &unit{name: name, original: original, kind: quietKind, size: original.size, isStandby: true, state: workload.RunDown, fat: leanSize, limits: original.limits}
+	copied := &unit{name: name, original: original, runBy: original.runBy, kind: quietKind, size: original.size, isStandby: true, state: workload.RunDown, fat: leanSize, limits: original.limits}
 	if w.units = append(w.units, copied); w.agent != nil {
 		w.agent.views[copied] = new(view)
 	}
@@ -232,12 +251,21 @@ func (w *world) exit(p *proc) {
 		})
 	}
 	switch {
+	case u.runBy == bySupervisord && u.state == workload.RunUp && !u.restartAlways:
+		w.setState(u, workload.RunDown, "")
+	case u.runBy == byKubernetes && len(u.procs) == 0 && u.job == "":
+		w.setState(u, workload.RunChanging, "")
+		w.after(pick(w, time.Second, time.Second, 20*time.Second, 5*time.Minute), func() {
+			if u.state == workload.RunChanging && u.invocation == invocation {
+				w.start(u)
+			}
+		})
 	case u.supervised && u.state == workload.RunUp:
 		unlessOvertaken(workload.RunUp, w.spawn)
 	case len(u.procs) > 0 && u.state == workload.RunUp:
 		w.termAll(u, 2*time.Minute)
 	case len(u.procs) > 0:
-	case u.job == "restart" && (u.isStandby || u.supervised || w.calm || w.chance(85)):
+	case u.job == "restart" && (u.isStandby || u.supervised || u.runBy == byKubernetes || w.calm || w.chance(85)):
 		w.start(u)
 	case u.job == "" && u.restartAlways:
 		w.setState(u, workload.RunChanging, "")

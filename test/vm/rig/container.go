@@ -47,7 +47,7 @@ func (s *Scenario) Engine(command []string, imageLabels ...string) *Engine {
 		s.Must(os.Symlink("usr/"+name, root+"/"+name))
 	}
 	s.Run("tar", "-C", root, "-cf", root+".tar", ".")
-	args := []string{"import", "--change", "ENV LANG=C.UTF-8 MALLOC_MMAP_THRESHOLD_=131072 PATH=/usr/bin:/usr/sbin"}
+	args := []string{"import", "--change", "ENV LANG=C.UTF-8", "--change", "ENV MALLOC_MMAP_THRESHOLD_=131072", "--change", "ENV PATH=/usr/bin:/usr/sbin"}
 	for _, label := range imageLabels {
 		args = append(args, "--change", "LABEL "+label)
 	}

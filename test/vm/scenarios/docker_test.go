@@ -222,7 +222,7 @@ func TestLongDokkuWorkerHasItsJobsProtectedAndRequeued(t *testing.T) {
 		"--volume", s.WriteFile("start", "#!/bin/sh\nexec $(sed -n \"s/^$1://p\" /app/Procfile)\n")+":/start",
 		"--volume", s.WriteFile("Procfile", "web: puma\nworker: "+app.Command+"\n")+":/app/Procfile",
 		"--label", "com.dokku.app-name="+s.Name+"-shop", "--label", "com.dokku.dyno=worker.1",
-		"--label", "memkiller.requeue=true", "--label", "memkiller.protect=Backup*", "--label", "memkiller.redis_url=redis://elsewhere")
+		"--label", "memkiller.oom_guard=off", "--label", "memkiller.requeue=true", "--label", "memkiller.protect=Backup*", "--label", "memkiller.redis_url=redis://elsewhere")
 	name := s.Name + "-shop.worker.1"
 	agent := s.StartAgentForContainers("soft_limit: 80MiB", "grace_time: 1s")
 	upcoming := docker.Start("shop.worker.1.upcoming-4711", options, "/start", "worker")

@@ -25,6 +25,7 @@ type Run struct {
 	Timeout    time.Duration
 	Quiet      bool     // leave out go test's own lines, for a binary that prints its own report
 	Env        []string // NAME=value, for the binary
+	Programs   string   // a folder that is copied into a guest once; RIG_PROGRAMS names the copy
 	Results    string   // receives what the binary saved and, after a failure, console and journal
 
 	id, stage string
@@ -77,9 +78,17 @@ func (r *Run) In(ctx context.Context, g *Guest, output io.Writer) error {
 }
 
 func (r *Run) execute(ctx context.Context, g *Guest, output io.Writer) error {
+	env := slices.Clone(r.Env)
+	if r.Programs != "" {
+		programs, err := g.copyPrograms(ctx, r.Programs, output)
+		if err != nil {
+			return err
+		}
+		env = append(env, "RIG_PROGRAMS="+programs)
+	}
 	// Scenarios mostly wait, so more run at once than the guest has CPUs.
-	argv := append(slices.Clone(r.Env), "./guest.test", "-test.parallel=8", fmt.Sprintf("-test.v=%t", !r.Quiet),
-		"-test.run="+r.Only, "-test.skip="+r.Skip, "-test.timeout="+r.Timeout.String())
+	argv := slices.Concat(env, []string{"./guest.test", "-test.parallel=8", fmt.Sprintf("-test.v=%t", !r.Quiet),
+		"-test.run=" + r.Only, "-test.skip=" + r.Skip, "-test.timeout=" + r.Timeout.String()})
 	// A guest that hangs cannot enforce the timeout itself.
 	ctx, cancel := context.WithTimeout(ctx, r.Timeout+5*time.Minute)
 	defer cancel()

@@ -59,6 +59,7 @@ func test(ctx context.Context, args []string) error {
 	flags.DurationVar(&run.Timeout, "timeout", time.Hour, "fail after this long")
 	flags.BoolVar(&run.Quiet, "quiet", false, "show only what the tests print themselves")
 	flags.StringVar(&run.Results, "results", "dist/guest", "the `folder` for results, and for the evidence of a failure")
+	flags.StringVar(&run.Programs, "programs", "", "copy this `folder` into the guest, unless it has one of that name")
 	also := flags.String("also", "", "then run all the tests of this `package` in the same guest")
 	flags.Func("env", "set `NAME=value` for the tests; may be repeated", func(setting string) error {
 		run.Env = append(run.Env, setting)

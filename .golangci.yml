@@ -2,7 +2,7 @@ version: "2"
 
 run:
   # Code behind a tag is linted like the rest.
-  build-tags: [native, guest, bench, mutants]
+  build-tags: [native, guest, bench, mutants, chart]
 
 linters:
   default: standard

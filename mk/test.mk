@@ -32,7 +32,7 @@ test-old-releases: guest-tools
 	$(GUEST) test -suite bookworm -run '^Test(Long)?Core' -skip '$(WHAT_DIFFERS)' $(PKG)
 	$(GUEST) test -suite bullseye -run '^Test(Long)?Core' -also ./internal/probe $(PKG)
 
-test-host: test-tools lint check-bpf test-unit test-native lintian-amd64
+test-host: test-tools lint check-bpf test-unit test-chart test-native lintian-amd64
 
 test-tools:
 	@test/install-tools guest checks
@@ -41,7 +41,7 @@ guest-tools:
 	@test/install-tools guest
 
 lint: $(GOLANGCI_LINT)
-	go vet -tags native,guest,bench,mutants ./...
+	go vet -tags native,guest,bench,mutants,chart ./...
 	$(GOLANGCI_LINT) run --allow-serial-runners ./...
 
 check-bpf:

@@ -171,3 +171,6 @@ func (s *Scenario) Contains(text string, wanted ...string) {
 
 // Cleanup has something done when the test ends, before the scenario's units are stopped.
 func (s *Scenario) Cleanup(do func()) { s.t.Cleanup(do) }
+
+// T returns the scenario's test, for packages that build on this one.
+func (s *Scenario) T() *testing.T { return s.t }

@@ -46,8 +46,8 @@ var arguments = map[string]string{
 		" --kubelet-client-certificate=" + certFile + " --kubelet-client-key=" + keyFile +
 		" --kubelet-certificate-authority=" + certFile + " --kubelet-preferred-address-types=InternalIP" +
 		" --enable-priority-and-fairness=false --profiling=false" +
-		// With an etcd this old, the estimate only times out and fills the log.
-		" --feature-gates=SizeBasedListCostEstimate=false",
+		// An etcd this old cannot tell the watch cache that it is up to date, so what waits for the cache times out.
+		" --watch-cache=false --feature-gates=SizeBasedListCostEstimate=false",
 	"kube-controller-manager": "--kubeconfig=" + Kubeconfig + " --leader-elect=false --secure-port=0 --root-ca-file=" + certFile +
 		" --controllers=" + controllers,
 	"kube-scheduler": "--kubeconfig=" + Kubeconfig + " --leader-elect=false --secure-port=0",

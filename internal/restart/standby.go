@@ -28,7 +28,7 @@ func (m *Machine) standby(key string) *Target {
 
 // standbySettled says whether the target's standby is ready, or the restart is to go on without one.
 func (m *Machine) standbySettled(t *Target) bool {
-	if t.Limits.Surges || t.Surge != nil {
+	if t.Limits.Surges {
 		m.askForSurge(t)
 		return m.surgeSettled(t)
 	}

@@ -33,7 +33,7 @@ func (r *Reporter) close(s Subject, c closing) {
 		if s.Fates.Death != "" {
 			c.entry.Message += "; during the drain its worker " + deathWords[s.Fates.Death]
 		}
-		if withFates(s, c.entry, s.Fates); s.CouldHaveCopy && s.Fates.Death == "" && len(workload.WithFate(s.Fates.Jobs, workload.Requeued)) > 0 {
+		if withFates(s, c.entry, s.Fates); s.CouldHaveCopy && c.entry.Event == eventlog.Restarted && s.Fates.Death == "" && len(workload.WithFate(s.Fates.Jobs, workload.Requeued)) > 0 {
 			c.entry.Message += `; with "standby: auto" its jobs would have an hour to finish, and no new job would wait`
 		}
 		r.publish(s, c.entry)

@@ -146,11 +146,8 @@ func TestLongStopsAndDeploysOfAContainerAreRespected(t *testing.T) {
 		name := s.Name + "-worker-1"
 		agent := s.StartAgentForContainers("hard_limit: 80MiB", "shutdown_wait: 10m")
 		agent.Wait("discovered")
-		app.Enqueue("LeakJob", rig.Grow(64))
-		export := app.Enqueue("ExportJob", rig.Block)
-		agent.Wait("restarted")
-		export.Wait("blocked")
-		app.Enqueue("LeakJob", rig.Grow(64))
+		s.WriteFile("first", "")
+		export := app.Enqueue("ExportJob", rig.Ruby(`App.grow(64) if File.exist?("#{App::DIR}/first") && File.delete("#{App::DIR}/first")`), rig.Block)
 		agent.Wait("limit_exceeded", "message~ExportJob")
 		s.Contains(agent.Run("pause", name), name+" ")
 

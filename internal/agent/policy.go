@@ -69,7 +69,7 @@ func (a *agent) prepare(loaded *loop.PolicyLoaded) {
 
 // firstPolicy has a policy even if the file is refused, unless a named file is missing and has never been valid.
 func (a *agent) firstPolicy(source policy.Source, loaded loop.PolicyLoaded) (loop.Start, error) {
-	start := loop.Start{PolicyLoaded: loaded, Earlier: a.readLastGood()}
+	start := loop.Start{PolicyLoaded: loaded, Earlier: a.readLastGood(), ReloadsItself: a.ReloadOnChange}
 	switch _, err := os.Lstat(a.PolicyPath); {
 	case loaded.Err == nil:
 		a.storeLastGood(source)

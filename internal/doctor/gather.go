@@ -119,7 +119,7 @@ func examine(ctx context.Context, finder discover.Finder, s *discover.Surveyed) 
 	}
 	sizes, _ := measuring.Read(watch.Proc{}) // a worker that has exited meanwhile counts for nothing
 	u.Size = sizes.Total
-	if room, err := cgroup.LeastRoom(s.Site.Target.Cgroup); err == nil && room.Group != "" && room.Group != s.Site.Target.Cgroup {
+	if room, err := cgroup.LeastRoom(s.Site.Target.Cgroup); err == nil && room.Group != "" && room.Group != s.Site.Target.Cgroup && room.Total != s.Site.MemoryMax {
 		u.Slice, u.SliceMax = room.Group, room.Total
 	}
 	worker := s.Workers[0]

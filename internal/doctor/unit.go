@@ -61,11 +61,7 @@ func diagnoseUnit(facts Facts, u Unit) findings {
 	if u.Site.CanHaveOwnStandby() && settings.Standby == "" && !settings.DryRun {
 		message := fmt.Sprintf("a restart cuts short the jobs that outlast %s, and takes no new jobs meanwhile",
 			policy.FormatDuration(u.Plan.Limits.ShutdownWait+u.Site.Config.Timeout.Value))
-		fix := d.inRule("standby: auto")
-		if own := u.Site.OwnSettings; own.Prefix != "" {
-			fix = fmt.Sprintf("give it the %s %sstandby=auto", own.Noun, own.Prefix)
-		}
-		d.add(LevelNote, "standby", message, "unless its queues must have one worker only, "+fix)
+		d.add(LevelNote, "standby", message, "unless its queues must have one worker only, "+d.inRule("standby: auto"))
 	}
 	if settings.Lease != nil && u.LeasedBySupervisor {
 		d.require(explain(u.Lease, "soft restarts cannot take the lease"), LevelWarning, "lease", "the agent may keep Lease objects", "")
@@ -184,8 +180,15 @@ func (d *unitDoctor) sources() {
 		d.inRule("redis_url: redis://HOST:6379/0"))
 }
 
-// inRule says where these lines of policy go.
+// inRule says where these lines of policy go. A container gets them as its own labels, where those would count.
 func (d *unitDoctor) inRule(lines ...string) string {
+	own := d.Site.OwnSettings
+	if !slices.ContainsFunc(lines, func(line string) bool {
+		key, _, _ := strings.Cut(line, ":")
+		return !d.Plan.Rule.LeavesToContainer(key)
+	}) && own.Prefix != "" {
+		return fmt.Sprintf(`give it the %s "%s%s"`, own.Noun, own.Prefix, strings.Join(lines, `" and "`+own.Prefix))
+	}
 	place := fmt.Sprintf("in the rule %q", d.Plan.Rule.Name)
 	if d.Plan.Rule.BuiltIn {
 		place = `under "defaults:"`

@@ -146,9 +146,9 @@ func (l *Loop) announceTime(kind control.GapKind) restart.Time {
 func (l *Loop) findGaps() (gaps []report.Gap) {
 	switch changed := l.guard.fileDigest != l.policy.Digest; {
 	case l.life.fallback != "" || changed && l.life.reloadError != "":
-		gaps = append(gaps, report.Gap{Kind: control.GapPolicyRefused, Fallback: l.life.fallback})
+		gaps = append(gaps, report.Gap{Kind: control.GapPolicyRefused, Fallback: l.life.fallback, ReloadsItself: l.life.reloadsItself})
 	case changed:
-		gaps = append(gaps, report.Gap{Kind: control.GapPolicyChanged})
+		gaps = append(gaps, report.Gap{Kind: control.GapPolicyChanged, ReloadsItself: l.life.reloadsItself})
 	}
 	if l.guard.metricsErr != nil {
 		gaps = append(gaps, report.Gap{Kind: control.GapMetrics, Err: l.guard.metricsErr})

@@ -32,11 +32,12 @@ const (
 )
 
 type life struct {
-	phase       Phase
-	rules       []string // the policy in words
-	lastReload  time.Time
-	reloadError string
-	fallback    control.Fallback
+	phase         Phase
+	rules         []string // the policy in words
+	lastReload    time.Time
+	reloadError   string
+	fallback      control.Fallback
+	reloadsItself bool
 	// earlier is the policy of the agent before this one, until the first scan has ended.
 	earlier *policy.Policy
 }
@@ -49,12 +50,14 @@ type Start struct {
 	// Earlier is the policy of the agent before this one, or nil.
 	Earlier *policy.Policy
 	Stored  state.Contents
+	// ReloadsItself says that a change of the file will come as ReloadIfChanged.
+	ReloadsItself bool
 }
 
 func (e Start) handle(l *Loop) {
 	l.putInForce(e.PolicyLoaded)
 	l.guard.fileDigest, l.life.fallback, l.life.earlier = e.File, e.Fallback, e.Earlier
-	if e.Err != nil {
+	if l.life.reloadsItself = e.ReloadsItself; e.Err != nil {
 		l.life.lastReload, l.life.reloadError = e.At, e.Err.Error()
 		l.report(nil, report.Reloaded{Err: e.Err, Fallback: e.Fallback})
 	}

@@ -22,6 +22,12 @@ var labelKeys = []string{
 	"requeue", keyMode, keyDryRun, keyRestart, keyStandby, keyProtect, keyProtectClasses, keyProtectMaxDelay, "max_age",
 }
 
+// LeavesToContainer says whether a container's own label for a key would count under this rule.
+func (r *Rule) LeavesToContainer(key string) bool {
+	_, written := r.written[key]
+	return !written && slices.Contains(labelKeys, key)
+}
+
 // readLabels gives the keys that a container sets for itself. An empty label counts as unset, and a bad one is reported and left out.
 func readLabels(own workload.OwnSettings, kind *workload.Kind) (layer, Problems) {
 	values := layer{}

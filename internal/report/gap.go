@@ -19,6 +19,8 @@ type Gap struct {
 	Exit     workload.Exit
 	Fallback control.Fallback
 	Err      error
+	// ReloadsItself says that the agent needs no command to read a changed policy.
+	ReloadsItself bool
 }
 
 // Key is the same for as long as the gap lasts.
@@ -35,7 +37,10 @@ func (g Gap) Words() control.Gap {
 	if t := g.Target; t != nil {
 		words.Unit, words.Container, words.User, words.Service = t.Unit(), t.ContainerName(), t.Labels[workload.LabelUser], t.Labels[workload.LabelService]
 	}
-	const reload = "memkiller check && systemctl reload memkiller"
+	reload := "memkiller check && systemctl reload memkiller"
+	if g.ReloadsItself {
+		reload = "memkiller check"
+	}
 	switch g.Kind {
 	case control.GapUncovered:
 		words.Message = fmt.Sprintf("%s is no longer guarded: the rule %q covered it, and no rule of the new policy does", g.Target, g.Rule)

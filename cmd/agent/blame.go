@@ -22,10 +22,10 @@ func newBlameCommand(opts *options) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "blame UNIT",
 		Short: "Name the job class that leaks",
-		Long: `Watch a unit's workers and rank its job classes by the memory that they leave
-behind. The app needs no change, only Sidekiq's usual start and done lines in its
-log. A class that gives its memory back, or fills a cache once, is not named.
-Ctrl-C prints what has been found so far.`,
+		Long: `Find the job class that leaks. This watches a unit's workers, and ranks their
+job classes by the memory that they leave behind. It needs only the start and
+done lines that Sidekiq usually logs. A class that gives its memory back, or
+fills a cache once, is not blamed. Ctrl-C prints what has been found so far.` + unitHelp,
 		Example: `  sudo memkiller blame sidekiq
   sudo memkiller blame sidekiq --for 20m --json | jq -r '.suspects[].worker_class'`,
 		Args:              arguments(1, 1, "unit"),

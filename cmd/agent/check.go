@@ -36,10 +36,11 @@ func newCheckCommand(opts *options) *cobra.Command {
 	var envFile string
 	cmd := &cobra.Command{
 		Use:   "check [FILE]",
-		Short: "Check a policy and say it in words",
+		Short: "Check a policy and describe its rules",
 		Long: `Read a policy as the service would, with the variables of ` + serviceEnvFile + `.
-Report every problem in it at once, or else say it in words, with the running
-workers that each rule would cover. This needs neither root nor the agent.`,
+Report every problem in it at once. If there is none, describe each rule and
+list the running workers that it would cover. Run this before you reload. It
+needs neither root nor a running agent.`,
 		Example: `  memkiller check && sudo systemctl reload memkiller
   memkiller check new-policy.yaml`,
 		Args: arguments(0, 1, "file"),

@@ -14,11 +14,12 @@ func newDoctorCommand(opts *options) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Check the host and each worker for unsafe settings",
-		Long: `Check the kernel, cgroups and the policy, and then each running worker for
-settings that would lose jobs or defeat its limits. Each finding comes with the
-line that fixes it. This changes nothing, and works before the agent is started.
+		Long: `Check the kernel, cgroups and the policy. Then check each running worker for
+settings that would lose jobs or keep its limits from working. Each finding
+comes with the command or setting that fixes it. This changes nothing, and works
+before the agent is started.
 
-Exit status is 1 if there is a warning or an error.`,
+The exit status is 1 if there is a warning or an error.`,
 		Example: `  sudo memkiller doctor
   sudo memkiller doctor --test-hook
   sudo memkiller doctor --policy new-policy.yaml

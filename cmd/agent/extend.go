@@ -14,10 +14,10 @@ func newExtendCommand(opts *options) *cobra.Command {
 	var by durationFlag
 	return &cobra.Command{
 		Use:   "extend UNIT DURATION",
-		Short: "Give a drain's jobs more time",
-		Long: `Give the jobs of a unit that is being drained more time before TERM. The unit
-takes no new jobs meanwhile. TERM still comes as soon as the jobs are done, or
-if memory is about to run out.`,
+		Short: "Give running jobs more time during a restart",
+		Long: `Give the running jobs of a unit that is being restarted more time to finish.
+This delays the TERM that stops the worker, which takes no new jobs meanwhile.
+TERM still comes as soon as the jobs are done, or if memory is about to run out.` + unitHelp,
 		Example: `  sudo memkiller extend sidekiq@imports 20m`,
 		Args: cobra.MatchAll(arguments(2, 2, "unit and a duration"), func(_ *cobra.Command, args []string) error {
 			if err := by.Set(args[1]); err != nil {

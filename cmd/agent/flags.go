@@ -39,6 +39,12 @@ func (d *durationFlag) String() string {
 
 func (*durationFlag) Type() string { return "DURATION" }
 
+// unitHelp ends the help of each command that takes a UNIT.
+const unitHelp = `
+
+UNIT is a name that "memkiller status" lists: a systemd service, a container,
+a pod's container as NAMESPACE/POD/CONTAINER, or a program of supervisord.`
+
 // unitArgument returns the full name of the unit on the command line, or "" for none.
 func unitArgument(args []string) string {
 	if len(args) == 0 {

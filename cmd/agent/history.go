@@ -24,10 +24,12 @@ func newHistoryCommand(opts *options) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "history [UNIT]",
 		Short: "List past restarts, and what became of their jobs",
-		Long: `List past restarts, oldest first, with their cause, sizes, outcome and the fate
-of each job, and end with a summary. OOM kills are listed too, and any other
-end of a worker that lost a job. UNIT may be a glob. The latest 100,000 are
-kept. This needs root, but not the agent.`,
+		Long: `List past restarts, oldest first, with their cause, sizes and outcome, and say
+whether each job finished, went back to its queue or was lost. The list also has
+OOM kills, and any other exit of a worker that lost a job. The latest 100,000
+are kept. This needs root, and works while the agent is stopped.
+
+UNIT is the name of a service, a container or a pod's container, or a glob.`,
 		Example: `  sudo memkiller history --since yesterday
   sudo memkiller history 'sidekiq@*' --since 22:00 --until 23:30
   sudo memkiller history --dry-run --since 12h

@@ -15,10 +15,11 @@ func newPauseCommand(opts *options) *cobra.Command {
 	length := durationFlag(30 * time.Minute)
 	cmd := &cobra.Command{
 		Use:   "pause [UNIT]",
-		Short: "Hold restarts back for a while",
-		Long: `Hold back the restarts of one unit, or of all, even at the hard limit. A drain
-that has begun is finished. A unit that is booting can be paused too. The pause
-ends by itself, and outlasts a restart of the agent.`,
+		Short: "Suspend restarts for a while",
+		Long: `Suspend the restarts of one unit, or of all. This includes the hard limit and
+oom_guard, so the kernel may kill a worker that keeps growing. A restart that
+has begun is still finished. You can also pause a unit that is booting. The
+pause ends by itself, and survives a restart of the agent.` + unitHelp,
 		Example: `  sudo memkiller pause --for 2h
   sudo memkiller pause sidekiq@imports --for 45m`,
 		Args:              arguments(0, 1, "unit"),
@@ -41,9 +42,10 @@ func newResumeCommand(opts *options) *cobra.Command {
 	return &cobra.Command{
 		Use:   "resume [UNIT]",
 		Short: "End a pause early",
-		Long: `End the pause of one unit, or every pause. Also give up on a replacement that
-has not come up, so that its rule's soft restarts go on. A restart that is due
-begins at once.`,
+		Long: `End the pause of one unit, or every pause. A restart that is due begins at once.
+
+When a new worker fails to come up, the agent halts the other soft restarts of
+its rule. This command also ends that halt.` + unitHelp,
 		Example: `  sudo memkiller resume
   sudo memkiller resume sidekiq@imports`,
 		Args:              arguments(0, 1, "unit"),

@@ -20,14 +20,15 @@ func newRestartCommand(opts *options) *cobra.Command {
 	var whenSafe bool
 	cmd := &cobra.Command{
 		Use:   "restart UNIT",
-		Short: "Drain a unit's workers and restart them now",
-		Long: `Quiet the unit's workers, give their jobs shutdown_wait to finish and restart
-them, as a hard limit would. With --when-safe it first waits as a soft limit
-would: for protected jobs, a free slot, the lease, the standby and any pause.
+		Short: "Restart a unit's workers gracefully, now",
+		Long: `Stop the unit's workers taking new jobs, give their running jobs shutdown_wait
+to finish, and restart them. With --when-safe, first wait as a restart at the
+soft limit would: for protected jobs to end, for its turn on this host and
+across hosts, for its standby to be ready, and for any pause to end.
 
-It shows each step and names the jobs that were cut short. It exits with 0 once
-the replacement is ready, unless a job was lost, so that a deploy script can
-wait for it. Ctrl-C ends the wait, not the restart.`,
+The command shows each step, and names the jobs that were cut short. It exits
+with 0 once the new worker is ready, unless a job was lost, so a deploy script
+can wait for it. Ctrl-C ends the command, but the restart goes on.` + unitHelp,
 		Example: `  sudo memkiller restart sidekiq
   sudo memkiller restart sidekiq@backups --when-safe
   for unit in sidekiq@1 sidekiq@2; do sudo memkiller restart "$unit" || break; done`,

@@ -32,10 +32,14 @@ func newRootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "memkiller",
 		Short: "Gracefully restart Sidekiq workers that leak memory",
-		Long: `memkiller watches the memory of Sidekiq workers. When one passes its limit,
-it lets the running jobs finish and has the worker restarted.
+		Long: `memkiller restarts a Sidekiq worker that has grown too large, before the kernel
+kills it. It first drains the worker: it stops it taking new jobs, and gives the
+running ones time to finish. It works with systemd, Docker, Podman, supervisord
+and Kubernetes. Wherever a command takes a UNIT, the name of a container or of a
+pod's container works too.
 
-Exit status: 0 fine, 1 failed or found a problem, 2 wrong usage.`,
+The exit status is 0 on success, 1 if the command failed or found a problem,
+and 2 for wrong usage.`,
 		Example: `  memkiller status         is it working?
   memkiller history        what did it do?
   memkiller doctor         is this setup safe?`,

@@ -19,7 +19,8 @@ func newRunCommand(opts *options) *cobra.Command {
 		Use:   "run",
 		Short: "Run the agent",
 		Long: `Run the agent in the foreground, as memkiller.service does. SIGHUP reloads the
-policy. On SIGTERM it first finishes the drains under way.`,
+policy. On SIGTERM the agent finishes the restarts under way before it exits,
+or hands them to the next agent if it is itself being restarted.`,
 		Example: `  systemctl start memkiller
   memkiller run --policy ./policy.yaml`,
 		Args: arguments(0, 0, ""),

@@ -25,13 +25,14 @@ func newStatusCommand(opts *options) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "status [UNIT]",
 		Short: "Show each unit's size against its limits",
-		Long: `Show each unit with its workers, its size against its limits and its state.
-It ends with each way in which the host is not guarded. For one unit, also show
-its running jobs, and each setting with where its value came from.
+		Long: `Show each unit's workers, its size against its limits, and whether it is being
+restarted. The last lines list anything that leaves workers unguarded. With a
+UNIT, also show its running jobs, and where each of its settings came from.
 
-A bar ends at the unit's limit. Where there are two, │ marks the soft limit.`,
+A bar is full at the unit's limit. If it has two limits, │ marks the soft one.` + unitHelp,
 		Example: `  memkiller status
   memkiller status sidekiq@mailers
+  memkiller status shop-worker-1
   memkiller status --watch
   memkiller status --json | jq '.units[] | {name, size_bytes}'`,
 		Args:              arguments(0, 1, "unit"),

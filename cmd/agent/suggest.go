@@ -21,9 +21,10 @@ func newSuggestCommand(opts *options) *cobra.Command {
 	return &cobra.Command{
 		Use:   "suggest",
 		Short: "Print a policy that suits this host's workers",
-		Long: `Print a policy from what the agent has seen of each worker: its size after boot,
-its growth, its ceiling and its longest jobs. A comment gives the reason for each
-value, or says how long to wait for one. This changes nothing.`,
+		Long: `Propose a policy from what the agent has seen of each worker: its size after
+boot, its growth, the memory that it may use and its longest jobs. A comment
+gives the reason for each value, or says how much longer the agent has to watch.
+This only prints the policy, and changes nothing.`,
 		Example: `  sudo memkiller suggest
   sudo memkiller suggest > new-policy.yaml && memkiller check new-policy.yaml`,
 		Args: arguments(0, 0, ""),

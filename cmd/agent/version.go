@@ -27,7 +27,7 @@ func newVersionCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "version",
 		Short:   "Print the version",
-		Long:    "Print the version of this binary. That of the running agent is in \"memkiller status\".",
+		Long:    "Print the version of this binary. \"memkiller status\" shows the running agent's.",
 		Example: "  memkiller version --json",
 		Args:    arguments(0, 0, ""),
 		RunE: func(cmd *cobra.Command, _ []string) error {

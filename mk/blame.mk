@@ -1,6 +1,6 @@
 .PHONY: bench-blame
 
-# docs/blame.md has the results. BLAME_FLAGS takes, for example, -seeds 3 or -same-bytes.
+# docs/benchmarks.md has the results. BLAME_FLAGS takes, for example, -seeds 3 or -same-bytes.
 BLAME_PARALLEL = 6
 BLAME_TEST     = go test -tags native,bench -count 1 -timeout 3h -v ./test/blame
 

@@ -1,4 +1,4 @@
-# docs/fleet.md describes the soak. It prints its SEED, which repeats the order of the faults.
+# docs/benchmarks.md describes the soak. It prints its SEED, which repeats the order of the faults.
 SOAK_RESTARTS = 200
 SOAK_JOBS     = 10000
 

@@ -1,8 +1,8 @@
 # memkiller's policy. Reference: man 5 memkiller-policy
 #
 # As shipped, all of this file is comments and the built-in rule applies: every
-# Sidekiq on the host is restarted gracefully once its RSS has stayed over
-# 2000000 KiB (1.9 GiB) for 15 minutes.
+# Sidekiq on the host is restarted gracefully before it runs out of memory, or
+# once its RSS has stayed over 2000000 KiB (1.9 GiB) for 15 minutes.
 #
 # To use a setting, remove the "#" before it and before the key that it stands
 # under. Then run:

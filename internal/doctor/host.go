@@ -144,7 +144,7 @@ func (f *findings) unusedRule(rule *policy.Rule, facts Facts) {
 	}
 	fix := "start its workers, or remove the rule"
 	if len(candidates) > 0 {
-		fix = "correct its units; those with workers are:"
+		fix = "correct the names in it; those with workers are:"
 		for _, key := range slices.Sorted(maps.Keys(candidates)) {
 			fix += " " + key + ": [" + strings.Join(slices.Compact(candidates[key]), ", ") + "]"
 		}

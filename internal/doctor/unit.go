@@ -100,7 +100,7 @@ func (d *unitDoctor) rule() {
 func (d *unitDoctor) bounds() {
 	settings, killed := d.Plan.Settings, "the OOM killer comes first, and running jobs are lost"
 	if settings.OOMGuard.On {
-		killed = "it is restarted only by oom_guard, with no grace and no turn"
+		killed = "it is restarted only by oom_guard, at once and without waiting for other restarts"
 	}
 	own := "the unit's MemoryMax"
 	if d.Site.Target.Container != nil {
@@ -176,7 +176,7 @@ func (d *unitDoctor) sources() {
 		logFix = "have the app log the start of each job; with sidekiq-logstash, set config.job_start_log = true"
 	}
 	d.require(explain(d.Log, "jobs that have just begun are known only from the next heartbeat"), LevelWarning, "log", "its log can be read", logFix)
-	d.require(explain(d.Redis, "jobs that have run for long cannot be named"), LevelWarning, "redis", "its Redis answers",
+	d.require(explain(d.Redis, "long jobs may be missing from its reports"), LevelWarning, "redis", "its Redis answers",
 		d.inRule("redis_url: redis://HOST:6379/0"))
 }
 

@@ -23,12 +23,12 @@ func (a Action) report(r *Reporter, s Subject) {
 	case restart.GraceStarted:
 		unless := " unless it comes back under"
 		if s.Limits.Legacy {
-			unless = ", come what may"
+			unless = ", even if it shrinks (mode: legacy)"
 		}
 		info(eventlog.GraceStarted, fmt.Sprintf(" is at %s, over its soft limit of %s; it is due for a restart in %s%s", size(a.Size), size(a.Limit), span(a.Wait), unless),
 			append(sizes, "grace_time_s", a.Wait.Seconds())...)
 	case restart.GraceCancelled:
-		info(eventlog.GraceCancelled, fmt.Sprintf(" has been back under its soft limit of %s and is at %s; grace cancelled", size(a.Limit), size(a.Size)), sizes...)
+		info(eventlog.GraceCancelled, fmt.Sprintf(" has dropped below its soft limit of %s and is at %s; grace cancelled", size(a.Limit), size(a.Size)), sizes...)
 	case restart.Enqueued:
 		info(eventlog.Queued, " is due for a restart: "+reasonWords(a.Reason, a.Limit), "cause", string(a.Reason))
 	case restart.Waits:
@@ -54,7 +54,7 @@ func (a Action) report(r *Reporter, s Subject) {
 		if a.Restart.Starts > 1 {
 			what = ": its replacement has not stayed up" + exitWords(a.Restart.LastExit)
 		}
-		info(eventlog.UnitStart, what+"; having "+s.supervisor()+" start the next")
+		info(eventlog.UnitStart, what+"; asking "+s.supervisor()+" to start a new worker")
 	case restart.RequestDropped:
 		r.dropRequest(s)
 	case restart.DrainExtended:
@@ -71,7 +71,7 @@ func (a Action) report(r *Reporter, s Subject) {
 		message := fmt.Sprintf("%s: limit too low: it is at %s as soon as it has booted, and its limit is %s; backing off for %s", name, size(a.Size), size(a.Limit), span(a.Wait))
 		r.logOf(a.Workers[0].PID, s, newEntry(eventlog.Error, eventlog.Backoff, message, append(sizes, "backoff_s", a.Wait.Seconds())...))
 	case restart.FoundQuiet:
-		message := fmt.Sprintf("%s: someone else has quieted worker %d, so it takes no jobs and is left to them", name, a.Workers[0].PID)
+		message := fmt.Sprintf("%s: someone else has quieted worker %d, so it takes no jobs, and memkiller will not restart it", name, a.Workers[0].PID)
 		r.logOf(a.Workers[0].PID, s, newEntry(eventlog.Warn, eventlog.ForeignQuiet, message))
 	case restart.StandbySkipped:
 		r.log(s, newEntry(eventlog.Warn, eventlog.Standby, name+" is restarted without its standby: "+s.whyWords(action), "standby", s.Standby))

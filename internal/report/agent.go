@@ -106,7 +106,7 @@ func (u Unguarded) report(r *Reporter, s Subject) {
 type SaveFailed struct{ Err error }
 
 func (f SaveFailed) report(r *Reporter, s Subject) {
-	r.log(s, newEntry(eventlog.Error, eventlog.Warning, "the state cannot be stored, so a restart would not outlast the agent: "+f.Err.Error()))
+	r.log(s, newEntry(eventlog.Error, eventlog.Warning, "the state cannot be stored, so a worker may be left taking no jobs if the agent dies during its restart: "+f.Err.Error()))
 }
 
 // StateDamaged is a stored record that could not be used.

@@ -91,7 +91,7 @@ func (end Ended) report(reporter *Reporter, s Subject) {
 		e.Message = name + " was stopped by its operator, and stays stopped"
 		c.failure = fmt.Errorf("restart %s: its operator stopped it", name)
 	case end.Outcome == restart.Failed:
-		e.Message = name + ": its replacement is no longer awaited"
+		e.Message = name + ": stopped waiting for its new worker"
 	case end.Outcome == restart.Superseded:
 		e.Message = name + " was restarted by someone else meanwhile, and is ready"
 	default:

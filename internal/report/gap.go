@@ -44,10 +44,10 @@ func (g Gap) Words() control.Gap {
 	switch g.Kind {
 	case control.GapUncovered:
 		words.Message = fmt.Sprintf("%s is no longer guarded: the rule %q covered it, and no rule of the new policy does", g.Target, g.Rule)
-		words.Fix = "correct the rule's units and reload; if this is meant, systemctl restart memkiller ends the warning"
+		words.Fix = "correct the names in that rule and reload; if this is meant, systemctl restart memkiller ends the warning"
 	case control.GapUnusedRule:
 		words.Message = fmt.Sprintf("the rule %q matches no running worker", g.Rule)
-		words.Fix = `"memkiller check" lists the workers and their rules; correct its units, start them, or remove the rule`
+		words.Fix = `"memkiller check" lists the workers and their rules; correct the names in it, start them, or remove the rule`
 	case control.GapPolicyChanged:
 		words.Message, words.Fix = "the policy file has changed since the agent read it", reload
 	case control.GapPolicyRefused:
@@ -67,7 +67,7 @@ func (g Gap) Words() control.Gap {
 		if g.Limit != 0 {
 			what = "is over its hard limit of " + size(g.Limit)
 		}
-		words.Message = fmt.Sprintf("%s %s and a pause holds its restart back, so only the OOM killer bounds it", g.Target, what)
+		words.Message = fmt.Sprintf("%s %s and a pause holds its restart back, so the kernel may kill it", g.Target, what)
 		words.Fix = "memkiller resume"
 	case control.GapMetrics:
 		words.Message = "metrics_listen does not work: " + joined([]error{g.Err})
@@ -96,7 +96,7 @@ func (g Gap) report(r *Reporter, _ Subject) {
 type GapClosed Gap
 
 func (closed GapClosed) report(r *Reporter, _ Subject) {
-	r.publishGap(Gap(closed), newEntry(eventlog.Info, eventlog.GapClosed, "this no longer holds: "+Gap(closed).Words().Message))
+	r.publishGap(Gap(closed), newEntry(eventlog.Info, eventlog.GapClosed, "resolved: "+Gap(closed).Words().Message))
 }
 
 func (r *Reporter) publishGap(g Gap, e *eventlog.Entry) {

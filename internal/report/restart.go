@@ -66,7 +66,7 @@ func (b Began) report(reporter *Reporter, s Subject) {
 		case b.OnlyReported && s.Limits.DryRun:
 			e.Message += "; dry run, so it is not restarted"
 		case b.OnlyReported:
-			e.Message += "; it is NOT restarted, because nothing is known to replace it"
+			e.Message += "; it is NOT restarted, because nothing would start a new worker"
 		}
 		e.Fields = append(e.Fields, "running_jobs", f.RunningJobs, "running_jobs_source", cmp.Or(f.Source, "none"))
 		if len(f.Suspects) > 0 {
@@ -137,7 +137,7 @@ func (d Reacted) report(r *Reporter, _ Subject) { r.Metrics.Reacted(time.Duratio
 type Continued restart.State
 
 func (state Continued) report(r *Reporter, s Subject) {
-	r.log(s, newEntry(eventlog.Info, eventlog.ResumedDrain, fmt.Sprintf("%s: taking up its restart, which was left %s", s.Target, state), "state", string(state)))
+	r.log(s, newEntry(eventlog.Info, eventlog.ResumedDrain, fmt.Sprintf("%s: continuing the restart that the previous agent began (state: %s)", s.Target, state), "state", string(state)))
 }
 
 // DependentsStarted names the units that are started again after the target.

@@ -65,7 +65,7 @@ func (f ProbeFull) report(r *Reporter, s Subject) {
 type Hovering struct{}
 
 func (Hovering) report(r *Reporter, s Subject) {
-	r.log(s, newEntry(eventlog.Info, eventlog.Hovering, s.Target.String()+" hovers at its soft limit; its crossings are not logged until it settles"))
+	r.log(s, newEntry(eventlog.Info, eventlog.Hovering, s.Target.String()+" keeps going over and under its soft limit; this is not logged again until it settles"))
 }
 
 // JobsCountAsProtected says why the target's running jobs are unknown.

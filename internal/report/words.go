@@ -185,7 +185,7 @@ func reasonWords(reason restart.Reason, limit uint64) string {
 		return "it is about to run out of memory"
 	}
 	if reason == restart.OnRequest {
-		return "it was asked for, once that is safe"
+		return "it was requested with --when-safe"
 	}
 	return "it has reached max_age"
 }

@@ -24,6 +24,13 @@ var handlers = map[string]string{
 	"report": "only reported, since nothing would replace them",
 }
 
+func handlerWords(u control.Unit) string {
+	if u.Handler == "unit" && u.Workload != "" {
+		return "restarted with their container"
+	}
+	return cmp.Or(handlers[u.Handler], u.Handler)
+}
+
 // Status is the agent and a table of all its units. Trends may be nil.
 func Status(s control.Status, trends *Trends, now time.Time) []display.Line {
 	lines := append(agent(s, now), nil)
@@ -61,7 +68,7 @@ func UnitStatus(s control.Status, trends *Trends, now time.Time) []display.Line 
 		lines = append(lines, nil,
 			display.Join(unitStyle(u, now).Of("● "), display.Bold.Of(unitName(u.Name, u.User, u.Service))),
 			field("State", state(u, now)),
-			field("Rule", plain("%s; %s workers, %s", u.Rule, u.Kind, cmp.Or(handlers[u.Handler], u.Handler))),
+			field("Rule", plain("%s; %s workers, %s", u.Rule, u.Kind, handlerWords(u))),
 			field("Size", size(u.Size), plain(" "), bar(u, detailBarWidth), plain(" %s", limits(u))),
 		)
 		if trend := trends.line(u); trend != nil {

@@ -37,7 +37,7 @@ const (
 // score counts the seeds with each outcome.
 type score struct{ seeds, first, innocent, nobody, noLeak, naive, hog, warmUp int }
 
-// TestAccuracy prints the table of docs/blame.md, and fails on a missed target.
+// TestAccuracy prints the table of docs/benchmarks.md, and fails on a missed target.
 func TestAccuracy(t *testing.T) {
 	var mu sync.Mutex
 	scores := map[string]*score{}

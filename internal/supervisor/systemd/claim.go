@@ -113,7 +113,7 @@ func supervisionOf(t *workload.Target, around *workload.Surroundings, p *Propert
 func whyShared(t *workload.Target, around *workload.Surroundings, p *Properties) string {
 	switch {
 	case !unitOf(t).IsService():
-		return "it is a scope"
+		return "it was not started as a service"
 	case t.Placed():
 		return "it holds more than this worker"
 	case !around.Holds(p.MainPID):

@@ -114,7 +114,7 @@ func TestDependentsAreStartedAgainAndNotRestarted(t *testing.T) {
 
 	jobs.grow()
 	a.wait(eventlog.Restarted)
-	a.wait(eventlog.UnitStart, "message~start the next")
+	a.wait(eventlog.UnitStart, "message~start a new worker")
 	bound.ready()
 }
 

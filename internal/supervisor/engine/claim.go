@@ -19,10 +19,20 @@ import (
 
 var (
 	// A container's cgroup is a scope under the systemd driver, and a plain directory under cgroupfs and Quadlet.
-	containerCgroup = regexp.MustCompile(`^(docker-|libpod-|libpod-payload-)?([0-9a-f]{64})(\.scope)?$`)
+	containerCgroup = regexp.MustCompile(`^(docker-|libpod-|libpod-payload-)?([0-9a-f]+)(\.scope)?$`)
 	userManager     = regexp.MustCompile(`^user@(\d+)\.service$`)
-	plainName       = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9_.-]{0,200}$`)
+	nameCharacters  = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9_.-]*$`)
 )
+
+// Lengths are checked apart, because a counted repeat makes a regexp large for the life of the agent.
+const (
+	idLength      = 64
+	maxNameLength = 200
+)
+
+func isPlainName(name string) bool {
+	return len(name) <= maxNameLength && nameCharacters.MatchString(name)
+}
 
 // location is what a cgroup's path says of its container.
 type location struct {
@@ -45,7 +55,7 @@ func locate(group string) (at location, found bool) {
 			at.owner.uid, _ = strconv.Atoi(manager[1])
 		}
 		name := containerCgroup.FindStringSubmatch(part)
-		if name == nil {
+		if name == nil || len(name[2]) != idLength {
 			continue
 		}
 		at.id, at.isPodman, at.certain = name[2], strings.HasPrefix(name[1], "libpod"), name[1] != "" || i > 0 && parts[i-1] == "docker"
@@ -107,7 +117,7 @@ func (s *Supervisor) targetOf(claim *workload.Target, c *container.InspectRespon
 	t.Container, t.Provisional, t.TakesCommands = &own, false, true
 	t.Key, t.Name = own.KeyPrefix+own.ID, strings.TrimPrefix(c.Name, "/")
 	isCopy := t.IsCopy() && labels[ownerLabel] != ""
-	if !plainName.MatchString(t.Name) || t.IsCopy() && !isCopy {
+	if !isPlainName(t.Name) || t.IsCopy() && !isCopy {
 		t.Name = fmt.Sprintf("%s-%.12s", s.name, own.ID)
 	}
 	own.LogCommand = s.name + " logs " + t.Name

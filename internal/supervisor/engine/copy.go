@@ -155,7 +155,7 @@ func (s *Supervisor) Copies(ctx context.Context, of string) (copies []*workload.
 				for _, name := range c.Names {
 					own := &workload.Container{KeyPrefix: s.keyPrefix(o), ID: c.ID, Name: strings.TrimPrefix(name, "/")}
 					t := &workload.Target{Supervisor: s.name, Key: own.KeyPrefix + own.Name, Name: own.Name, User: o.isUser, UID: o.uid, Container: own}
-					if t.IsCopy() && plainName.MatchString(t.Name) {
+					if t.IsCopy() && isPlainName(t.Name) {
 						copies = append(copies, t)
 					}
 				}

@@ -10,10 +10,11 @@ import (
 	"fmt"
 	"maps"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
+	"unicode"
+	"unicode/utf8"
 
 	"github.com/memkiller/memkiller/internal/cgroup"
 	"github.com/memkiller/memkiller/internal/process"
@@ -27,7 +28,12 @@ const (
 	labelProgram = "supervisord_program"
 )
 
-var plainName = regexp.MustCompile(`^[\pL\pN_.@:+-]{1,200}$`)
+const maxNameLength = 200
+
+func isPlainName(name string) bool {
+	isOdd := func(r rune) bool { return !unicode.In(r, unicode.L, unicode.N) && !strings.ContainsRune("_.@:+-", r) }
+	return name != "" && utf8.RuneCountInString(name) <= maxNameLength && !strings.ContainsFunc(name, isOdd)
+}
 
 // Supervisor is supervisord.
 type Supervisor struct{}
@@ -86,7 +92,7 @@ func (Supervisor) Identify(ctx context.Context, w *workload.Worker, claim *workl
 	// supervisord knows its children by their pids in its own namespace.
 	top := workload.BranchOf(workload.ReadLineage(w, claim.Within)).Top()
 	for _, program := range programs.Items {
-		if name := nameOf(program); program.number("pid") == top.Status.InnerPID() && plainName.MatchString(name) {
+		if name := nameOf(program); program.number("pid") == top.Status.InnerPID() && isPlainName(name) {
 			t := settled.Part(name)
 			t.Labels[labelProgram], t.TakesCommands = name, true
 			if t.Container == nil {

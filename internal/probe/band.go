@@ -47,6 +47,11 @@ func (p *Probe) Watch(pid int, b Band) error {
 	if errors.Is(err, unix.E2BIG) {
 		return fmt.Errorf("watch pid %d: the probe is full, with %d processes", pid, p.objects.Bands.MaxEntries())
 	}
+	if err == nil && b == (Band{}) {
+		p.disarm(key)
+	} else if err == nil {
+		err = p.arm(key)
+	}
 	if err != nil {
 		return fmt.Errorf("watch pid %d: %w", pid, err)
 	}
@@ -60,6 +65,7 @@ func (p *Probe) Forget(pid int) {
 
 	if key := uint32(pid); p.objects.Bands.Delete(&key) == nil {
 		p.countWatched(key, -1)
+		p.disarm(key)
 	}
 }
 

@@ -47,6 +47,7 @@ type Probe struct {
 
 	mu     sync.Mutex // keeps the bands, their serial and the variable "watched" in step
 	serial uint32
+	faults faultProgram
 
 	// Read's own.
 	ring            *ringbuf.Reader
@@ -72,7 +73,7 @@ func loadWith(threadNames []string, mute time.Duration) (*Probe, error) {
 	// Kernels before 5.11 charge maps to this limit. Later ones do not, so failing to raise it is no error.
 	_ = unix.Setrlimit(unix.RLIMIT_MEMLOCK, &unix.Rlimit{Cur: unix.RLIM_INFINITY, Max: unix.RLIM_INFINITY})
 
-	p := &Probe{mute: mute}
+	p := &Probe{mute: mute, faults: faultProgram{armed: map[uint32]bool{}, delay: detachAfter}}
 	if err := p.load(threadNames); err != nil {
 		return nil, explain(err)
 	}
@@ -121,7 +122,7 @@ func (p *Probe) attach() (err error) {
 	}
 	p.closers = append(p.closers, p.ring)
 
-	for _, program := range []*ebpf.Program{p.objects.OnRssStat, p.objects.OnTaskRename, p.objects.OnSignalGenerate} {
+	for _, program := range []*ebpf.Program{p.objects.OnTaskRename, p.objects.OnSignalGenerate} {
 		attached, err := link.AttachTracing(link.TracingOptions{Program: program})
 		if err != nil {
 			return fmt.Errorf("attach %s: %w", program, err)
@@ -133,7 +134,12 @@ func (p *Probe) attach() (err error) {
 		return fmt.Errorf("attach %s: %w", p.objects.OnMarkVictim, err)
 	}
 	p.closers = append(p.closers, attached)
-	return nil
+
+	// A trial, so that a kernel which refuses it is known now and not at the first worker.
+	err = p.arm(0)
+	clear(p.faults.armed)
+	p.faults.close()
+	return err
 }
 
 var errNoBTF = errors.New("the kernel does not describe its types (CONFIG_DEBUG_INFO_BTF)")
@@ -160,6 +166,7 @@ func (p *Probe) Close() error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 
+	p.faults.close()
 	var errs []error
 	for _, closer := range slices.Backward(p.closers) {
 		errs = append(errs, closer.Close())

@@ -11,8 +11,11 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
+
+	"github.com/memkiller/memkiller/internal/restart"
 )
 
 // fixtureID is the target in testdata/v1 and testdata/v2. A running agent hands such files to its
@@ -230,4 +233,34 @@ func TestNoRoomForADraftLeavesNoStaleRecord(t *testing.T) {
 	if got := loadWhole(t, s, 1).Targets[0].Machine.Restarts; got != 4 {
 		t.Errorf("read back %d restarts, want 4", got)
 	}
+}
+
+// Whatever loads must be safe to restore.
+func FuzzLoad(f *testing.F) {
+	samples, _ := filepath.Glob("testdata/*/*" + targetSuffix)
+	more, _ := filepath.Glob("testdata/*/*/*" + targetSuffix)
+	for _, sample := range append(samples, more...) {
+		text, _ := os.ReadFile(sample)
+		f.Add(text)
+	}
+	path := filepath.Join(f.TempDir(), "record")
+	f.Fuzz(func(t *testing.T, text []byte) {
+		check(t, os.WriteFile(path, text, 0o600))
+		var record Target
+		if load(path, &record) != nil || record.Machine == nil || record.Target == nil || record.Machine.Check() != nil {
+			return
+		}
+		target := record.Target
+		_, _, _ = target.String(), target.Lineage(), target.SiblingOfKey(record.Machine.OwnStandby).Commanded()
+		var machine restart.Machine
+		now := time.Hour
+		machine.Step(now, restart.Restored{Targets: []*restart.Target{record.Machine}})
+		for range 20 {
+			if next := machine.Next(); next != 0 && next <= now {
+				t.Fatalf("the machine asks for a tick at %v, and it is %v", next, now)
+			}
+			now = min(max(machine.Next(), now), now+24*time.Hour)
+			machine.Step(now, restart.Tick{})
+		}
+	})
 }

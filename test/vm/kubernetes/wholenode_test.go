@@ -11,7 +11,7 @@ import (
 	"github.com/memkiller/memkiller/test/vm/rig"
 )
 
-// This measures, and asserts no size.
+// This measures, and asserts no size. The name of its file makes it run last, as its pods take long to remove.
 func TestFootprintOnAFullNode(t *testing.T) {
 	const pods = 110
 	k := install(t, "{}")

@@ -1,7 +1,9 @@
 package task
 
 import (
+	"cmp"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/memkiller/memkiller/internal/loop"
@@ -18,11 +20,7 @@ const (
 
 // scan queues a job for each process, so that one whose title cannot be read holds up no other.
 func (t run) scan(task loop.Scan) {
-	pids, _ := process.All() // it fails only for lack of memory or descriptors, and the next scan makes up for it
-	for _, pid := range pids {
-		if task.Known[pid] {
-			continue
-		}
+	for _, pid := range largestFirst(task.Known) {
 		t.scans.run(func() {
 			if _, stuck := t.recognising.LoadOrStore(pid, true); !stuck {
 				_ = t.recognise(pid) // most processes are no workers
@@ -31,6 +29,23 @@ func (t run) scan(task loop.Scan) {
 		})
 	}
 	t.scans.run(func() { t.send(loop.Scanned{}) })
+}
+
+// largestFirst lists the processes that are not known yet. In this order, an agent
+// that starts beside many workers gets first to those most likely to be over a limit.
+func largestFirst(known map[int]bool) []int {
+	pids, _ := process.All() // it fails only for lack of memory or descriptors, and the next scan makes up for it
+	rss := make(map[int]uint64, len(pids))
+	pids = slices.DeleteFunc(pids, func(pid int) bool {
+		if known[pid] {
+			return true
+		}
+		memory, err := process.ReadMemory(pid) // a kernel thread has none
+		rss[pid] = memory.RSS
+		return err != nil
+	})
+	slices.SortStableFunc(pids, func(a, b int) int { return cmp.Compare(rss[b], rss[a]) })
+	return pids
 }
 
 func (t run) recognise(pid int) error {

@@ -1,7 +1,7 @@
 // Package systemd is the supervisor for units. It reads, places, restarts and follows them, on the system manager and on users'.
 //
-// It speaks D-Bus on each manager's private socket, and connects anew for each
-// task. So it needs no bus daemon, outlives daemon-reexec, and is not woken by
+// It speaks D-Bus on each manager's private socket, and holds a connection only while it
+// has work. So it needs no bus daemon, outlives daemon-reexec, and is not woken by
 // the rest of the host's units while nothing is being restarted.
 package systemd
 
@@ -53,17 +53,25 @@ type session struct {
 func (m Manager) task(ctx context.Context, do func(context.Context, session) error) error {
 	ctx, cancel := context.WithTimeout(ctx, taskTimeout)
 	defer cancel()
-	bus, err := m.dial(ctx)
+	conn, err := m.open(ctx)
 	if err != nil {
 		return err
+	}
+	defer conn.Close()
+	return do(ctx, conn)
+}
+
+func (m Manager) open(ctx context.Context) (session, error) {
+	bus, err := m.dial(ctx)
+	if err != nil {
+		return session{}, err
 	}
 	// go-systemd asks for one connection for calls and one for signals. A private one gets both anyway.
 	conn, err := sd.NewConnection(func() (*dbus.Conn, error) { return bus, nil })
 	if err != nil {
-		return errors.Join(err, bus.Close())
+		return session{}, errors.Join(err, bus.Close())
 	}
-	defer conn.Close()
-	return do(ctx, session{Conn: conn, bus: bus})
+	return session{Conn: conn, bus: bus}, nil
 }
 
 // dial returns a connection that lasts until it is closed or ctx ends.

@@ -91,7 +91,7 @@ type Properties struct {
 // Properties reads the unit's Properties.
 func (u Unit) Properties(ctx context.Context) (Properties, error) {
 	var all map[string]any
-	err := u.Manager.task(ctx, func(ctx context.Context, conn session) (err error) {
+	err := u.Manager.read(ctx, func(ctx context.Context, conn session) (err error) {
 		all, err = conn.GetAllPropertiesContext(ctx, u.Name)
 		return err
 	})

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/memkiller/memkiller/internal/process"
 )
 
 const (
@@ -47,6 +49,7 @@ func restCollector() {
 	debug.SetMemoryLimit(int64(memory.Sys-memory.HeapReleased) + restHeadroom)
 	debug.SetGCPercent(-1)
 	collector.nextCycle = runtime.AddCleanup(new(*int), wakeCollector, struct{}{})
+	process.UnmapOwnProgram()
 }
 
 // wakeCollector lifts the fixed limit, against which a heap that really grows would collect without pause.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"math"
+	"slices"
 	"strings"
 	"time"
 
@@ -142,7 +143,7 @@ func (r *Rule) merge(unit Context) *resolution {
 
 	fromWorker, badVariables := readVariables(unit.Variables, r.Kind)
 	fromLabels, badLabels := readLabels(unit.Own, r.Kind)
-	res.problems = append(badVariables, badLabels...)
+	res.problems = slices.Concat(badVariables, badLabels)
 	for _, source := range []layer{r.agent, fromWorker, fromLabels, r.written} {
 		maps.Copy(res.values, source)
 	}

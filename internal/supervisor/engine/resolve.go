@@ -149,13 +149,12 @@ func (r *resolver) addressOf(c *container.InspectResponse, endpoint *network.End
 			}
 		}
 	}
-	if inner, err := network.ParsePort(port + "/tcp"); err == nil {
-		for _, published := range c.NetworkSettings.Ports[inner] {
-			if !published.HostIP.IsValid() || published.HostIP.IsUnspecified() {
-				published.HostIP = netip.AddrFrom4([4]byte{127, 0, 0, 1})
-			}
-			return net.JoinHostPort(published.HostIP.String(), published.HostPort), nil
+	if inner, err := network.ParsePort(port + "/tcp"); err == nil && len(c.NetworkSettings.Ports[inner]) > 0 {
+		published := c.NetworkSettings.Ports[inner][0]
+		if !published.HostIP.IsValid() || published.HostIP.IsUnspecified() {
+			published.HostIP = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 		}
+		return net.JoinHostPort(published.HostIP.String(), published.HostPort), nil
 	}
 	return "", fmt.Errorf("%s is on a network that the host cannot reach; publish its port, as in 127.0.0.1::%s", host, port)
 }

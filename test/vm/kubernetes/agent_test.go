@@ -54,18 +54,17 @@ func (k *stage) lines(event string, conditions ...string) (found []int) {
 }
 
 // wait is rig.Agent.Wait.
-func (k *stage) wait(event string, conditions ...string) (found rig.Line) {
+func (k *stage) wait(event string, conditions ...string) {
 	k.t.Helper()
 	k.s.WaitFor(fmt.Sprintf("the agent to log %s %v", event, conditions), func() bool {
 		for _, i := range k.lines(event, conditions...) {
 			if !k.taken[i] {
-				k.taken[i], found = true, k.log[i]
+				k.taken[i] = true
 				return true
 			}
 		}
 		return false
 	})
-	return found
 }
 
 func (k *stage) never(event string, conditions ...string) {

@@ -5,5 +5,6 @@ BLAME_PARALLEL = 6
 BLAME_TEST     = go test -tags native,bench -count 1 -timeout 3h -v ./test/blame
 
 bench-blame: test-tools
+	@test/install-tools blame
 	$(BLAME_TEST) -run TestAccuracy -parallel $(BLAME_PARALLEL) -args $(BLAME_FLAGS)
 	$(BLAME_TEST) -run TestCost

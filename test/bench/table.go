@@ -65,6 +65,19 @@ func Median(samples []float64) float64 {
 	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
 }
 
+// MedianInterval returns the 95% interval of the median. It comes from the ranks alone, and so stands up to
+// samples that the machine spoilt.
+func MedianInterval(samples []float64) (low, high float64) {
+	sorted, n := slices.Sorted(slices.Values(samples)), float64(len(samples))
+	rank := max(int(n/2-0.98*math.Sqrt(n)), 0)
+	return sorted[rank], sorted[len(sorted)-1-rank]
+}
+
+// Percentile returns the least sample that so many percent of them do not exceed.
+func Percentile(samples []float64, percent float64) float64 {
+	return slices.Sorted(slices.Values(samples))[int(math.Ceil(float64(len(samples))*percent/100))-1]
+}
+
 // Summary returns the number of samples, their median and the worst.
 func Summary(samples []float64) []float64 {
 	return []float64{float64(len(samples)), Median(samples), slices.Max(samples)}

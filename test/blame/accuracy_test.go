@@ -3,11 +3,13 @@
 package blame_test
 
 import (
+	"bytes"
 	"flag"
 	"fmt"
 	"io"
 	"maps"
 	"math/rand/v2"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -16,12 +18,14 @@ import (
 
 	"github.com/memkiller/memkiller/internal/blame"
 	"github.com/memkiller/memkiller/internal/view"
+	"github.com/memkiller/memkiller/test/local"
 )
 
 var (
 	firstSeed = flag.Uint64("seed", 1, "the first seed; the method was tuned on 101 to 106")
 	seeds     = flag.Uint64("seeds", 10, "how many seeds to run for each kind of leak")
 	kinds     = flag.String("kinds", "strings,objects,malloc,none", "the kinds of leak")
+	setups    = flag.String("setups", "plain+glibc,plain+jemalloc,rails+glibc,rails+jemalloc", "the apps, each with an allocator")
 	sameBytes = flag.Bool("same-bytes", false, "fill every class's buffers with the same byte")
 )
 
@@ -41,46 +45,60 @@ type score struct{ seeds, first, innocent, nobody, noLeak, naive, hog, warmUp in
 func TestAccuracy(t *testing.T) {
 	var mu sync.Mutex
 	scores := map[string]*score{}
-	order := strings.Split(*kinds, ",")
+	var order []string
 	t.Run("run", func(t *testing.T) {
-		for _, kind := range order {
-			scores[kind] = &score{}
-			for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
-				t.Run(fmt.Sprint(kind, "/", seed), func(t *testing.T) {
-					t.Parallel()
-					report, naive := runSeed(t, kind, seed)
-					mu.Lock()
-					defer mu.Unlock()
-					scores[kind].add(kind, report, naive)
-				})
+		for setup := range strings.SplitSeq(*setups, ",") {
+			for kind := range strings.SplitSeq(*kinds, ",") {
+				row, s := setup+" | "+kind, &score{}
+				order, scores[row] = append(order, row), s
+				for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
+					t.Run(fmt.Sprint(setup, "/", kind, "/", seed), func(t *testing.T) {
+						t.Parallel()
+						report, naive := runSeed(t, setup, kind, seed)
+						mu.Lock()
+						defer mu.Unlock()
+						s.add(kind, report, naive)
+					})
+				}
 			}
 		}
 	})
 
-	fmt.Println("| Leak | Seeds | Leaker first | Naive answer right | An innocent class named | Nobody named | Of those, `no_leak` | Hog found | Cache found |")
-	for _, kind := range order {
-		s := scores[kind]
-		fmt.Printf("| %s | %d | %d | %d | %d | %d | %d | %d | %d |\n", kind, s.seeds, s.first, s.naive, s.innocent, s.nobody, s.noLeak, s.hog, s.warmUp)
-		if kind == "none" && s.innocent*10 > s.seeds {
-			t.Errorf("with no leak, a class was named in %d of %d seeds", s.innocent, s.seeds)
+	fmt.Println("| Setup | Leak | Seeds | Leaker first | Naive answer right | An innocent class named | Nobody named | Of those, `no_leak` | Hog found | Cache found |")
+	for _, row := range order {
+		s, leaks := scores[row], !strings.HasSuffix(row, "none")
+		fmt.Printf("| %s | %d | %d | %d | %d | %d | %d | %d | %d |\n", row, s.seeds, s.first, s.naive, s.innocent, s.nobody, s.noLeak, s.hog, s.warmUp)
+		if !leaks && s.innocent*10 > s.seeds {
+			t.Errorf("%s: a class was named in %d of %d seeds", row, s.innocent, s.seeds)
 		}
-		if kind != "none" && !*sameBytes && s.first*10 < s.seeds*9 {
-			t.Errorf("%s: the leaker came first in only %d of %d seeds", kind, s.first, s.seeds)
+		if leaks && !*sameBytes && s.first*10 < s.seeds*9 {
+			t.Errorf("%s: the leaker came first in only %d of %d seeds", row, s.first, s.seeds)
 		}
 	}
 }
 
 // runSeed returns blame's answer and the naive one: the class most often among the running jobs.
-func runSeed(t *testing.T, kind string, seed uint64) (blame.Report, string) {
+func runSeed(t *testing.T, setup, kind string, seed uint64) (blame.Report, string) {
 	t.Helper()
 	random := rand.New(rand.NewPCG(seed, 0))
 	environment := []string{"LEAK=" + kind}
 	if *sameBytes {
 		environment = append(environment, "SAME_BYTES=1")
 	}
+	app, jemalloc := local.Plain, strings.HasSuffix(setup, "jemalloc")
+	if strings.HasPrefix(setup, "rails") {
+		app = local.Rails
+	}
+	if jemalloc {
+		environment = append(environment, "LD_PRELOAD=libjemalloc.so.2")
+	}
 	workload := habits(random)
-	w := startWorker(t, func(queue io.Writer) { writeQueue(queue, random, workload, 2*(bootJobs+sessionJobs)) }, environment...)
-	w.awaitJobs(t, bootJobs)
+	w := startWorker(t, app, func(queue io.Writer) { writeQueue(queue, app, random, workload, 2*(bootJobs+sessionJobs)) }, environment...)
+	w.AwaitJobs(t, bootJobs)
+	// The loader goes on without a library that it cannot find.
+	if mapped, _ := os.ReadFile(fmt.Sprintf("/proc/%d/maps", w.PID)); bytes.Contains(mapped, []byte("libjemalloc")) != jemalloc {
+		t.Fatalf("the worker does not have the allocator of %s", setup)
+	}
 
 	session, seen := w.watch(t), map[string]int{}
 	report := session.Report()
@@ -89,7 +107,7 @@ func runSeed(t *testing.T, kind string, seed uint64) (blame.Report, string) {
 			t.Fatal(report.Problems)
 		}
 		time.Sleep(naiveEvery)
-		for _, job := range w.Sources.Running(t.Context(), time.Now().Add(-time.Second)).Jobs {
+		for _, job := range w.target.Sources.Running(t.Context(), time.Now().Add(-time.Second)).Jobs {
 			seen[job.Class]++
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/memkiller/memkiller/internal/blame"
 	"github.com/memkiller/memkiller/internal/display"
 	"github.com/memkiller/memkiller/internal/view"
+	"github.com/memkiller/memkiller/test/local"
 )
 
 // Small objects are the hardest kind of leak: they fill slots that the
@@ -27,13 +28,13 @@ func TestNamesTheLeakerAmongADozenClasses(t *testing.T) {
 			h.kib, h.after = h.kib/4, min(h.after, 200)
 		}
 	}
-	w := startWorker(t, func(queue io.Writer) { writeQueue(queue, random, workload, 20000) }, "LEAK=objects")
-	w.awaitJobs(t, 100)
+	w := startWorker(t, local.Plain, func(queue io.Writer) { writeQueue(queue, local.Plain, random, workload, 20000) }, "LEAK=objects")
+	w.AwaitJobs(t, 100)
 
 	session := w.watch(t)
 	var report blame.Report
 	defer func() { t.Log("\n" + text(t, view.Blame(report))) }()
-	await(t, "a verdict on 600 runs or more", func() bool {
+	local.Await(t, "a verdict on 600 runs or more", func() bool {
 		report = session.Report()
 		return report.Runs >= 600 && report.Verdict == blame.VerdictLeak
 	})

@@ -8,14 +8,14 @@ import (
 	"io"
 	"math"
 	"math/rand/v2"
-	"os"
-	"slices"
 	"testing"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/memkiller/memkiller/internal/blame"
+	"github.com/memkiller/memkiller/test/bench"
+	"github.com/memkiller/memkiller/test/local"
 )
 
 var rounds = flag.Int("rounds", 40, "how many rounds of three turns TestCost takes")
@@ -41,12 +41,12 @@ type turn struct {
 func TestCost(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 0))
 	busy := []habit{{class: "MailJob", share: 1, kib: 256}}
-	w := startWorker(t, func(queue io.Writer) {
+	w := startWorker(t, local.Plain, func(queue io.Writer) {
 		// One leak makes the worker large enough for a sweep to read its full share of samples.
-		writeQueue(queue, random, []habit{{class: leaker, share: 1, kib: 400 << 10}}, 1)
-		writeQueue(queue, random, busy, 10000**rounds)
+		writeQueue(queue, local.Plain, random, []habit{{class: leaker, share: 1, kib: 400 << 10}}, 1)
+		writeQueue(queue, local.Plain, random, busy, 10000**rounds)
 	}, "LEAK=strings")
-	w.awaitJobs(t, 2000)
+	w.AwaitJobs(t, 2000)
 
 	all := make([][3]turn, *rounds)
 	for i := range all {
@@ -54,12 +54,12 @@ func TestCost(t *testing.T) {
 			all[i][arm] = w.takeTurn(t, arm == 0)
 		}
 	}
-	log := w.readLog(t)
+	log := w.Log(t)
 	var rate, own []float64
 	for i := range all {
 		for arm := range all[i] {
 			k := &all[i][arm]
-			if k.jobs = float64(finishedJobs(log[k.from:k.to])); k.jobs == 0 {
+			if k.jobs = float64(local.FinishedJobs(log[k.from:k.to])); k.jobs == 0 {
 				t.Fatal("the worker ran out of jobs")
 			}
 		}
@@ -95,25 +95,16 @@ func (w worker) takeTurn(t *testing.T, watched bool) turn {
 		report = session.Report
 	}
 	time.Sleep(leadIn)
-	k := turn{from: w.logSize(t), workerCPU: -cpuTime(t, workerClock), ownCPU: -cpuTime(t, unix.CLOCK_PROCESS_CPUTIME_ID)}
+	k := turn{from: w.LogSize(t), workerCPU: -cpuTime(t, workerClock), ownCPU: -cpuTime(t, unix.CLOCK_PROCESS_CPUTIME_ID)}
 	began := time.Now()
 	time.Sleep(turnLength)
 	if r := report(); r.Ended {
 		t.Fatal(r.Problems)
 	}
-	k.to, k.wall = w.logSize(t), time.Since(began)
+	k.to, k.wall = w.LogSize(t), time.Since(began)
 	k.workerCPU += cpuTime(t, workerClock)
 	k.ownCPU += cpuTime(t, unix.CLOCK_PROCESS_CPUTIME_ID)
 	return k
-}
-
-func (w worker) logSize(t *testing.T) int64 {
-	t.Helper()
-	info, err := os.Stat(w.log)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return info.Size()
 }
 
 func cpuTime(t *testing.T, clock int32) time.Duration {
@@ -125,11 +116,7 @@ func cpuTime(t *testing.T, clock int32) time.Duration {
 	return time.Duration(now.Nano())
 }
 
-// median gives the median and its 95% interval, which comes from the ranks
-// alone and so stands up to turns that the machine spoilt.
 func median(values []float64) string {
-	slices.Sort(values)
-	n := len(values)
-	low := max(int(float64(n)/2-0.98*math.Sqrt(float64(n))), 0)
-	return fmt.Sprintf("%.1f (%.1f to %.1f)", (values[n/2]+values[(n-1)/2])/2, values[low], values[n-1-low])
+	low, high := bench.MedianInterval(values)
+	return fmt.Sprintf("%.1f (%.1f to %.1f)", bench.Median(values), low, high)
 }

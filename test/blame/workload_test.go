@@ -3,12 +3,13 @@
 package blame_test
 
 import (
-	"fmt"
 	"io"
 	"math/rand/v2"
+
+	"github.com/memkiller/memkiller/test/local"
 )
 
-// The classes of testdata/app.rb that the tests ask about.
+// The classes of the app that the tests ask about.
 const (
 	leaker  = "WebhookJob"
 	churner = "ReportJob"
@@ -45,7 +46,7 @@ func habits(random *rand.Rand) []habit {
 }
 
 // writeQueue writes the Redis commands that enqueue count jobs.
-func writeQueue(w io.Writer, random *rand.Rand, all []habit, count int) {
+func writeQueue(w io.Writer, app local.App, random *rand.Rand, all []habit, count int) {
 	var total float64
 	for _, h := range all {
 		total += h.share
@@ -57,8 +58,7 @@ func writeQueue(w io.Writer, random *rand.Rand, all []habit, count int) {
 				continue
 			}
 			if place >= h.after {
-				fmt.Fprintf(w, `LPUSH queue:default '{"class":%q,"jid":"%024x","queue":"default","retry":false,"args":[%d,%.4f]}'`+"\r\n",
-					h.class, place, int(h.kib*(0.5+random.Float64())), h.pause*(0.5+random.Float64()))
+				app.Enqueue(w, h.class, place, int(h.kib*(0.5+random.Float64())), h.pause*(0.5+random.Float64()))
 				place++
 			}
 			break

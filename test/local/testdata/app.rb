@@ -25,10 +25,7 @@ def records(count)
   JSON.parse(JSON.generate(Array.new(count) { |i| { id: i, name: "customer #{rand(1 << 60)} of the shop", tags: [rand, rand] } }))
 end
 
-class Job
-  include Sidekiq::Worker
-  sidekiq_options retry: false
-end
+Job = defined?(ApplicationJob) ? ApplicationJob : Class.new { include Sidekiq::Worker }
 
 # Rare and quick. With LEAK=none it does the same work and keeps nothing.
 class WebhookJob < Job

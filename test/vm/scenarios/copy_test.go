@@ -140,8 +140,9 @@ func TestLongStandbyAutoAndHeadroomForAUserUnit(t *testing.T) {
 	app.WaitQuiet(old)
 	pid := app.Enqueue("MailJob").WaitDoneOnce().PID
 	s.Contains(cgroupOfProcess(s, pid), "user@"+uid+".service", "memkiller-standby1-"+unit)
-	if limitOf(old) != fmt.Sprint(300*rig.MiB) || limitOf(pid) != fmt.Sprint(200*rig.MiB) {
-		t.Errorf("the old worker has %s and the copy %s", limitOf(old), limitOf(pid))
+	s.WaitFor("the old worker's limit to be raised", func() bool { return limitOf(old) == fmt.Sprint(300*rig.MiB) })
+	if limitOf(pid) != fmt.Sprint(200*rig.MiB) {
+		t.Errorf("the copy has %s", limitOf(pid))
 	}
 	report.Release()
 	replacement := agent.Wait("restarted").Int("pid")

@@ -61,6 +61,12 @@ func Memory(t *testing.T, pid int) (rss, anonymous int64) {
 	return number(t, path, "Rss") << 10, number(t, path, "Anonymous") << 10
 }
 
+// PSS returns a process's RSS with each shared page divided among those that map it, in bytes.
+func PSS(t *testing.T, pid int) int64 {
+	t.Helper()
+	return number(t, fmt.Sprintf("/proc/%d/smaps_rollup", pid), "Pss") << 10
+}
+
 // Settle is how long an agent is left before its idle cost is read. Its start-up ends with a second look at
 // each title, and then the return of free memory.
 const Settle = 30 * time.Second

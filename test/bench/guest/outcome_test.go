@@ -4,104 +4,70 @@ package guest
 
 import (
 	"fmt"
-	"os"
 	"slices"
 	"testing"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/memkiller/memkiller/test/bench"
 	"github.com/memkiller/memkiller/test/vm/rig"
 )
 
 const (
-	appLimit     = 100 * bench.MiB
-	leakMiB      = 192
-	longestJob   = 5 * time.Minute
+	appLimit     = 150 * bench.MiB
+	longestJob   = 3 * time.Minute
 	feedInterval = 500 * time.Millisecond
 )
 
-// A lane is one real Sidekiq under one guard. It has jobs of 1 s to 5 min in flight when it leaks, and gets an
-// empty job every feedInterval until it has been replaced.
-type lane struct {
-	subject string
-	options rig.Options
-	guard   func(*lane) // starts the guard; nil if the unit's options are all there is to it
-	leakAt  time.Duration
+// leakIfMarked takes 4 MiB a second at feedInterval. It spares a replacement, which gets the jobs that have piled up.
+var leakIfMarked = rig.Ruby("App.grow(2) if $leaks")
 
-	worker   *rig.Worker
+// A lane is one real Sidekiq under one guard. It has three long jobs in flight, and gets a short one that
+// leaks every feedInterval until it has been replaced.
+type lane struct {
+	subject    string
+	options    rig.Options
+	inDocker   bool
+	guard      func(*lane) // starts the guard; nil if the kernel's limit is all there is to it
+	guardsLate bool        // the guard starts only with the leak
+	leakAt     time.Duration
+
+	app      *rig.App
 	pid      int
 	enqueued map[string]time.Time // by jid
 	over     bool
 	peer     *rig.Unit // ends with the lane, since it could harm or slow another
 }
 
-// lanes spaces the leaks so that no two replacements boot at once, which would lengthen both waits.
-func lanes(t *testing.T, s *rig.Scenario) []*lane {
-	agent := func(keys ...string) func(*lane) {
-		return func(l *lane) {
-			policy := "rules:\n" + s.Rule("bench", l.options.Name+".service", keys...)
-			s.StartAgentWith(rig.AgentOptions{Name: l.options.Name + "-guard", Policy: policy}).Wait("discovered", "rule=bench")
-		}
+func (l *lane) start(s *rig.Scenario, docker *rig.Engine) {
+	l.options.Args += " -c 6"
+	if l.inDocker {
+		// With the host's pids, its records name it as they do a unit's worker.
+		l.app = s.NewApp(l.options)
+		docker.StartApp(l.options.Name, l.app, "--restart", "always", "--memory", fmt.Sprint(appLimit), "--network", "none", "--pid", "host")
+		return
 	}
-	monit := func(l *lane) {
-		l.peer = startMonit(s, l.options.Name+"-guard", appLimit, "/usr/bin/systemctl restart --no-block "+l.worker.Name, l.pid)
-	}
-	gitLab := func(l *lane) {
-		bench.Poll(t, appLimit, func(worker *os.Process) {
-			bench.Quiet(worker)
-			time.AfterFunc(30*time.Second, func() { _ = worker.Signal(unix.SIGTERM) })
-		}, l.pid)
-	}
-	// earlyoom knows only the host's free memory. It is told that half of the leak is too much, and the
-	// unit's OOMScoreAdjust makes this worker its choice.
-	earlyoom := func(l *lane) {
-		// Its percentages are of available plus anonymous memory. It would convert a size by another total.
-		available := bench.Meminfo(t, "MemAvailable")
-		threshold := float64(available-leakMiB*bench.MiB/2) / float64(available+bench.Meminfo(t, "AnonPages"))
-		l.peer = startEarlyoom(s, "-m", fmt.Sprintf("%.2f", 100*threshold))
-	}
-	limit := fmt.Sprint(appLimit, "B")
-
-	return []*lane{{
-		subject: "memkiller, `standby: auto`", options: rig.Options{Name: "patient"},
-		guard: agent("soft_limit: "+limit, "grace_time: 1s", "standby: auto"),
-	}, {
-		subject: "monit, Sidekiq's `-t 360`", leakAt: 5 * time.Second,
-		options: rig.Options{Name: "patient-monit", Args: "-t 360", Unit: []string{"TimeoutStopSec=7min"}}, guard: monit,
-	}, {
-		subject: "memkiller, defaults", leakAt: 12 * time.Second,
-		options: rig.Options{Name: "defaults"}, guard: agent("hard_limit: " + limit),
-	}, {
-		subject: bench.Poller + ", GitLab's signals", leakAt: 20 * time.Second,
-		options: rig.Options{Name: "polled"}, guard: gitLab,
-	}, {
-		subject: "monit", leakAt: 27 * time.Second, options: rig.Options{Name: "monit"}, guard: monit,
-	}, {
-		subject: "`MemoryMax=`", leakAt: 36 * time.Second,
-		options: rig.Options{Name: "capped", Unit: []string{fmt.Sprint("MemoryMax=", appLimit)}},
-	}, {
-		subject: "earlyoom", leakAt: 84 * time.Second,
-		options: rig.Options{Name: "early", Unit: []string{"OOMScoreAdjust=1000"}}, guard: earlyoom,
-	}}
+	l.options.Unit = append(l.options.Unit, "Restart=always")
+	worker := s.NewWorker(l.options)
+	worker.Systemctl("start")
+	l.app = worker.App
 }
 
 func TestOutcome(t *testing.T) {
 	s := rig.Exclusive(t)
-	all := lanes(t, s)
+	all, docker := lanes(t, s), s.Docker()
 	for _, l := range all {
-		l.options.Args += " -c 6"
-		l.options.Unit = append(l.options.Unit, "Restart=always")
-		l.worker = s.NewWorker(l.options)
-		l.worker.Systemctl("start")
+		l.start(s, docker)
 	}
 	for _, l := range all {
-		l.pid = l.worker.WaitReady()
+		l.pid = l.app.WaitReady()
+		l.app.Enqueue("MarkJob", rig.Ruby("$leaks = true")).Wait("done")
+		if l.guard != nil && !l.guardsLate {
+			l.guard(l)
+		}
 	}
 
 	began := time.Now()
-	for slices.ContainsFunc(all, func(l *lane) bool { return !l.over }) {
+	for ticks := time.Tick(feedInterval); slices.ContainsFunc(all, func(l *lane) bool { return !l.over }); <-ticks {
 		for _, l := range all {
 			switch {
 			case l.over:
@@ -110,11 +76,10 @@ func TestOutcome(t *testing.T) {
 			case time.Since(began) >= l.leakAt:
 				l.leak()
 			}
-			if !l.over && time.Since(began) > 2*longestJob {
+			if !l.over && time.Since(began) > 3*longestJob {
 				t.Fatalf("%s never replaced its worker", l.subject)
 			}
 		}
-		time.Sleep(feedInterval)
 	}
 
 	table := bench.Table{Name: "outcome", Columns: []string{"Jobs lost", "Jobs cut short", "Longest wait, s"}}
@@ -128,28 +93,27 @@ func TestOutcome(t *testing.T) {
 
 func (l *lane) enqueue(steps ...rig.Step) *rig.Job {
 	now := time.Now()
-	job := l.worker.Enqueue("BenchJob", steps...)
+	job := l.app.Enqueue("BenchJob", steps...)
 	l.enqueued[job.JID] = now
 	return job
 }
 
 func (l *lane) feed() {
-	l.enqueue()
-	l.over = !rig.Alive(l.pid) && len(l.worker.PIDs()) > 0
+	l.enqueue(leakIfMarked)
+	l.over = !rig.Alive(l.pid) && len(l.app.PIDs()) > 0
 	if l.over && l.peer != nil {
 		l.peer.Systemctl("stop")
 	}
 }
 
 func (l *lane) leak() {
-	if l.guard != nil {
+	if l.guardsLate {
 		l.guard(l)
 	}
 	l.enqueued = map[string]time.Time{}
-	for _, length := range []time.Duration{longestJob, time.Minute, 10 * time.Second} {
-		l.enqueue(rig.Sleep(length)).Wait("start")
+	for _, length := range []time.Duration{longestJob, 100 * time.Second, 40 * time.Second} {
+		l.enqueue(rig.Sleep(length))
 	}
-	l.enqueue(rig.Grow(leakMiB), rig.Sleep(time.Second))
 }
 
 // outcome judges each job by the app's own records. One that was cut short is lost unless it was run again.

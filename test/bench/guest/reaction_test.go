@@ -20,10 +20,10 @@ func TestReactionAndFootprint(t *testing.T) {
 	s := rig.Exclusive(t)
 	program := bench.InstallStandin(t, s.Dir)
 	reaction := bench.Table{Name: "reaction-guest", Columns: bench.ReactionColumns}
-	footprint := bench.Table{Name: "footprint", Columns: []string{"Anonymous, MiB", "RSS, MiB"}}
+	footprint := bench.Table{Name: "footprint", Columns: []string{"Anonymous, MiB", "RSS, MiB", "PSS, MiB"}}
 	weigh := func(subject string, guard *rig.Unit) {
 		rss, anonymous := bench.Memory(t, guard.MainPID())
-		footprint.Add(subject, float64(anonymous)/bench.MiB, float64(rss)/bench.MiB)
+		footprint.Add(subject, float64(anonymous)/bench.MiB, float64(rss)/bench.MiB, float64(bench.PSS(t, guard.MainPID()))/bench.MiB)
 	}
 
 	workers := newFleet(s, "leaky", program, bench.LeakArguments...).growTo(3)

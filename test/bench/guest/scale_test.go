@@ -4,9 +4,13 @@ package guest
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+
+	"github.com/memkiller/memkiller/internal/process"
 	"github.com/memkiller/memkiller/test/bench"
 	"github.com/memkiller/memkiller/test/vm/rig"
 )
@@ -16,10 +20,15 @@ func TestScale(t *testing.T) {
 	s.Deadline = 10 * time.Minute
 	workers := newFleet(s, "leaky", bench.InstallStandin(t, s.Dir), bench.LeakArguments...)
 
-	table := bench.Table{Name: "scale-guest", Columns: bench.ScaleColumns}
+	table := bench.Table{Name: "scale-guest", Columns: append(slices.Clone(bench.ScaleColumns), "First hard limit served, s")}
 	for _, count := range bench.ScaleSizes {
-		agent := workers.growTo(count).startAgent(fmt.Sprint("agent", count))
-		startUp := startUpTime(s, agent)
+		last := workers.growTo(count).units[count-1]
+		quieted := leakBeforehand(t, last.MainPID())
+		agent := workers.startAgent(fmt.Sprint("agent", count))
+		started, err := time.ParseDuration(agent.Property("ExecMainStartTimestampMonotonic") + "us")
+		s.Must(err)
+		startUp := agent.Events("discovered")[count-1].Monotonic - started
+		agent.Wait("restarted", "unit="+last.Name)
 		pid := agent.MainPID()
 		time.Sleep(bench.Settle)
 
@@ -28,16 +37,23 @@ func TestScale(t *testing.T) {
 		cpu, _ := meter.Read(t)
 		_, anonymous := bench.Memory(t, pid)
 		reaction := bench.Median(workers.reactions(t, agent, bench.ScaleTrials))
-		table.Add(fmt.Sprint(count, " units"), startUp.Seconds(), float64(anonymous)/bench.MiB, cpu, reaction)
+		table.Add(fmt.Sprint(count, " units"), startUp.Seconds(), float64(anonymous)/bench.MiB, cpu, reaction, (<-quieted - started).Seconds())
 		save(t, table) // The largest size takes many minutes under emulation, and may be given up.
 		agent.Systemctl("stop")
 	}
 }
 
-// startUpTime runs from the agent's exec until it guards the last of its units.
-func startUpTime(s *rig.Scenario, agent *rig.Agent) time.Duration {
-	started, err := time.ParseDuration(agent.Property("ExecMainStartTimestampMonotonic") + "us")
-	s.Must(err)
-	found := agent.Events("discovered")
-	return found[len(found)-1].Monotonic - started
+// leakBeforehand takes a worker past its limit while no agent runs. The channel gives the time by which it had been quieted.
+func leakBeforehand(t *testing.T, pid int) <-chan time.Duration {
+	bench.AwaitReady(t, pid)
+	bench.Must(t, unix.Kill(pid, unix.SIGUSR1))
+	bench.Await(t, "the leak", func() bool { return rig.RSS(pid) > bench.Limit })
+	quieted := make(chan time.Duration, 1)
+	go func() {
+		for !bench.IsQuiet(pid) {
+			time.Sleep(50 * time.Millisecond)
+		}
+		quieted <- process.Now()
+	}()
+	return quieted
 }

@@ -4,6 +4,10 @@ package native
 
 import (
 	"fmt"
+	"os/exec"
+	"runtime"
+	"slices"
+	"syscall"
 	"testing"
 	"time"
 
@@ -15,20 +19,53 @@ import (
 var hardLimit = fmt.Sprintf("hard_limit: %dB", bench.Limit)
 
 func TestReaction(t *testing.T) {
-	table := bench.Table{Name: "reaction-native", Columns: bench.ReactionColumns}
+	const trials = 100
+	table := bench.Table{Name: "reaction-native", Columns: append(slices.Clone(bench.ReactionColumns), "99th percentile, ms")}
+	add := func(subject string, reactions []float64) {
+		table.Add(subject, append(bench.Summary(reactions), bench.Percentile(reactions, 99))...)
+	}
 	watch := bench.StartStopwatch(t)
-	t.Run("memkiller", func(t *testing.T) {
-		agent := startAgent(t, hardLimit)
-		var reactions []float64
-		for range bench.Trials {
-			worker := agent.startWorker(t, bench.LeakArguments...)
-			reactions = append(reactions, watch.Reactions(t, watch.Leak(t, worker.PID))...)
-			worker.Stop()
-		}
-		table.Add("memkiller", bench.Summary(reactions)...)
-	})
-	table.Add(bench.Poller, bench.Summary(bench.PollerReactions(t, watch, bench.InstallStandin(t, t.TempDir())))...)
+	for spinnersPerCore, subject := range []string{"memkiller", "memkiller, every core busy"} {
+		t.Run(subject, func(t *testing.T) {
+			agent := startAgent(t, hardLimit)
+			keepBusy(t, spinnersPerCore*runtime.NumCPU())
+			var reactions []float64
+			for range trials {
+				worker := agent.startWorker(t, bench.LeakArguments...)
+				reactions = append(reactions, watch.Reactions(t, watch.Leak(t, worker.PID))...)
+				worker.Stop()
+			}
+			add(subject, reactions)
+		})
+	}
+	add("memkiller, the first after a rest", firstReactions(t, watch))
+	add(bench.Poller, bench.PollerReactions(t, watch, bench.InstallStandin(t, t.TempDir())))
 	save(t, table)
+}
+
+// firstReactions gives each trial an agent that has just returned its memory, as it does whenever it comes to rest.
+func firstReactions(t *testing.T, watch *bench.Stopwatch) (reactions []float64) {
+	program := bench.InstallStandin(t, t.TempDir())
+	for range bench.Trials {
+		t.Run("rested", func(t *testing.T) {
+			worker := bench.StartStandin(t, program, bench.LeakArguments...)
+			agent := startAgent(t, hardLimit)
+			bench.Await(t, "the agent to find the worker", func() bool { return agent.count(t, "discovered") > 0 })
+			time.Sleep(time.Second)
+			reactions = append(reactions, watch.Reactions(t, watch.Leak(t, worker.PID))...)
+		})
+	}
+	return reactions
+}
+
+// keepBusy has processes spin until the test ends.
+func keepBusy(t *testing.T, count int) {
+	for range count {
+		spinner := exec.CommandContext(t.Context(), "sh", "-c", "while :; do :; done")
+		spinner.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+		bench.Must(t, spinner.Start())
+		t.Cleanup(func() { _ = spinner.Wait() }) // It was killed, so there is always an error.
+	}
 }
 
 // Nothing is traced here, since that would slow the worker down.

@@ -4,6 +4,7 @@ package native
 
 import (
 	"io"
+	"os"
 	"testing"
 
 	"github.com/cilium/ebpf"
@@ -15,6 +16,9 @@ import (
 	"github.com/memkiller/memkiller/internal/probe"
 	"github.com/memkiller/memkiller/test/bench"
 )
+
+// farBand is one that nothing here leaves.
+var farBand = probe.Band{High: 16 << 30}
 
 // attachEmptyProgram shows what the kernel charges for calling any program at the probe's tracepoint.
 func attachEmptyProgram(t *testing.T) io.Closer {
@@ -38,7 +42,7 @@ func TestTax(t *testing.T) {
 	faultTime := func() float64 { return worker.Ask(t, unix.SIGUSR1) / 1000 }
 
 	// Each turn is compared with its own time for no probe, since a machine's speed drifts.
-	var off, empty, unwatched, watched []float64
+	var off, unused, empty, unwatched, watched []float64
 	for range turns {
 		base := faultTime()
 		off = append(off, base)
@@ -49,8 +53,10 @@ func TestTax(t *testing.T) {
 
 		p, err := probe.Load(sidekiq.Kind.Threads)
 		bench.Must(t, err)
+		unused = append(unused, faultTime()-base)
+		bench.Must(t, p.Watch(os.Getpid(), farBand))
 		unwatched = append(unwatched, faultTime()-base)
-		bench.Must(t, p.Watch(worker.PID, probe.Band{High: 1024 * bench.MiB}))
+		bench.Must(t, p.Watch(worker.PID, farBand))
 		watched = append(watched, faultTime()-base)
 		bench.Must(t, p.Close())
 	}
@@ -59,6 +65,7 @@ func TestTax(t *testing.T) {
 	base := bench.Median(off)
 	add := func(subject string, extra float64) { table.Add(subject, base+extra, 100*extra/base) }
 	add("no probe", 0)
+	add("memkiller with no worker", bench.Median(unused))
 	add("an empty BPF program", bench.Median(empty))
 	add("unwatched process", bench.Median(unwatched))
 	add("watched process", bench.Median(watched))

@@ -9,7 +9,7 @@ import (
 
 // The chart's measures, in pixels. Its axis is logarithmic and runs from 10 µs to 10 s.
 const (
-	chartWidth, axisLeft, decadeWidth = 760, 130, 90
+	chartWidth, axisLeft, decadeWidth = 800, 240, 80
 	rowHeight, barHeight              = 26, 16
 	fastestDecade                     = -2 // of a millisecond
 )
@@ -35,7 +35,7 @@ func (r results) chart() string {
 		for _, line := range table.Lines {
 			median, worst := line.Values[1], line.Values[2]
 			colour := "#9aa5b1"
-			if line.Subject == "memkiller" {
+			if strings.HasPrefix(line.Subject, "memkiller") {
 				colour = "#1f6feb"
 			}
 			fmt.Fprintf(&bars, `<g transform="translate(0 %d)"><text x="24" y="13">%s</text>`, y, html.EscapeString(line.Subject))

@@ -25,16 +25,22 @@ func (r results) targets() [][]string {
 		return max(r["footprint"].Value("memkiller after start-up", column), r["footprint"].Value("memkiller after 50 restarts", column))
 	}
 	targets := []target{
-		{"Native median reaction, ms", reaction("native", "memkiller"), atMost, 1},
+		{"Native median reaction, ms", reaction("native", "memkiller"), atMost, 0.4},
+		{"The same, for the first reaction after a rest, ms", reaction("native", "memkiller, the first after a rest"), atMost, 0.4},
+		{"Native 99th percentile with every core busy, ms", r["reaction-native"].Value("memkiller, every core busy", "99th percentile, ms"), atMost, 2},
 		{"Times faster than the poller, native", reaction("native", "poller at 3 s") / reaction("native", "memkiller"), atLeast, 1000},
 		{"Times faster than monit, in the guest", reaction("guest", "monit at 1 s") / reaction("guest", "memkiller"), atLeast, 30},
 		{"Native median overshoot, MiB", r["overshoot"].Value("memkiller", "Median, MiB"), atMost, 4},
 		{"Idle CPU, as a share of earlyoom's", max(idle("memkiller, idle workers"), idle("memkiller, busy workers")) / idle("earlyoom"), atMost, 0.5},
 		{"Anonymous memory, MiB", footprint(anonymous), atMost, 10},
-		{"RSS, MiB", footprint("RSS, MiB"), atMost, 24},
+		{"RSS, MiB", footprint("RSS, MiB"), atMost, 12},
+		{"Tax on Sidekiq's jobs, %", r["work"].Value("Sidekiq's jobs, with memkiller", "Slower by, %"), atMost, 0.5},
+		{"Tax on a compile beside it, %", r["work"].Value("A compile, with memkiller", "Slower by, %"), atMost, 0.5},
 		{"Tax on an unwatched page fault, %", r["tax"].Value("unwatched process", "Tax, %"), atMost, 2},
 		{"Tax on a watched page fault, %", r["tax"].Value("watched process", "Tax, %"), atMost, 4},
-		{"Jobs lost, with the defaults", r["outcome"].Value("memkiller, defaults", "Jobs lost"), atMost, 0},
+		{"Jobs lost, with no policy", r["outcome"].Value("memkiller, no policy, under `MemoryMax=`", "Jobs lost"), atMost, 0},
+		{"1,000 units, guest: start-up, s", r["scale-guest"].Value("1000 units", "Start-up, s"), atMost, 50},
+		{"1,000 units, guest: first hard limit served, s", r["scale-guest"].Value("1000 units", "First hard limit served, s"), atMost, 5},
 	}
 	targets = append(append(targets, r.scaleTargets("native")...), r.scaleTargets("guest")...)
 

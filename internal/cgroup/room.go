@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"os"
 	"path"
 
 	"github.com/prometheus/procfs"
@@ -57,6 +58,10 @@ func LeastRoom(group string) (Room, error) {
 	}
 	var limit uint64
 	for ; len(group) > 1; group = path.Dir(group) {
+		// Most levels have no limit, which one file shows, where ReadMemory reads several.
+		if text, _ := os.ReadFile(path.Join(mountpoint, group, "memory.max")); string(text) == "max\n" {
+			continue
+		}
 		memory, err := ReadMemory(group)
 		if err != nil || memory.Max == 0 {
 			continue

@@ -30,7 +30,7 @@ func (f Finder) Recognise(pid int) (*workload.Worker, error) {
 			return nil, err
 		}
 		if p.Ready {
-			return f.claim(&workload.Worker{ID: p.ID, Traits: p.Traits, Kind: kind, Status: p.Status, Parent: p.Parent})
+			return f.claim(&workload.Worker{ID: p.ID, Traits: p.Traits, Kind: kind, Status: p.Status, Parent: p.Parent, JustRead: p})
 		}
 	}
 	return nil, workload.ErrNotAWorker
@@ -47,7 +47,7 @@ func (f Finder) claim(w *workload.Worker) (*workload.Worker, error) {
 			w.Target = target
 		}
 	}
-	if w.Target == nil {
+	if w.JustRead = nil; w.Target == nil {
 		return nil, workload.ErrNotAWorker
 	}
 	return w, nil

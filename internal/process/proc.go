@@ -4,6 +4,7 @@ package process
 import (
 	"fmt"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/prometheus/procfs"
@@ -33,9 +34,20 @@ type Info struct {
 	Threads int
 }
 
+// mounted is looked for once, since that takes as long as reading a file does.
+var mounted = sync.OnceValues(procfs.NewDefaultFS)
+
+func open(pid int) (procfs.Proc, error) {
+	fs, err := mounted()
+	if err != nil {
+		return procfs.Proc{}, err
+	}
+	return fs.Proc(pid)
+}
+
 // Stat reads a process's Info.
 func Stat(pid int) (Info, error) {
-	p, err := procfs.NewProc(pid)
+	p, err := open(pid)
 	if err != nil {
 		return Info{}, err
 	}
@@ -82,7 +94,7 @@ func Threads(pid int) ([]Info, error) {
 // Args reads a process's arguments. A title that has replaced them is the first and only one.
 // The kernel reads them from the process's memory, so this blocks while the process is thrashing.
 func Args(pid int) ([]string, error) {
-	p, err := procfs.NewProc(pid)
+	p, err := open(pid)
 	if err != nil {
 		return nil, err
 	}
@@ -99,7 +111,7 @@ func Title(pid int) string {
 
 // Environ reads the environment that a process started with, unless a long title has wiped it. It may block, like Args.
 func Environ(pid int) ([]string, error) {
-	p, err := procfs.NewProc(pid)
+	p, err := open(pid)
 	if err != nil {
 		return nil, err
 	}
@@ -108,7 +120,7 @@ func Environ(pid int) ([]string, error) {
 
 // Cgroup reads a process's path in the cgroup v2 hierarchy.
 func Cgroup(pid int) (string, error) {
-	p, err := procfs.NewProc(pid)
+	p, err := open(pid)
 	if err != nil {
 		return "", err
 	}
@@ -126,7 +138,7 @@ func Cgroup(pid int) (string, error) {
 
 // PIDNamespace identifies the pid namespace of a process, and is 0 if that cannot be read.
 func PIDNamespace(pid int) uint32 {
-	p, err := procfs.NewProc(pid)
+	p, err := open(pid)
 	if err != nil {
 		return 0
 	}

@@ -52,7 +52,14 @@ func BranchOf(lineage iter.Seq[*Process]) (b Branch) {
 // ReadLineage reads a worker and its ancestors from /proc, as far as they are in the cgroups of a target, which may be nil.
 func ReadLineage(w *Worker, within *Target) iter.Seq[*Process] {
 	return func(yield func(*Process) bool) {
-		for pid, depth := w.PID, 0; pid > 0 && depth < maxDepth && within.holds(pid); depth++ {
+		pid := w.PID
+		if w.JustRead != nil {
+			if !yield(w.JustRead) {
+				return
+			}
+			pid = w.JustRead.Parent
+		}
+		for depth := 0; pid > 0 && depth < maxDepth && within.holds(pid); depth++ {
 			p, err := ReadProcess(pid, w.Kind)
 			if err != nil || !yield(p) {
 				return

@@ -184,6 +184,8 @@ type Worker struct {
 	// Parent is the process above it: its Respawner, or else its parent.
 	Parent int
 	Target *Target
+	// JustRead is set only while supervisors claim it, and spares each of them reading it again.
+	JustRead *Process
 
 	// An inspection adds these.
 

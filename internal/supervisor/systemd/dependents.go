@@ -12,11 +12,13 @@ import (
 // maxDependents bounds the units that one search reads.
 const maxDependents = 256
 
+var dependentRelations = []string{"RequiredBy", "RequisiteOf", "BoundBy", "ConsistsOf"}
+
 // dependentsIn lists the units with Requires=, Requisite=, BindsTo= or PartOf= on a unit.
 // Scopes are left out, since nothing can start one again.
 func dependentsIn(properties map[string]any) []string {
 	var names []string
-	for _, relation := range []string{"RequiredBy", "RequisiteOf", "BoundBy", "ConsistsOf"} {
+	for _, relation := range dependentRelations {
 		names = append(names, as[[]string](properties[relation])...)
 	}
 	return slices.DeleteFunc(names, func(name string) bool { return strings.HasSuffix(name, ".scope") })

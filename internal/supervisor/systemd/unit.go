@@ -92,13 +92,40 @@ type Properties struct {
 func (u Unit) Properties(ctx context.Context) (Properties, error) {
 	var all map[string]any
 	err := u.Manager.read(ctx, func(ctx context.Context, conn session) (err error) {
-		all, err = conn.GetAllPropertiesContext(ctx, u.Name)
+		all, err = u.readProperties(ctx, conn)
 		return err
 	})
 	if err != nil {
 		return Properties{}, fmt.Errorf("read %s: %w", u.Name, err)
 	}
 	return decodeProperties(all), nil
+}
+
+// generalProperties are those of every type of unit that Properties needs. They are asked for by name,
+// because systemd searches the disk for one of the others, NeedDaemonReload, which takes longer than all the rest.
+var generalProperties = append([]string{"InvocationID", "FragmentPath", "DropInPaths"}, dependentRelations...)
+
+func (u Unit) readProperties(ctx context.Context, conn session) (map[string]any, error) {
+	var calls []*dbus.Call
+	for _, name := range generalProperties {
+		calls = append(calls, conn.bus.Object(busName, u.path()).GoWithContext(ctx, "org.freedesktop.DBus.Properties.Get", 0, nil, unitInterface, name))
+	}
+	unitType := "Scope"
+	if u.IsService() {
+		unitType = "Service"
+	}
+	all, err := conn.GetUnitTypePropertiesContext(ctx, u.Name, unitType)
+	if err != nil {
+		return nil, err
+	}
+	for i, call := range calls {
+		var value dbus.Variant
+		if err := (<-call.Done).Store(&value); err != nil {
+			return nil, err
+		}
+		all[generalProperties[i]] = value.Value()
+	}
+	return all, nil
 }
 
 func decodeProperties(all map[string]any) Properties {

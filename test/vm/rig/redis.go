@@ -10,7 +10,7 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-// Redis is a scenario's own server, which keeps nothing on disk.
+// Redis is a scenario's own server. By default it keeps nothing on disk.
 type Redis struct {
 	*Unit
 	Port   int
@@ -29,8 +29,8 @@ func (s *Scenario) Redis() *Redis {
 	r := &Redis{Port: FreePort(), Socket: filepath.Join(s.Dir, "redis.sock")}
 	r.URL = fmt.Sprintf("redis://127.0.0.1:%d/0", r.Port)
 	r.Unit = s.NewUnit("redis", "Type=exec", "WorkingDirectory="+s.Dir, fmt.Sprintf(
-		`ExecStart=/usr/bin/redis-server --bind 127.0.0.1 --port %d --unixsocket %s --unixsocketperm 777 --save "" --hz 2 --logfile redis.log`,
-		r.Port, r.Socket))
+		`ExecStart=/usr/bin/redis-server --bind 127.0.0.1 --port %d --unixsocket %s --unixsocketperm 777 --save "" --hz 2 --logfile redis.log %s`,
+		r.Port, r.Socket, s.RedisOptions))
 	r.Systemctl("start")
 	s.redis = r
 	s.WaitForRedis()
@@ -46,6 +46,9 @@ func (r *Redis) Do(args ...any) any {
 	r.s.Must(err)
 	return reply
 }
+
+// Answers says whether the server is up and has loaded its data.
+func (r *Redis) Answers() bool { return r.client.Ping(context.Background()).Err() == nil }
 
 // FreePort returns an unused loopback port, from below the range that outgoing connections use.
 func FreePort() int {

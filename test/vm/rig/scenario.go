@@ -33,6 +33,8 @@ type Scenario struct {
 	Name     string        // unique in the guest
 	Dir      string        // for its files; any user may write there
 	Deadline time.Duration // of each wait; generous, as emulated time is uneven
+	// RedisOptions are added to the command of its Redis, if they are set before that starts.
+	RedisOptions string
 
 	t         *testing.T
 	exclusive bool

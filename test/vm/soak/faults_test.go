@@ -3,9 +3,11 @@
 package soak
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/memkiller/memkiller/internal/control"
@@ -13,7 +15,13 @@ import (
 	"github.com/memkiller/memkiller/test/vm/rig"
 )
 
-const clockJump = 2 * time.Hour
+const (
+	clockJump = 2 * time.Hour
+	// stall outlasts the timeouts of Sidekiq's Redis client and of the agent's questions.
+	stall = 12 * time.Second
+	// agentStall is too short for a worker to leak up to its MemoryMax=, which nothing would then keep it from.
+	agentStall = 3 * time.Second
+)
 
 // fault is something that goes wrong. inject returns once it is over and an agent is running.
 type fault struct {
@@ -24,6 +32,7 @@ type fault struct {
 var faults = []fault{
 	{"agent killed", (*soak).killAgent},
 	{"agent killed twice", func(s *soak) { s.killAgent(); s.killAgent() }},
+	{"agent stalled", func(s *soak) { defer s.agent.Freeze()(); time.Sleep(agentStall) }},
 	{"agent restarted", func(s *soak) { s.agent.Systemctl("restart") }},
 	{"agent stopped", func(s *soak) { s.agent.Systemctl("stop"); s.agent.Systemctl("start") }},
 	{"package upgraded", func(s *soak) { s.Run("dpkg", "--install", rig.Uploaded("memkiller.deb")) }},
@@ -31,6 +40,12 @@ var faults = []fault{
 	{"state damaged", (*soak).damageState},
 	{"daemon-reload", func(s *soak) { s.Run("systemctl", "daemon-reload") }},
 	{"daemon-reexec", func(s *soak) { s.Run("systemctl", "daemon-reexec") }},
+	{"systemd stalled", (*soak).stallSystemd},
+	{"Redis stalled", func(s *soak) { s.withRedisAway(func(redis *rig.Redis) { s.suspend(redis.Unit) }) }},
+	{"Redis killed", func(s *soak) { s.withRedisAway(s.killRedis) }},
+	{"Docker stalled", func(s *soak) { s.suspend(s.Unit("docker.service")) }},
+	{"Docker killed", (*soak).killDocker},
+	{"worker killed", (*soak).killVictim},
 	{"D-Bus restarted", func(s *soak) { s.Run("systemctl", "restart", "dbus.service") }},
 	{"ring full", (*soak).fillRing},
 	{"clock jump", func(s *soak) { s.lasting(s.SetClockBack(clockJump)) }},
@@ -48,6 +63,61 @@ func (s *soak) lasting(end func()) {
 func (s *soak) killAgent() {
 	s.agent.Crash()
 	s.agent.WaitProperty("ActiveState", "active")
+}
+
+func (s *soak) suspend(unit *rig.Unit) {
+	pid := unit.MainPID()
+	s.Must(syscall.Kill(pid, syscall.SIGSTOP))
+	time.Sleep(stall)
+	s.Must(syscall.Kill(pid, syscall.SIGCONT))
+}
+
+// stallSystemd uses the freezer, since the kernel keeps SIGSTOP and SIGKILL from pid 1.
+func (s *soak) stallSystemd() {
+	const freeze = "/sys/fs/cgroup/init.scope/cgroup.freeze"
+	s.WriteFile(freeze, "1")
+	time.Sleep(stall)
+	s.WriteFile(freeze, "0")
+}
+
+// withRedisAway has a worker pass its limit during an outage. The queue is empty then, because Sidekiq
+// itself loses a job that Redis hands to a connection which has timed out or broken.
+func (s *soak) withRedisAway(outage func(*rig.Redis)) {
+	s.feeding.Lock()
+	defer s.feeding.Unlock()
+	s.enqueue(s.apps[0], rig.Sleep(3*time.Second), rig.Grow(20), rig.Sleep(3*time.Second)).Wait("start")
+	s.WaitFor("an empty queue", func() bool { return s.queued() == 0 })
+	outage(s.Redis())
+	s.WaitFor("Redis to answer", s.Redis().Answers)
+}
+
+func (s *soak) killRedis(redis *rig.Redis) {
+	redis.Systemctl("kill", "--signal=KILL")
+	time.Sleep(stall)
+	redis.Systemctl("start")
+}
+
+func (s *soak) killDocker() {
+	daemon := s.Unit("docker.service")
+	pid := daemon.MainPID()
+	s.Must(syscall.Kill(pid, syscall.SIGKILL))
+	s.WaitFor("Docker to be gone", func() bool { return !rig.Alive(pid) })
+	daemon.WaitProperty("ActiveState", "active")
+}
+
+// killVictim waits for the heartbeat, since "requeue" can save only a job that is in it.
+func (s *soak) killVictim() {
+	pid := s.victim.WaitReady()
+	job := s.enqueue(s.victim.App, rig.Block)
+	s.killedJobs[job.JID] = true
+	s.WaitFor("the heartbeat to have the job", func() bool {
+		keys := s.Redis().Do("KEYS", fmt.Sprintf("*:%d:*:work", pid)).([]any)
+		return len(keys) == 1 && strings.Contains(fmt.Sprint(s.Redis().Do("HVALS", keys[0])), job.JID)
+	})
+	s.Must(syscall.Kill(pid, syscall.SIGKILL))
+	s.WaitFor("the worker to be gone", func() bool { return !rig.Alive(pid) })
+	job.Release()
+	job.Wait("done")
 }
 
 // damageState cuts short the record of a unit with Restart=always. A unit that only the agent
@@ -76,7 +146,7 @@ func (s *soak) fillRing() {
 
 // reusePID has a deploy replace a worker behind the agent's back, and gives its pid to another process.
 func (s *soak) reusePID() {
-	worker := s.workers[s.random.IntN(len(s.workers))]
+	worker := s.workers[s.random.IntN(2)]
 	pid := worker.WaitReady()
 	thaw := s.agent.Freeze()
 	worker.Systemctl("restart")

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -58,7 +59,7 @@ func (s *soak) sampleAtRest() sample {
 	}
 }
 
-// tallyJobs counts the jobs that have not finished, and those that were started more than once.
+// tallyJobs counts the jobs that have not finished, and those that were started more than once without having been killed.
 func (s *soak) tallyJobs() (lost, repeated int) {
 	starts, done := map[string]int{}, map[string]bool{}
 	for _, record := range s.Records() {
@@ -73,6 +74,9 @@ func (s *soak) tallyJobs() (lost, repeated int) {
 		if !done[jid] {
 			lost++
 		}
+		if s.killedJobs[jid] {
+			starts[jid]--
+		}
 		if starts[jid] > 1 {
 			repeated++
 		}
@@ -82,12 +86,19 @@ func (s *soak) tallyJobs() (lost, repeated int) {
 
 // leftQuiet names the units whose worker is quiet or gone.
 func (s *soak) leftQuiet() (units []string) {
-	for _, worker := range s.workers {
-		if len(worker.PIDs()) == 0 {
-			units = append(units, worker.Name)
+	for _, app := range s.apps {
+		if len(app.PIDs()) == 0 {
+			units = append(units, filepath.Base(app.Dir))
 		}
 	}
 	return units
+}
+
+// leftStandbys lists the copies that still have a unit file or a cgroup.
+func leftStandbys() []string {
+	files, _ := filepath.Glob("/run/systemd/system/memkiller-standby*")
+	groups, _ := filepath.Glob("/sys/fs/cgroup/system.slice/memkiller-standby*")
+	return append(files, groups...)
 }
 
 // outages lists, shortest first, the times from a worker's quiet to its replacement's boot.
@@ -135,9 +146,15 @@ func (s *soak) report(calmAgent int, before, after sample) {
 	row("seed", s.seed)
 	row("time", time.Since(s.began).Round(time.Second))
 	row("restarts", s.restartCount())
+	for _, app := range s.apps {
+		name := filepath.Base(app.Dir)
+		row("  of "+name, len(s.agent.Events("restarted", "unit~-"+name)))
+	}
+	row("  begun by oom_guard", len(s.agent.Events("limit_exceeded", "reason=oom_guard")))
 	row("  taken up by a later agent", len(s.agent.Events("resumed_drain")))
 	row("  that needed KILL", kills)
 	row("jobs", len(s.jobs))
+	row("jobs killed on purpose", len(s.killedJobs))
 	row("jobs lost", lost)
 	row("jobs run twice", repeated)
 	fates := s.CheckFates(s.agent)
@@ -145,6 +162,7 @@ func (s *soak) report(calmAgent int, before, after sample) {
 	row("  unknown", fates.Unknown)
 	row("  wrong", len(fates.Wrong))
 	row("workers left quiet or down", len(quiet))
+	row("standbys left over", len(leftStandbys()))
 	row("quiet to ready, median", outages[len(outages)/2].Round(100*time.Millisecond))
 	row("quiet to ready, longest", outages[len(outages)-1].Round(100*time.Millisecond))
 	for _, name := range slices.Sorted(maps.Keys(s.faults)) {
@@ -168,6 +186,9 @@ func (s *soak) report(calmAgent int, before, after sample) {
 
 	if lost+repeated+kills > 0 || len(quiet) > 0 {
 		s.t.Errorf("%d jobs lost, %d run twice, %d KILLs; left quiet or down: %v", lost, repeated, kills, quiet)
+	}
+	if left := leftStandbys(); len(left) > 0 {
+		s.t.Errorf("standbys are left over: %v", left)
 	}
 	for _, wrong := range fates.Wrong {
 		s.t.Error(wrong)

@@ -27,7 +27,14 @@ type soak struct {
 	random  *rand.Rand // of the faults
 	agent   *rig.Agent
 	workers []*rig.Worker
-	faults  map[string]int
+	// apps are those of the workers, of the victim and of the container.
+	apps []*rig.App
+	// victim has a queue of its own, and is killed while it holds a job. killedJobs has those jobs, by jid.
+	victim     *rig.Worker
+	killedJobs map[string]bool
+	faults     map[string]int
+	// feeding is held to keep new jobs back.
+	feeding sync.Mutex
 
 	mu       sync.Mutex
 	jobs     []string        // jids
@@ -36,7 +43,7 @@ type soak struct {
 }
 
 func TestSoak(t *testing.T) {
-	restarts, jobs := setting(t, "SOAK_RESTARTS", 200), setting(t, "SOAK_JOBS", 10000)
+	restarts := setting(t, "SOAK_RESTARTS", 1000)
 	s := begin(t, uint64(setting(t, "SOAK_SEED", rand.IntN(1e6))))
 	before := s.sampleAtRest()
 
@@ -49,10 +56,10 @@ func TestSoak(t *testing.T) {
 
 	// Most faults replace the agent's process, and with it anything that it may have leaked. So the
 	// second half has none.
-	s.injectFaults(func() bool { return s.restartCount() >= restarts/2 })
+	s.injectFaults(restarts / 2)
 	calmAgent, calmFrom := s.agent.MainPID(), s.restartCount()
 	s.say("no more faults; agent %d runs to the end", calmAgent)
-	for s.restartCount() < calmFrom+restarts/2 || s.restartCount() < restarts || s.jobCount() < jobs {
+	for s.restartCount() < max(calmFrom+restarts/3, restarts) {
 		s.awaitNextRestart()
 	}
 	stopLoad()
@@ -73,14 +80,13 @@ func setting(t *testing.T, name string, fallback int) int {
 func begin(t *testing.T, seed uint64) *soak {
 	s := &soak{
 		Scenario: rig.Exclusive(t), t: t, began: time.Now(), seed: seed, random: rand.New(rand.NewPCG(seed, 0)),
-		faults: map[string]int{}, restarts: map[string]bool{},
+		faults: map[string]int{}, restarts: map[string]bool{}, killedJobs: map[string]bool{},
 	}
 	s.say("seed %d", seed)
+	s.RedisOptions = "--appendonly yes --appendfsync no"
 	s.startWorkers()
 	s.agent = s.InstallPackage()
-	s.agent.Reload("rules:\n" +
-		s.Rule("hard", "hard-*", "hard_limit: 60MiB", "shutdown_wait: 1s") +
-		s.Rule("soft", "soft-*", "soft_limit: 60MiB", "hard_limit: 128MiB", "grace_time: 500ms", "max_concurrent: 2", "lease: {slots: 2}"))
+	s.agent.Reload(s.policy())
 	s.Follow(func(line rig.Line) {
 		if line.Has("event=restarted") {
 			s.mu.Lock()
@@ -115,22 +121,19 @@ func (s *soak) awaitNextRestart() {
 	}
 }
 
-// injectFaults deals every fault once in a random order, and deals again until it is enough.
-func (s *soak) injectFaults(enough func() bool) {
+// injectFaults deals every fault twice in a random order, spread over about so many restarts.
+func (s *soak) injectFaults(restarts int) {
 	chosen, err := regexp.Compile(os.Getenv("SOAK_FAULTS"))
 	s.Must(err)
-	deck := slices.DeleteFunc(slices.Clone(faults), func(f fault) bool { return !chosen.MatchString(f.name) })
-	for round := 0; len(deck) > 0; round++ {
-		s.random.Shuffle(len(deck), func(i, j int) { deck[i], deck[j] = deck[j], deck[i] })
-		for _, f := range deck {
-			if round > 0 && enough() {
-				return
-			}
+	deck := slices.Repeat(slices.DeleteFunc(slices.Clone(faults), func(f fault) bool { return !chosen.MatchString(f.name) }), 2)
+	s.random.Shuffle(len(deck), func(i, j int) { deck[i], deck[j] = deck[j], deck[i] })
+	for i, f := range deck {
+		for s.awaitNextRestart(); s.restartCount() < restarts*i/len(deck); {
 			s.awaitNextRestart()
-			time.Sleep(time.Duration(s.random.Int64N(int64(2 * time.Second))))
-			s.say("%s", f.name)
-			f.inject(s)
-			s.faults[f.name]++
 		}
+		time.Sleep(time.Duration(s.random.Int64N(int64(2 * time.Second))))
+		s.say("%s", f.name)
+		f.inject(s)
+		s.faults[f.name]++
 	}
 }

@@ -99,7 +99,7 @@ func TestLegacyModeChecksAfterEachJob(t *testing.T) {
 	a.expectState(jobs, "watching")
 
 	finish()
-	a.wait(eventlog.GraceStarted, "message~come what may")
+	a.wait(eventlog.GraceStarted, "message~even if it shrinks")
 	w.command("free")
 	a.wait(eventlog.Restarted, "reason=rss_memory_soft_limit")
 }

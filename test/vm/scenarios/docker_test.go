@@ -62,7 +62,9 @@ func TestComposeWorkerIsKeptFromItsMemoryLimit(t *testing.T) {
 	agent.Wait("warning", "container="+name, "message~stop_grace_period: 30s")
 
 	expectLeakOfAppCostsNoJob(t, s, agent, app)
-	agent.Wait("limit_exceeded", "running_jobs_source=log+redis", "message~left of the memory limit of 250 MiB")
+	exceeded := agent.Events("limit_exceeded")[0]
+	s.Contains(exceeded.Message, "left of the memory limit of 250 MiB")
+	s.Contains(exceeded.Fields["running_jobs_source"], "log+redis")
 	s.Contains(agent.Run("history", name), name, "3 requeued")
 }
 

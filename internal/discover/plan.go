@@ -180,26 +180,32 @@ func (plan *Plan) guardJobs(site *Site) {
 	const useAuto = `set "kill_after: auto" in its rule`
 	explicit, found, its := plan.Settings.KillAfter, site.Config.Timeout, site.Kind.Title+"'s timeout"
 	timeout := found.Value
+	itsOf := func(length time.Duration) string {
+		if !found.Known {
+			return fmt.Sprintf("%s (taken to be %s)", its, policy.FormatDuration(length))
+		}
+		return its + " of " + policy.FormatDuration(length)
+	}
 	switch {
 	case explicit == 0 && !found.Known:
 		plan.note(fmt.Sprintf("%s cannot be read (%s), so kill_after is taken as %s; a worker that still holds jobs then is left for up to %s more",
 			its, found.Source, policy.FormatDuration(plan.Limits.KillAfter), policy.FormatDuration(restart.Backstop)), "")
 	case explicit == 0:
 	case explicit <= timeout:
-		plan.warn(fmt.Sprintf("kill_after ends before %s of %s, so long jobs will be lost", its, policy.FormatDuration(timeout)), useAuto)
+		plan.warn(fmt.Sprintf("kill_after ends before %s, so long jobs will be lost", itsOf(timeout)), useAuto)
 	case !found.Known:
 		plan.note(fmt.Sprintf("%s cannot be read (%s), and jobs are lost if it is longer than kill_after", its, found.Source), useAuto)
 		timeout = explicit - killMargin
 	}
 	if plan.Limits.Handler == restart.BySupervisor && site.TimesAnyStop && site.StopTimeout <= timeout {
 		plan.StopKillsJobs, plan.Limits.ShortStopTimeout = true, explicit == 0
-		plan.warn(fmt.Sprintf("%s kills it %s after any %s, before %s of %s, so long jobs cannot be pushed back", site.Target.Commanded().Supervisor,
-			policy.FormatDuration(site.StopTimeout), workload.SignalName(site.Kind.Stop), its, policy.FormatDuration(timeout)), site.StopFix(timeout))
+		plan.warn(fmt.Sprintf("%s kills it %s after any %s, before %s, so long jobs cannot be pushed back", site.Target.Commanded().Supervisor,
+			policy.FormatDuration(site.StopTimeout), workload.SignalName(site.Kind.Stop), itsOf(timeout)), site.StopFix(timeout))
 	} else if site.StopsAlone() && site.StopTimeout != 0 && site.StopTimeout <= found.Value {
 		plan.StopKillsJobs = true
 		plan.Warnings = append(plan.Warnings, workload.Warning{Check: "stop_timeout", Fix: site.StopFix(found.Value), Problem: fmt.Sprintf(
-			"%s kills it after %s, before %s of %s, so a deploy or a reboot loses long jobs",
-			site.Target.Commanded().Supervisor, policy.FormatDuration(site.StopTimeout), its, policy.FormatDuration(found.Value))})
+			"%s kills it after %s, before %s, so a deploy or a reboot loses long jobs",
+			site.Target.Commanded().Supervisor, policy.FormatDuration(site.StopTimeout), itsOf(found.Value))})
 	}
 }
 

@@ -164,3 +164,8 @@ func TestOnlyAnAutomaticKillAfterIsPutOff(t *testing.T) {
 		t.Errorf("TERM is put off under auto: %t, and under a set one: %t", auto.ShortStopTimeout, set.ShortStopTimeout)
 	}
 }
+
+func TestATimeoutThatWasNotReadIsNotStatedAsAFact(t *testing.T) {
+	plan := planFor(t, "", func(s *Site) { s.Config.Timeout.Known, s.StopTimeout = false, 10*time.Second })
+	expectWarning(t, "unknown", plan, "kills it after 10s, before Sidekiq's timeout (taken to be 25s), so")
+}

@@ -165,11 +165,11 @@ func (a *agent) send(event any) {
 	}
 }
 
-func (a *agent) hookRan(err error) {
+func (a *agent) hookRan(argv []string, err error) {
 	if err != nil {
 		a.warn(eventlog.Warn, err.Error())
 	}
-	a.send(loop.HookRan{Err: err})
+	a.send(loop.HookRan{Argv: argv, Err: err})
 }
 
 func (a *agent) record(record history.Record) {

@@ -117,7 +117,7 @@ func (a *agent) TestHook(ctx context.Context) error {
 	a.log.Write(test)
 	failure := a.hooks.Try(hook.Call{Argv: snapshot.Policy.OnEvent, Event: test.JSONWithText()})
 	_, err = onLoop(ctx, a, func() (any, error) {
-		a.loop.Handle(loop.HookRan{Err: failure})
+		a.loop.Handle(loop.HookRan{Argv: snapshot.Policy.OnEvent, Err: failure})
 		return nil, nil
 	})
 	return cmp.Or(failure, err)

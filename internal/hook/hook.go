@@ -39,7 +39,7 @@ type Call struct {
 // Runner runs hooks in the background, a few at a time and in the order of
 // their events. With no hook running it holds no goroutine.
 type Runner struct {
-	report    func(error)
+	report    func(argv []string, err error)
 	timeLimit time.Duration
 	closeWait time.Duration
 
@@ -55,9 +55,9 @@ type Runner struct {
 	closed  bool
 }
 
-// New returns a Runner that passes the result of each run to report: nil, or the failure.
+// New returns a Runner that passes report the command of each run and its result: nil, or the failure.
 // It calls report from its own goroutines, never from Run.
-func New(report func(error)) *Runner {
+func New(report func(argv []string, err error)) *Runner {
 	ctx, kill := context.WithCancel(context.Background())
 	return &Runner{report: report, timeLimit: timeLimit, closeWait: closeWait, ctx: ctx, kill: kill}
 }
@@ -106,12 +106,13 @@ func (r *Runner) Close() {
 func (r *Runner) work(c Call) {
 	for more := true; more; {
 		if err := r.Try(c); !c.Unreported {
-			r.report(err)
+			r.report(c.Argv, err)
 		}
+		argv := c.Argv
 		var dropped int
 		c, dropped, more = r.next(c)
 		if dropped > 0 {
-			r.report(fmt.Errorf("on_event is too slow: %d events were not passed to it", dropped))
+			r.report(argv, fmt.Errorf("on_event is too slow: %d events were not passed to it", dropped))
 		}
 	}
 }

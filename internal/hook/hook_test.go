@@ -13,7 +13,7 @@ import (
 func newRunner(t *testing.T) (*Runner, chan string) {
 	t.Helper()
 	reports := make(chan string, 4*maxWaiting)
-	r := New(func(err error) {
+	r := New(func(_ []string, err error) {
 		if err != nil {
 			reports <- err.Error()
 		}
@@ -149,7 +149,7 @@ func TestHangingHooksBlockNoCallerAndTheOverflowIsCounted(t *testing.T) {
 
 func TestAnEndDoesNotOvertakeItsBeginning(t *testing.T) {
 	results, dir := make(chan error, 3), t.TempDir()
-	r := New(func(err error) { results <- err })
+	r := New(func(_ []string, err error) { results <- err })
 	defer r.Close()
 	gate, out := filepath.Join(dir, "gate"), filepath.Join(dir, "out")
 	r.Run(Call{Argv: []string{"sh", "-c", `until test -e "$0"; do sleep 0.01; done; cat >>"$1"`, gate, out}, Event: []byte("begins"), Topic: "a"})

@@ -72,10 +72,14 @@ func (e ReloadIfChanged) handle(l *Loop) {
 }
 
 // HookRan says how the last run of on_event ended.
-type HookRan struct{ Err error }
+type HookRan struct {
+	Argv []string
+	Err  error
+}
 
 func (e HookRan) handle(l *Loop) {
-	if e.Err != nil || l.guard.hookErr != nil {
+	// A run that began before a reload says nothing about the hook that has replaced it.
+	if slices.Equal(e.Argv, l.policy.OnEvent) && (e.Err != nil || l.guard.hookErr != nil) {
 		l.guard.hookErr, l.guard.hookIsMissing = e.Err, false
 		l.planReview(reviewDelay)
 	}

@@ -87,3 +87,17 @@ func TestAHookThatFailsIsAGapUntilItPassesItsTest(t *testing.T) {
 	hook.wait(eventlog.GapClosed, "gap=hook_failing")
 	a.expectGaps()
 }
+
+func TestTheLateFailureOfAReplacedHookIsNoGap(t *testing.T) {
+	h := newHost(t)
+	release := filepath.Join(t.TempDir(), "release")
+	h.start("jobs")
+	a := h.startAgentWith(fmt.Sprintf("on_event: [sh, -c, 'until test -e \"$0\"; do sleep 0.01; done; exit 7', %q]\n", release) + rules("name: typo, units: [jbos]"))
+	a.wait(eventlog.GapOpened)
+	a.reload("")
+
+	a.must(nil, os.WriteFile(release, nil, 0o600))
+	a.wait(eventlog.Warning, "message~exit status 7")
+	a.reload("")
+	a.expectGaps()
+}

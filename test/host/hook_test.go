@@ -91,9 +91,9 @@ func TestAHookThatFailsIsAGapUntilItPassesItsTest(t *testing.T) {
 func TestTheLateFailureOfAReplacedHookIsNoGap(t *testing.T) {
 	h := newHost(t)
 	release := filepath.Join(t.TempDir(), "release")
-	h.start("jobs")
-	a := h.startAgentWith(fmt.Sprintf("on_event: [sh, -c, 'until test -e \"$0\"; do sleep 0.01; done; exit 7', %q]\n", release) + rules("name: typo, units: [jbos]"))
-	a.wait(eventlog.GapOpened)
+	jobs := h.start("jobs")
+	a := h.startAgentWith(fmt.Sprintf("on_event: [sh, -c, 'until test -e \"$0\"; do sleep 0.01; done; exit 7', %q]\n", release) + rules("name: all, "+hardRule))
+	a.drain(jobs)
 	a.reload("")
 
 	a.must(nil, os.WriteFile(release, nil, 0o600))

@@ -131,6 +131,7 @@ func (u *unit) spawn() {
 		}
 		h.locked(func() {
 			info, _ := process.Stat(w.pid)
+			info.Started += info.Age() // it is up from now, as a real worker is from its first thread
 			w.ready, w.up, h.events = u.pending == "", info.ID, append(h.events, "boot "+u.short)
 			fmt.Fprintln(input, "name", standInTitle[:15])
 		})

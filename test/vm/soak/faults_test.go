@@ -19,6 +19,8 @@ const (
 	clockJump = 2 * time.Hour
 	// stall outlasts the timeouts of Sidekiq's Redis client and of the agent's questions.
 	stall = 12 * time.Second
+	// staleFetches outlasts the BRPOPs that Redis reads, after a stall, from connections that Sidekiq has given up.
+	staleFetches = 3 * time.Second
 	// agentStall is too short for a worker to leak up to its MemoryMax=, which nothing would then keep it from.
 	agentStall = 3 * time.Second
 )
@@ -89,6 +91,7 @@ func (s *soak) withRedisAway(outage func(*rig.Redis)) {
 	s.WaitFor("an empty queue", func() bool { return s.queued() == 0 })
 	outage(s.Redis())
 	s.WaitFor("Redis to answer", s.Redis().Answers)
+	time.Sleep(staleFetches)
 }
 
 func (s *soak) killRedis(redis *rig.Redis) {
@@ -129,7 +132,10 @@ func (s *soak) damageState() {
 	s.killAgent()
 }
 
+// fillRing holds new jobs back, since the agent is frozen for longer than a worker needs to leak up to its MemoryMax=.
 func (s *soak) fillRing() {
+	s.feeding.Lock()
+	defer s.feeding.Unlock()
 	decoys := s.StartDecoys()
 	s.agent.Systemctl("restart") // Decoys name no threads, so only an agent's first scan is sure to find them.
 	// Under this load the agent may call itself ready before that scan has reached every decoy, and then one round is too few.

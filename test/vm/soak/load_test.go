@@ -15,7 +15,7 @@ const (
 	queue      = "work"
 	queueDepth = 4
 	// A few jobs make a restart. They come no faster than an emulated guest can boot replacements.
-	jobEvery = 750 * time.Millisecond
+	jobEvery = 700 * time.Millisecond
 	leakMiB  = 3
 )
 

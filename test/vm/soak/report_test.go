@@ -107,6 +107,7 @@ func (s *soak) outages() (all []time.Duration) {
 	for _, record := range s.Records() {
 		since, quiet := quietSince[record.App]
 		switch {
+		case strings.HasPrefix(record.App, "standby"): // Its copy works meanwhile.
 		case record.Stage == "quiet" && !quiet:
 			quietSince[record.App] = record.Time()
 		case record.Stage == "boot" && quiet:
@@ -148,7 +149,7 @@ func (s *soak) report(calmAgent int, before, after sample) {
 	row("restarts", s.restartCount())
 	for _, app := range s.apps {
 		name := filepath.Base(app.Dir)
-		row("  of "+name, len(s.agent.Events("restarted", "unit~-"+name)))
+		row("  of "+name, len(s.agent.Events("restarted", "message~-"+name)))
 	}
 	row("  begun by oom_guard", len(s.agent.Events("limit_exceeded", "reason=oom_guard")))
 	row("  taken up by a later agent", len(s.agent.Events("resumed_drain")))

@@ -30,11 +30,11 @@ const skipCleanup = `require "sidekiq/scheduled"; Sidekiq::Scheduled::Poller.pre
 
 func (s *soak) policy() string {
 	return "defaults: {requeue: true}\nrules:\n" +
-		s.Rule("hard", "hard-*", "hard_limit: 56MiB", "shutdown_wait: 1s") +
-		s.Rule("soft", "soft-*", "soft_limit: 56MiB", "hard_limit: 128MiB", "grace_time: 500ms", "max_concurrent: 2", "lease: {slots: 2}") +
+		s.Rule("hard", "hard-*", "hard_limit: 47MiB", "shutdown_wait: 1s") +
+		s.Rule("soft", "soft-*", "soft_limit: 47MiB", "hard_limit: 128MiB", "grace_time: 500ms", "max_concurrent: 2", "lease: {slots: 2}") +
 		s.Rule("guard", "guard-*") +
-		s.Rule("standby", "standby-*", "soft_limit: 64MiB", "grace_time: 500ms", "standby: auto") +
-		fmt.Sprintf("  - {name: docker, containers: [%q], hard_limit: 64MiB}\n", s.Name+"-*")
+		s.Rule("standby", "standby-*", "soft_limit: 60MiB", "grace_time: 500ms", "standby: auto") +
+		fmt.Sprintf("  - {name: docker, containers: [%q], hard_limit: 60MiB}\n", s.Name+"-*")
 }
 
 func (s *soak) startWorkers() {
@@ -57,7 +57,7 @@ func (s *soak) startWorkers() {
 	s.Cleanup(func() { s.Run("sh", "-c", "rm /etc/docker/daemon.json; systemctl stop docker.service docker.socket") })
 	// With the host's pids, its records name it as the history does.
 	boxed := s.NewApp(rig.Options{Name: "docker", Queue: queue, Initializer: skipCleanup})
-	s.Docker().StartApp("docker", boxed, "--restart", "unless-stopped", "--memory", "200m", "--network", "none", "--pid", "host")
+	s.Docker().StartApp("docker", boxed, "--restart", "unless-stopped", "--memory", "400m", "--network", "none", "--pid", "host")
 	s.apps = append(s.apps, boxed)
 
 	for _, app := range s.apps {

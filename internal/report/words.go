@@ -98,7 +98,11 @@ func (s Subject) whyWords(action restart.Action) string {
 		if s.Standby == policy.StandbyAuto && s.Target.Container != nil {
 			return "its copy exited as it started"
 		}
-		return "it failed to start; " + whereToLook(s.Target.Sibling(s.Standby))
+		standby := s.Target.Sibling(s.Standby)
+		if action.Standby != "" {
+			standby = s.Target.SiblingOfKey(action.Standby)
+		}
+		return "it failed to start; " + whereToLook(standby)
 	case restart.StandbyRefused, restart.CeilingRefused:
 		return why.Err.Error()
 	}

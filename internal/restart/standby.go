@@ -95,7 +95,7 @@ func (m *Machine) skipStandby(t *Target, why Why) {
 	}
 	t.StandbyFailed = true
 	m.save(t)
-	m.emit(t, Action{Verb: StandbySkipped, Why: why})
+	m.emit(t, Action{Verb: StandbySkipped, Why: why, Standby: t.OwnStandby})
 }
 
 func (m *Machine) standbyInUse(key string) bool {

@@ -14,25 +14,39 @@ import (
 const (
 	queue      = "work"
 	queueDepth = 4
-	// A few jobs make a restart. They come no faster than an emulated guest can boot replacements.
-	jobEvery = 700 * time.Millisecond
-	leakMiB  = 3
+	jobEvery   = 500 * time.Millisecond
+	// leakMiB takes a fresh worker past the lowest limits in one job.
+	leakMiB = 24
+	// More restarts at once would only slow an emulated guest down.
+	restartsAtOnce = 3
+	// Between two jobs that leak come so many that do not.
+	fewestBetween, mostBetween = 2, 12
 )
 
-// keepEnqueuing sends a steady stream of jobs. One job in forty outlasts the hard rule's shutdown_wait.
+// keepEnqueuing sends a steady stream of jobs. One job in twenty outlasts the hard rule's shutdown_wait.
 func (s *soak) keepEnqueuing(ctx context.Context) {
 	random := rand.New(rand.NewPCG(s.seed, 1))
-	for ; ctx.Err() == nil; time.Sleep(jobEvery) {
+	for sinceLeak := 0; ctx.Err() == nil; time.Sleep(jobEvery) {
 		s.feeding.Lock()
 		if s.queued() < queueDepth {
-			length := time.Duration(random.Int64N(int64(500 * time.Millisecond)))
-			if random.IntN(40) == 0 {
-				length = 3 * time.Second
+			steps := []rig.Step{rig.Sleep(time.Duration(random.Int64N(int64(time.Second))))}
+			if random.IntN(20) == 0 {
+				steps[0] = rig.Sleep(3 * time.Second)
 			}
-			s.enqueue(s.apps[0], rig.Grow(leakMiB), rig.Sleep(length))
+			if sinceLeak++; sinceLeak > mostBetween || sinceLeak > fewestBetween && s.restartsUnderWay() < restartsAtOnce {
+				steps, sinceLeak = []rig.Step{rig.Grow(leakMiB), steps[0]}, 0
+			}
+			s.enqueue(s.apps[0], steps...)
 		}
 		s.feeding.Unlock()
 	}
+}
+
+// restartsUnderWay goes by the agent's log.
+func (s *soak) restartsUnderWay() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.restarting)
 }
 
 func (s *soak) enqueue(app *rig.App, steps ...rig.Step) *rig.Job {

@@ -39,7 +39,9 @@ type soak struct {
 	mu       sync.Mutex
 	jobs     []string        // jids
 	restarts map[string]bool // by correlation id
-	samples  []sample
+	// restarting has the units whose restart has begun and not ended.
+	restarting map[string]bool
+	samples    []sample
 }
 
 func TestSoak(t *testing.T) {
@@ -80,7 +82,7 @@ func setting(t *testing.T, name string, fallback int) int {
 func begin(t *testing.T, seed uint64) *soak {
 	s := &soak{
 		Scenario: rig.Exclusive(t), t: t, began: time.Now(), seed: seed, random: rand.New(rand.NewPCG(seed, 0)),
-		faults: map[string]int{}, restarts: map[string]bool{}, killedJobs: map[string]bool{},
+		faults: map[string]int{}, restarts: map[string]bool{}, restarting: map[string]bool{}, killedJobs: map[string]bool{},
 	}
 	s.say("seed %d", seed)
 	s.RedisOptions = "--appendonly yes --appendfsync no"
@@ -88,10 +90,16 @@ func begin(t *testing.T, seed uint64) *soak {
 	s.agent = s.InstallPackage()
 	s.agent.Reload(s.policy())
 	s.Follow(func(line rig.Line) {
-		if line.Has("event=restarted") {
-			s.mu.Lock()
-			defer s.mu.Unlock()
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		switch unit := cmp.Or(line.Fields["container"], line.Fields["unit"]); line.Fields["event"] {
+		case "limit_exceeded":
+			s.restarting[unit] = true
+		case "restarted":
 			s.restarts[line.Fields["correlation_id"]] = true
+			fallthrough
+		case "restart_abandoned", "restart_failed", "discovered":
+			delete(s.restarting, unit)
 		}
 	})
 	return s

@@ -20,7 +20,7 @@ var units = []struct {
 	// Its stop timeout is shorter than Sidekiq's, so a busy worker gets its TERM from the agent, and nothing else starts it again.
 	{name: "hard-hasty", lines: []string{"Restart=no", "TimeoutStopSec=20"}},
 	{name: "soft-hasty", lines: []string{"Restart=no", "TimeoutStopSec=20"}},
-	{name: "guard-capped", lines: []string{"Restart=always", "MemoryMax=120M"}},
+	{name: "guard-capped", lines: []string{"Restart=always", "MemoryMax=250M"}},
 	{name: "standby-plain"},
 }
 
@@ -30,11 +30,11 @@ const skipCleanup = `require "sidekiq/scheduled"; Sidekiq::Scheduled::Poller.pre
 
 func (s *soak) policy() string {
 	return "defaults: {requeue: true}\nrules:\n" +
-		s.Rule("hard", "hard-*", "hard_limit: 47MiB", "shutdown_wait: 1s") +
-		s.Rule("soft", "soft-*", "soft_limit: 47MiB", "hard_limit: 128MiB", "grace_time: 500ms", "max_concurrent: 2", "lease: {slots: 2}") +
+		s.Rule("hard", "hard-*", "hard_limit: 56MiB", "shutdown_wait: 1s") +
+		s.Rule("soft", "soft-*", "soft_limit: 56MiB", "hard_limit: 200MiB", "grace_time: 500ms", "max_concurrent: 2", "lease: {slots: 2}") +
 		s.Rule("guard", "guard-*") +
-		s.Rule("standby", "standby-*", "soft_limit: 60MiB", "grace_time: 500ms", "standby: auto") +
-		fmt.Sprintf("  - {name: docker, containers: [%q], hard_limit: 60MiB}\n", s.Name+"-*")
+		s.Rule("standby", "standby-*", "soft_limit: 100MiB", "grace_time: 500ms", "standby: auto") +
+		fmt.Sprintf("  - {name: docker, containers: [%q], hard_limit: 100MiB}\n", s.Name+"-*")
 }
 
 func (s *soak) startWorkers() {

@@ -36,6 +36,14 @@ func (s *Scenario) NewUnit(short string, lines ...string) *Unit {
 	return s.writeUnit(s.UnitName(short), lines)
 }
 
+// NewSocket writes the socket of the service UnitName(short) and does not start it. The lines follow "[Socket]".
+func (s *Scenario) NewSocket(short string, lines ...string) *Unit {
+	s.t.Helper()
+	unit := s.Unit(s.Name + "-" + short + ".socket")
+	s.WriteFile(filepath.Join(unitDir, unit.Name), "[Socket]\n"+strings.Join(lines, "\n")+"\n")
+	return unit
+}
+
 func (s *Scenario) writeUnit(name string, lines []string) *Unit {
 	s.t.Helper()
 	unit := s.Unit(name)

@@ -3,9 +3,11 @@
 package scenarios
 
 import (
+	"bufio"
 	"encoding/json"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"os"
 	"slices"
@@ -22,17 +24,39 @@ import (
 	"github.com/memkiller/memkiller/test/vm/rig"
 )
 
-// startPuma runs config.ru with these lines of configuration. A request returns the pid that answered it.
-func startPuma(s *rig.Scenario, config ...string) (unit *rig.Unit, ask func(path string) (pid int, err error)) {
+type pumaServer struct {
+	*rig.Unit
+	address  string
+	deadline time.Duration
+}
+
+// startPuma runs config.ru with these lines of configuration. At TERM a Puma worker drops the connections that
+// have sent nothing yet, so the socket keeps those from it, as docs/policy.md advises.
+func startPuma(s *rig.Scenario, config ...string) *pumaServer {
 	address := fmt.Sprint("127.0.0.1:", rig.FreePort())
-	unit = s.NewUnit("puma", "User=app", "WorkingDirectory="+s.Dir, "Environment=MALLOC_MMAP_THRESHOLD_=131072",
+	unit := s.NewUnit("puma", "User=app", "WorkingDirectory="+s.Dir, "Environment=MALLOC_MMAP_THRESHOLD_=131072",
 		fmt.Sprintf("ExecStart=/usr/bin/puma --threads 2:2 --environment production --bind tcp://%s --config %s %s",
 			address, s.WriteFile("puma.rb", strings.Join(config, "\n")), s.WriteFile("config.ru", deploymentFile(s, "config.ru"))))
+	s.NewSocket("puma", "ListenStream="+address, "DeferAcceptSec=10min").Systemctl("start")
 	unit.Systemctl("start")
-	// Without keep-alive, Go's client retries nothing, so every failure shows.
-	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: s.Deadline}
-	ask = func(path string) (pid int, err error) {
-		response, err := client.Get("http://" + address + path)
+	server := &pumaServer{unit, address, s.Deadline}
+	s.WaitFor("Puma to answer", func() bool { _, err := server.ask("/"); return err == nil })
+	return server
+}
+
+// connect opens a connection for one request, which send makes. It returns the pid that answered.
+func (p *pumaServer) connect() (send func(path string) (pid int, err error)) {
+	connection, err := net.Dial("tcp", p.address)
+	return func(path string) (int, error) {
+		if err != nil {
+			return 0, err
+		}
+		defer connection.Close()
+		_ = connection.SetDeadline(time.Now().Add(p.deadline))
+		if _, err := fmt.Fprintf(connection, "GET %s HTTP/1.0\r\n\r\n", path); err != nil {
+			return 0, err
+		}
+		response, err := http.ReadResponse(bufio.NewReader(connection), nil)
 		if err != nil {
 			return 0, err
 		}
@@ -40,13 +64,13 @@ func startPuma(s *rig.Scenario, config ...string) (unit *rig.Unit, ask func(path
 		body, _ := io.ReadAll(response.Body)
 		return strconv.Atoi(string(body))
 	}
-	s.WaitFor("Puma to answer", func() bool { _, err := ask("/"); return err == nil })
-	return unit, ask
 }
+
+func (p *pumaServer) ask(path string) (pid int, err error) { return p.connect()(path) }
 
 func TestPumaWorkersAreReplacedUnderLoad(t *testing.T) {
 	s := rig.New(t)
-	unit, ask := startPuma(s, "workers 2", "preload_app!")
+	unit := startPuma(s, "workers 2", "preload_app!")
 	agent := s.StartAgent("kind: puma", "hard_limit: 80MiB")
 	agent.Wait("discovered")
 	master := unit.MainPID()
@@ -59,7 +83,7 @@ func TestPumaWorkersAreReplacedUnderLoad(t *testing.T) {
 	for range 2 {
 		load.Go(func() {
 			for ; !stop.Load(); answered.Add(1) {
-				if _, err := ask("/"); err != nil {
+				if _, err := unit.ask("/"); err != nil {
 					t.Errorf("request %d failed: %v", answered.Load(), err)
 					return
 				}
@@ -68,13 +92,22 @@ func TestPumaWorkersAreReplacedUnderLoad(t *testing.T) {
 	}
 	expectReplaced := func(path, measure string) {
 		t.Helper()
-		pid, err := ask(path)
+		var slowClients []func(string) (int, error)
+		for range 8 {
+			slowClients = append(slowClients, unit.connect())
+		}
+		pid, err := unit.ask(path)
 		s.Must(err)
 		event := agent.Wait("limit_exceeded", fmt.Sprint("pid=", pid), "measure="+measure)
 		restart := "correlation_id=" + event.Fields["correlation_id"]
 		agent.Wait("restarted", restart)
 		if signals := agent.Events("signal", restart); len(signals) != 1 || !signals[0].Has("memwd_signal=TERM") || rig.Alive(pid) {
 			t.Errorf("worker %d got %d signals, want one TERM that ends it", pid, len(signals))
+		}
+		for _, send := range slowClients {
+			if _, err := send("/"); err != nil {
+				t.Errorf("a request on a connection from before the restart failed: %v", err)
+			}
 		}
 		before := answered.Load()
 		s.WaitFor("more requests", func() bool { return answered.Load() > before+10 || t.Failed() })
@@ -91,11 +124,11 @@ func TestPumaWorkersAreReplacedUnderLoad(t *testing.T) {
 
 func TestLongPumaRequestGetsItsWorkerShutdownTimeout(t *testing.T) {
 	s := rig.New(t)
-	_, ask := startPuma(s, "workers 1", "worker_shutdown_timeout 90")
+	unit := startPuma(s, "workers 1", "worker_shutdown_timeout 90")
 	agent := s.StartAgent("kind: puma", "hard_limit: 80MiB")
 	agent.Wait("discovered")
 
-	if _, err := ask("/grow/64/sleep/45"); err != nil {
+	if _, err := unit.ask("/grow/64/sleep/45"); err != nil {
 		t.Errorf("the request was cut: %v", err)
 	}
 	agent.Wait("restarted")
@@ -104,7 +137,7 @@ func TestLongPumaRequestGetsItsWorkerShutdownTimeout(t *testing.T) {
 // Worker 0 is the parent of the others, which it leaves behind when it is replaced.
 func TestLongPumaWithForkWorkerIsSeenWhole(t *testing.T) {
 	s := rig.New(t)
-	unit, _ := startPuma(s, "workers 3", "fork_worker 0")
+	unit := startPuma(s, "workers 3", "fork_worker 0")
 	agent := s.StartAgent("kind: puma", "hard_limit: 1GiB")
 	s.Deadline = 90 * time.Second
 	workerZero := func() (pid int) {
@@ -137,7 +170,7 @@ func TestLongPumaWithForkWorkerIsSeenWhole(t *testing.T) {
 
 func TestLongDoctorNamesASidekiqEmbeddedInPuma(t *testing.T) {
 	s := rig.New(t)
-	unit, _ := startPuma(s, "workers 1", fmt.Sprintf(`on_worker_boot do
+	unit := startPuma(s, "workers 1", fmt.Sprintf(`on_worker_boot do
 		require "sidekiq"
 		Sidekiq.configure_embed { |config| config.redis = {url: %q} }.run
 	end`, s.Redis().URL))

@@ -11,25 +11,25 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Crash kills the agent with KILL and waits until it is gone. Unless its unit has Restart=no,
+// Crash kills the main process with KILL and waits until it is gone. Unless the unit has Restart=no,
 // systemd starts the next one.
-func (a *Agent) Crash() {
-	a.s.t.Helper()
-	pid := a.MainPID()
-	a.s.Must(syscall.Kill(pid, syscall.SIGKILL))
-	a.s.WaitFor("systemd to notice the agent's death", func() bool {
-		now := a.Property("MainPID")
-		return now != "" && now != strconv.Itoa(pid) && a.Property("ActiveState") != "deactivating"
+func (u *Unit) Crash() {
+	u.s.t.Helper()
+	pid := u.MainPID()
+	u.s.Must(syscall.Kill(pid, syscall.SIGKILL))
+	u.s.WaitFor("systemd to notice the death of "+u.Name, func() bool {
+		now := u.Property("MainPID")
+		return now != "" && now != strconv.Itoa(pid) && u.Property("ActiveState") != "deactivating"
 	})
 }
 
-// Freeze suspends the agent, so that it misses whatever happens until thaw is called.
-func (a *Agent) Freeze() (thaw func()) {
-	a.s.t.Helper()
-	pid := a.MainPID()
-	a.s.Must(syscall.Kill(pid, syscall.SIGSTOP))
-	a.s.WaitFor("the agent to be suspended", func() bool { return strings.HasPrefix(ProcessStatus(pid, "State"), "T") })
-	return func() { a.s.Must(syscall.Kill(pid, syscall.SIGCONT)) }
+// Freeze suspends the main process, so that it misses whatever happens until thaw is called.
+func (u *Unit) Freeze() (thaw func()) {
+	u.s.t.Helper()
+	pid := u.MainPID()
+	u.s.Must(syscall.Kill(pid, syscall.SIGSTOP))
+	u.s.WaitFor(u.Name+" to be suspended", func() bool { return strings.HasPrefix(ProcessStatus(pid, "State"), "T") })
+	return func() { u.s.Must(syscall.Kill(pid, syscall.SIGCONT)) }
 }
 
 // SetClockBack moves the wall clock back, and forward again at restore or at the end of the test.

@@ -34,7 +34,7 @@ type fault struct {
 var faults = []fault{
 	{"agent killed", (*soak).killAgent},
 	{"agent killed twice", func(s *soak) { s.killAgent(); s.killAgent() }},
-	{"agent stalled", func(s *soak) { defer s.agent.Freeze()(); time.Sleep(agentStall) }},
+	{"agent stalled", func(s *soak) { suspend(s.agent.Unit, agentStall) }},
 	{"agent restarted", func(s *soak) { s.agent.Systemctl("restart") }},
 	{"agent stopped", func(s *soak) { s.agent.Systemctl("stop"); s.agent.Systemctl("start") }},
 	{"package upgraded", func(s *soak) { s.Run("dpkg", "--install", rig.Uploaded("memkiller.deb")) }},
@@ -43,10 +43,10 @@ var faults = []fault{
 	{"daemon-reload", func(s *soak) { s.Run("systemctl", "daemon-reload") }},
 	{"daemon-reexec", func(s *soak) { s.Run("systemctl", "daemon-reexec") }},
 	{"systemd stalled", (*soak).stallSystemd},
-	{"Redis stalled", func(s *soak) { s.withRedisAway(func(redis *rig.Redis) { s.suspend(redis.Unit) }) }},
+	{"Redis stalled", func(s *soak) { s.withRedisAway(func(redis *rig.Redis) { suspend(redis.Unit, stall) }) }},
 	{"Redis killed", func(s *soak) { s.withRedisAway(s.killRedis) }},
-	{"Docker stalled", func(s *soak) { s.suspend(s.Unit("docker.service")) }},
-	{"Docker killed", (*soak).killDocker},
+	{"Docker stalled", func(s *soak) { suspend(s.Unit("docker.service"), stall) }},
+	{"Docker killed", func(s *soak) { kill(s.Unit("docker.service")) }},
 	{"worker killed", (*soak).killVictim},
 	{"D-Bus restarted", func(s *soak) { s.Run("systemctl", "restart", "dbus.service") }},
 	{"ring full", (*soak).fillRing},
@@ -62,16 +62,17 @@ func (s *soak) lasting(end func()) {
 	end()
 }
 
-func (s *soak) killAgent() {
-	s.agent.Crash()
-	s.agent.WaitProperty("ActiveState", "active")
+// kill returns once systemd has started the unit again.
+func kill(unit *rig.Unit) {
+	unit.Crash()
+	unit.WaitProperty("ActiveState", "active")
 }
 
-func (s *soak) suspend(unit *rig.Unit) {
-	pid := unit.MainPID()
-	s.Must(syscall.Kill(pid, syscall.SIGSTOP))
-	time.Sleep(stall)
-	s.Must(syscall.Kill(pid, syscall.SIGCONT))
+func (s *soak) killAgent() { kill(s.agent.Unit) }
+
+func suspend(unit *rig.Unit, d time.Duration) {
+	defer unit.Freeze()()
+	time.Sleep(d)
 }
 
 // stallSystemd uses the freezer, since the kernel keeps SIGSTOP and SIGKILL from pid 1.
@@ -98,14 +99,6 @@ func (s *soak) killRedis(redis *rig.Redis) {
 	redis.Systemctl("kill", "--signal=KILL")
 	time.Sleep(stall)
 	redis.Systemctl("start")
-}
-
-func (s *soak) killDocker() {
-	daemon := s.Unit("docker.service")
-	pid := daemon.MainPID()
-	s.Must(syscall.Kill(pid, syscall.SIGKILL))
-	s.WaitFor("Docker to be gone", func() bool { return !rig.Alive(pid) })
-	daemon.WaitProperty("ActiveState", "active")
 }
 
 // killVictim waits for the heartbeat, since "requeue" can save only a job that is in it.

@@ -74,7 +74,7 @@ func (a Action) report(r *Reporter, s Subject) {
 		message := fmt.Sprintf("%s: someone else has quieted worker %d, so it takes no jobs, and memkiller will not restart it", name, a.Workers[0].PID)
 		r.logOf(a.Workers[0].PID, s, newEntry(eventlog.Warn, eventlog.ForeignQuiet, message))
 	case restart.StandbySkipped:
-		r.log(s, newEntry(eventlog.Warn, eventlog.Standby, name+" is restarted without its standby: "+s.whyWords(action), "standby", s.Standby))
+		r.log(s, newEntry(eventlog.Warn, eventlog.Standby, name+" is restarted without its standby: "+s.whyWords(action), "standby", s.standbyOf(action).Name))
 	case restart.SurgeIsReady:
 		info(eventlog.Standby, ": its replacement "+a.Standby+" takes jobs", "standby", a.Standby)
 	case restart.StartDelayed:

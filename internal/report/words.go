@@ -64,6 +64,14 @@ func (s Subject) ceilingName() string {
 
 func (s Subject) stopSignal() string { return workload.SignalName(s.Kind.Stop) }
 
+// standbyOf returns the standby that the agent has started, or else the one that the policy names.
+func (s Subject) standbyOf(action restart.Action) *workload.Target {
+	if action.Standby != "" {
+		return s.Target.SiblingOfKey(action.Standby)
+	}
+	return s.Target.Sibling(s.Standby)
+}
+
 func (s Subject) whyWords(action restart.Action) string {
 	switch why := action.Why; why.Cause {
 	case restart.JobsDone:
@@ -98,11 +106,7 @@ func (s Subject) whyWords(action restart.Action) string {
 		if s.Standby == policy.StandbyAuto && s.Target.Container != nil {
 			return "its copy exited as it started"
 		}
-		standby := s.Target.Sibling(s.Standby)
-		if action.Standby != "" {
-			standby = s.Target.SiblingOfKey(action.Standby)
-		}
-		return "it failed to start; " + whereToLook(standby)
+		return "it failed to start; " + whereToLook(s.standbyOf(action))
 	case restart.StandbyRefused, restart.CeilingRefused:
 		return why.Err.Error()
 	}

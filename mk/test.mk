@@ -11,16 +11,17 @@ RELEASED_DEB  = $(TOOLS)/memkiller-$(FIRST_RELEASE)/memkiller.deb
 ON_SIDEKIQ_8 = Job|HardLimit|Hangs|Wrappers|Grace|Blame|ExampleUnit|Mastodon|Chatwoot|Legacy|Standby|Swarm|Title
 # Those in which an older kernel or systemd differs: the probe, the measures, scopes and packaging.
 WHAT_DIFFERS = HardLimitIsPushed|EachMeasure|PlacementKeeps|PackageInstalls
+FUZZ_INPUTS = 100000
 
 .PHONY: test test-all test-host test-long test-sidekiq8 test-old-releases test-tools guest-tools lint check-bpf \
-	test-unit test-native test-mutants lintian lintian-amd64 demo scenario guest-up guest-shell guest-down guest-files
+	test-unit test-native test-mutants test-fuzz lintian lintian-amd64 demo scenario guest-up guest-shell guest-down guest-files
 
 # A scenario's name sets its tier: TestLong... runs only in test-all, and one with Core also on the older releases.
 test: test-host
 	$(GUEST) test -suite trixie -skip '^TestLong' $(PKG)
 	$(GUEST) test -suite bookworm -run '$(WHAT_DIFFERS)' -also ./internal/probe $(PKG)
 
-test-all: test test-mutants lintian test-long test-sidekiq8 test-old-releases
+test-all: test test-mutants test-fuzz lintian test-long test-sidekiq8 test-old-releases
 
 test-long: guest-tools
 	RELEASED=1 $(GUEST) test -suite trixie -run '^TestLong' -timeout 3h -also ./internal/probe $(PKG)
@@ -57,6 +58,11 @@ test-native:
 
 test-mutants:
 	go test -tags mutants -timeout 30m -run Mutants ./internal/loop
+
+# Go fuzzes one target at a time. It is given a count, since at a time limit it may fail with no finding.
+test-fuzz:
+	grep -ro --include='*_test.go' '^func Fuzz[A-Za-z]*' internal | sed 's|/[^/]*:func | |' | while read -r dir name; do \
+		go test ./$$dir -run '^$$' -fuzz "^$$name$$" -fuzztime $(FUZZ_INPUTS)x -fuzzminimizetime 2s || exit; done
 
 lintian-amd64:
 	$(MAKE) deb ARCH=amd64

@@ -17,8 +17,6 @@ const (
 	maxSubprocesses = 1024
 	// recheckInspected spaces the looks at whether a restored target has been inspected.
 	recheckInspected = 200 * time.Millisecond
-	// settleTime is how long the tasks of a restart take to end after it.
-	settleTime = time.Second
 )
 
 // drain is the loop's side of one restart.
@@ -73,7 +71,7 @@ func (l *Loop) endDrain(t *target, action restart.Action) {
 		l.cancel(command)
 	}
 	t.drains = slices.DeleteFunc(t.drains, func(other *drain) bool { return other == d })
-	l.after(settleTime, releaseMemory{})
+	l.planRest()
 }
 
 // drained names the old workers whose jobs may have started something.

@@ -38,6 +38,7 @@ type life struct {
 	reloadError   string
 	fallback      control.Fallback
 	reloadsItself bool
+	plannedRests  int
 	// earlier is the policy of the agent before this one, until the first scan has ended.
 	earlier *policy.Policy
 }
@@ -94,15 +95,11 @@ func (l *Loop) announceReady() {
 	if l.life.phase == Starting {
 		l.life.phase = Running
 		l.start(Notify(Running))
-		l.start(ReleaseMemory{})
+		l.planRest()
 		l.start(FindCopies{})
 		l.planReview(reviewDelay)
 	}
 }
-
-type releaseMemory struct{}
-
-func (releaseMemory) handle(l *Loop) { l.start(ReleaseMemory{}) }
 
 // Phase says how far the agent is in its own life.
 func (l *Loop) Phase() Phase { return l.life.phase }

@@ -54,7 +54,7 @@ func (e PolicyLoaded) handle(l *Loop) {
 		l.inspect(w)
 	}
 	l.enqueue(reportLater{nil, report.Reloaded{}})
-	l.after(settleTime, releaseMemory{})
+	l.planRest()
 }
 
 func (l *Loop) putInForce(e PolicyLoaded) {

@@ -51,7 +51,7 @@ func firstReactions(t *testing.T, watch *bench.Stopwatch) (reactions []float64) 
 			worker := bench.StartStandin(t, program, bench.LeakArguments...)
 			agent := startAgent(t, hardLimit)
 			bench.Await(t, "the agent to find the worker", func() bool { return agent.count(t, "discovered") > 0 })
-			time.Sleep(time.Second)
+			time.Sleep(3 * time.Second) // The agent rests 2 s after its start.
 			reactions = append(reactions, watch.Reactions(t, watch.Leak(t, worker.PID))...)
 		})
 	}

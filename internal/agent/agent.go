@@ -90,6 +90,7 @@ func Run(config Config) error {
 		return nil
 	}
 	staySmall()
+	askForShortSlice()
 	go raiseSession()
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()

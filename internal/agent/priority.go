@@ -6,8 +6,12 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 )
+
+// shortSlice is the shortest time slice that the kernel grants.
+const shortSlice = 100 * time.Microsecond
 
 // reniceInterval is how often the kernel lets the sessions of a host be reniced.
 const reniceInterval = 100 * time.Millisecond
@@ -24,5 +28,18 @@ func raiseSession() {
 	}
 	for errors.Is(os.WriteFile("/proc/self/autogroup", []byte(strconv.Itoa(nice)), 0), unix.EAGAIN) {
 		time.Sleep(reniceInterval)
+	}
+}
+
+// askForShortSlice has Linux 6.12 and later run the agent sooner when it wakes on a busy core. With the usual
+// time slice it often waits for the scheduler's next tick, whatever its priority. Its share of the CPU is the
+// same, and later threads inherit the setting. Any failure costs only that wait.
+func askForShortSlice() {
+	threads, _ := procfs.AllThreads(os.Getpid())
+	for _, thread := range threads {
+		if attr, err := unix.SchedGetAttr(thread.PID, 0); err == nil {
+			attr.Runtime = uint64(shortSlice)
+			_ = unix.SchedSetAttr(thread.PID, attr, 0)
+		}
 	}
 }

@@ -8,6 +8,9 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/memkiller/memkiller/internal/eventlog"
 	"github.com/memkiller/memkiller/test/vm/rig"
@@ -23,6 +26,12 @@ func TestCorePackageInstallsUpgradesAndPurges(t *testing.T) {
 	}
 	autogroup := fmt.Sprintf("/proc/%d/autogroup", agent.MainPID())
 	s.WaitFor("the agent's session to have its priority", func() bool { return strings.HasSuffix(s.ReadFile(autogroup), " nice -10\n") })
+	scheduling, err := unix.SchedGetAttr(agent.MainPID(), 0)
+	s.Must(err)
+	// A kernel before 6.12 has no slice to report.
+	if slice := time.Duration(scheduling.Runtime); slice != 0 && slice != 100*time.Microsecond || scheduling.Nice != -10 {
+		t.Errorf("the agent has a time slice of %v, at nice %d", slice, scheduling.Nice)
+	}
 
 	policy := s.Policy("hard_limit: 80MiB", "shutdown_wait: 10m")
 	s.WriteFile(agent.PolicyFile, "rules: 7")

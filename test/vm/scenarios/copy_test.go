@@ -74,17 +74,22 @@ func TestLongStandbyAutoCostsTheJobsNothing(t *testing.T) {
 	long.Wait("start")
 	bloat(worker)
 
+	timeNewJobsUntilCopyStops(t, agent, worker.App)
+	expectFinishedIn(t, long, old)
+	agent.Wait("restarted", "message~1 job finished")
+}
+
+func timeNewJobsUntilCopyStops(t *testing.T, agent *rig.Agent, app *rig.App) {
+	t.Helper()
 	var waits []time.Duration
 	for len(agent.Events("standby", "message~has been stopped")) == 0 {
 		if warnings := agent.Events("standby", "severity=WARN"); len(warnings) > 0 || len(waits) == 500 {
 			t.Fatalf("after %d new jobs the copy has not come and gone: %v", len(waits), warnings)
 		}
 		enqueued := time.Now()
-		waits = append(waits, worker.Enqueue("TimedJob").Wait("start").Time().Sub(enqueued))
+		waits = append(waits, app.Enqueue("TimedJob").Wait("start").Time().Sub(enqueued))
 		time.Sleep(250 * time.Millisecond)
 	}
-	expectFinishedIn(t, long, old)
-	agent.Wait("restarted", "message~1 job finished")
 	t.Logf("the longest wait of %d new jobs was %v", len(waits), slices.Max(waits).Round(time.Millisecond))
 }
 

@@ -82,21 +82,12 @@ func TestLongNoPolicyAndThreeLabelsCostTheJobsNothing(t *testing.T) {
 	if listed := docker.Containers("label=com.docker.compose.project=" + s.Name); len(listed) != 2 || strings.Contains(compose("up", "--detach"), "standby") {
 		t.Errorf("Compose takes the copy for its own: %v", listed)
 	}
-	var waits []time.Duration
-	for len(agent.Events("standby", "message~has been stopped")) == 0 {
-		if warnings := agent.Events("standby", "severity=WARN"); len(warnings) > 0 || len(waits) == 500 {
-			t.Fatalf("after %d new jobs the copy has not come and gone: %v", len(waits), warnings)
-		}
-		enqueued := time.Now()
-		waits = append(waits, app.Enqueue("TimedJob").Wait("start").Time().Sub(enqueued))
-		time.Sleep(250 * time.Millisecond)
-	}
+	timeNewJobsUntilCopyStops(t, agent, app)
 	if long.WaitDoneOnce().Host != old {
 		t.Error("the long job has not finished where it began")
 	}
 	agent.Wait("restarted", "message~1 job finished")
 	s.WaitFor("the copy to be removed", func() bool { return len(docker.Containers()) == 2 })
-	t.Logf("the longest wait of %d new jobs was %v", len(waits), slices.Max(waits).Round(time.Millisecond))
 }
 
 func TestLongEachRestartPolicyOfDocker(t *testing.T) {

@@ -17,7 +17,7 @@ import (
 )
 
 // allowedGrowth is how far the agent's typical memory may rise between the last two thirds of
-// the calm half. The Go heap of one moment varies by about as much.
+// the part without faults. The Go heap of one moment varies by about as much.
 const allowedGrowth = 2 * rig.MiB
 
 // sample is the agent at one moment.
@@ -172,7 +172,7 @@ func (s *soak) report(calmAgent int, before, after sample) {
 
 	calm := slices.DeleteFunc(slices.Clone(s.samples), func(one sample) bool { return one.pid != calmAgent })
 	if after.pid != calmAgent || len(calm) < 3 {
-		s.t.Fatalf("agent %d did not last through the half without faults\n%s", calmAgent, &text)
+		s.t.Fatalf("agent %d did not last through the part without faults\n%s", calmAgent, &text)
 	}
 	third := len(calm) / 3
 	early, middle, late := typical(calm[:third]), typical(calm[third:2*third]), typical(calm[2*third:])

@@ -57,7 +57,7 @@ func TestSoak(t *testing.T) {
 	background.Go(func() { s.keepSampling(loadCtx) })
 
 	// Most faults replace the agent's process, and with it anything that it may have leaked. So the
-	// second half has none.
+	// rest of the run, at least a third of it, has none.
 	s.injectFaults(restarts / 2)
 	calmAgent, calmFrom := s.agent.MainPID(), s.restartCount()
 	s.say("no more faults; agent %d runs to the end", calmAgent)

@@ -53,7 +53,7 @@ func (s *soak) enqueue(app *rig.App, steps ...rig.Step) *rig.Job {
 	job := app.Enqueue("LeakJob", steps...)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.jobs = append(s.jobs, job.JID)
+	s.jobs = append(s.jobs, sentJob{job.JID, time.Since(s.began)})
 	return job
 }
 
@@ -63,7 +63,7 @@ func (s *soak) queued() int64 { return s.Redis().Do("LLEN", "queue:"+queue).(int
 // are: the report then says what was lost or left.
 func (s *soak) settle() {
 	for start := time.Now(); time.Since(start) < s.Deadline; time.Sleep(2 * time.Second) {
-		if lost, _ := s.tallyJobs(); lost == 0 && s.agentAtRest() && len(s.leftQuiet()) == 0 {
+		if lost, _ := s.tallyJobs(); len(lost) == 0 && s.agentAtRest() && len(s.leftQuiet()) == 0 {
 			return
 		}
 	}

@@ -59,8 +59,8 @@ func (s *soak) sampleAtRest() sample {
 	}
 }
 
-// tallyJobs counts the jobs that have not finished, and those that were started more than once without having been killed.
-func (s *soak) tallyJobs() (lost, repeated int) {
+// tallyJobs describes the jobs that have not finished, and counts those that were started more than once without having been killed.
+func (s *soak) tallyJobs() (lost []string, repeated int) {
 	starts, done := map[string]int{}, map[string]bool{}
 	for _, record := range s.Records() {
 		switch record.Stage {
@@ -70,9 +70,10 @@ func (s *soak) tallyJobs() (lost, repeated int) {
 			done[record.JID] = true
 		}
 	}
-	for _, jid := range s.jobs {
+	for _, job := range s.jobs {
+		jid := job.jid
 		if !done[jid] {
-			lost++
+			lost = append(lost, fmt.Sprintf("%s, enqueued at %.1f s and started %d times", jid, job.at.Seconds(), starts[jid]))
 		}
 		if s.killedJobs[jid] {
 			starts[jid]--
@@ -156,7 +157,10 @@ func (s *soak) report(calmAgent int, before, after sample) {
 	row("  that needed KILL", kills)
 	row("jobs", len(s.jobs))
 	row("jobs killed on purpose", len(s.killedJobs))
-	row("jobs lost", lost)
+	row("jobs lost", len(lost))
+	for _, job := range lost {
+		row("", job)
+	}
 	row("jobs run twice", repeated)
 	fates := s.CheckFates(s.agent)
 	row("fates in the history: right", fates.Right)
@@ -184,9 +188,10 @@ func (s *soak) report(calmAgent int, before, after sample) {
 	fmt.Print("\n", &text)
 	s.WriteFile(rig.Result("soak.txt"), text.String())
 	s.saveSamples()
+	s.saveWorkerLogs()
 
-	if lost+repeated+kills > 0 || len(quiet) > 0 {
-		s.t.Errorf("%d jobs lost, %d run twice, %d KILLs; left quiet or down: %v", lost, repeated, kills, quiet)
+	if len(lost)+repeated+kills > 0 || len(quiet) > 0 {
+		s.t.Errorf("%d jobs lost, %d run twice, %d KILLs; left quiet or down: %v", len(lost), repeated, kills, quiet)
 	}
 	if left := leftStandbys(); len(left) > 0 {
 		s.t.Errorf("standbys are left over: %v", left)
@@ -209,4 +214,13 @@ func (s *soak) saveSamples() {
 		fmt.Fprintf(&text, "%.0f,%d,%d,%d,%d,%d\n", one.at.Seconds(), one.pid, one.restarts, one.anonymous, one.rss, one.descriptors)
 	}
 	s.WriteFile(rig.Result("soak.csv"), text.String())
+}
+
+// saveWorkerLogs keeps what is not in the journal, such as Sidekiq's errors in fetching a job.
+func (s *soak) saveWorkerLogs() {
+	logs, err := filepath.Glob(s.Dir + "/*.log")
+	s.Must(err)
+	for _, log := range logs {
+		s.WriteFile(rig.Result("soak-"+filepath.Base(log)), s.ReadFile(log))
+	}
 }

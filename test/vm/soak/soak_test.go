@@ -37,11 +37,17 @@ type soak struct {
 	feeding sync.Mutex
 
 	mu       sync.Mutex
-	jobs     []string        // jids
+	jobs     []sentJob
 	restarts map[string]bool // by correlation id
 	// restarting has the units whose restart has begun and not ended.
 	restarting map[string]bool
 	samples    []sample
+}
+
+// sentJob has the time since the start of the run, as the progress lines do.
+type sentJob struct {
+	jid string
+	at  time.Duration
 }
 
 func TestSoak(t *testing.T) {

@@ -50,7 +50,7 @@ var faults = []fault{
 	{"worker killed", (*soak).killVictim},
 	{"D-Bus restarted", func(s *soak) { s.Run("systemctl", "restart", "dbus.service") }},
 	{"ring full", (*soak).fillRing},
-	{"clock jump", func(s *soak) { s.lasting(s.SetClockBack(clockJump)) }},
+	{"clock jump", (*soak).jumpClock},
 	{"pid reused", (*soak).reusePID},
 	{"host memory low", func(s *soak) { s.lasting(s.TakeHostMemory(180 * rig.MiB)) }},
 }
@@ -93,6 +93,16 @@ func (s *soak) withRedisAway(outage func(*rig.Redis)) {
 	outage(s.Redis())
 	s.WaitFor("Redis to answer", s.Redis().Answers)
 	time.Sleep(staleFetches)
+}
+
+// jumpClock begins as an outage of Redis, which times a BRPOP by the wall clock and so leaves each waiting one unanswered.
+func (s *soak) jumpClock() {
+	var restore func()
+	s.withRedisAway(func(*rig.Redis) {
+		restore = s.SetClockBack(clockJump)
+		time.Sleep(stall)
+	})
+	s.lasting(restore)
 }
 
 func (s *soak) killRedis(redis *rig.Redis) {

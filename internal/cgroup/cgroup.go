@@ -5,15 +5,20 @@ package cgroup
 import (
 	"errors"
 	"fmt"
+	"io"
 	"math"
 	"os"
 	"path"
 	"slices"
 
 	"github.com/containerd/cgroups/v3/cgroup2"
+	"github.com/containerd/log"
 )
 
 const mountpoint = "/sys/fs/cgroup"
+
+// The library would write lines of its own format into the agent's log, about files that are not used here.
+func init() { log.L.Logger.SetOutput(io.Discard) }
 
 // Memory is a cgroup's memory in bytes.
 type Memory struct {

@@ -5,10 +5,10 @@ import (
 	"runtime"
 	"runtime/debug"
 	"sync"
-	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/memkiller/memkiller/internal/loop"
 	"github.com/memkiller/memkiller/internal/process"
 )
 
@@ -17,8 +17,6 @@ const (
 	gcPercent = 50
 	// restHeadroom is what a resting agent may allocate before the collector runs again.
 	restHeadroom = 2 << 20
-	// restAfter is how long after that collection it rests again.
-	restAfter = 10 * time.Second
 )
 
 // staySmall undoes the defaults that suit a busy server.
@@ -38,7 +36,7 @@ var collector struct {
 
 // restCollector returns free memory to the kernel, and has the next collection wait for real garbage.
 // Otherwise Go collects every two minutes, which would be most of an idle agent's CPU time.
-func restCollector() {
+func (a *agent) restCollector() {
 	collector.Lock()
 	defer collector.Unlock()
 	collector.nextCycle.Stop()
@@ -48,15 +46,16 @@ func restCollector() {
 	runtime.ReadMemStats(&memory)
 	debug.SetMemoryLimit(int64(memory.Sys-memory.HeapReleased) + restHeadroom)
 	debug.SetGCPercent(-1)
-	collector.nextCycle = runtime.AddCleanup(new(*int), wakeCollector, struct{}{})
+	collector.nextCycle = runtime.AddCleanup(new(*int), (*agent).wakeCollector, a)
 	process.UnmapOwnProgram()
 }
 
 // wakeCollector lifts the fixed limit, against which a heap that really grows would collect without pause.
-func wakeCollector(struct{}) {
+// The loop decides when to rest again.
+func (a *agent) wakeCollector() {
 	collector.Lock()
 	defer collector.Unlock()
 	debug.SetGCPercent(gcPercent)
 	debug.SetMemoryLimit(math.MaxInt64)
-	time.AfterFunc(restAfter, restCollector)
+	go a.send(loop.MemoryUsed{})
 }

@@ -38,7 +38,7 @@ type life struct {
 	reloadError   string
 	fallback      control.Fallback
 	reloadsItself bool
-	plannedRests  int
+	restTimer     TaskID
 	// earlier is the policy of the agent before this one, until the first scan has ended.
 	earlier *policy.Policy
 }

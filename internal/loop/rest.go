@@ -5,18 +5,21 @@ import "time"
 // restDelay is how long the tasks of a start, a reload or a restart take to end after it.
 const restDelay = 2 * time.Second
 
+// MemoryUsed says that work which the loop does not see, such as a command or a scrape, has left garbage behind.
+type MemoryUsed struct{}
+
+func (MemoryUsed) handle(l *Loop) { l.planRest() }
+
 // planRest has the agent return its unused memory after the last piece of a burst of work. That takes
 // a garbage collection, which would otherwise run once for each restart and slow the next one down.
 func (l *Loop) planRest() {
-	l.life.plannedRests++
-	l.after(restDelay, rest(l.life.plannedRests))
+	l.cancel(l.life.restTimer)
+	l.life.restTimer = l.startCancellable(Timer{Delay: restDelay, Event: rest{}})
 }
 
-// rest is the number of the plan that it belongs to.
-type rest int
+type rest struct{}
 
-func (e rest) handle(l *Loop) {
-	if int(e) == l.life.plannedRests {
-		l.start(ReleaseMemory{})
-	}
+func (rest) handle(l *Loop) {
+	l.cancel(l.life.restTimer)
+	l.start(ReleaseMemory{})
 }

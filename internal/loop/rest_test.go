@@ -2,27 +2,39 @@ package loop
 
 import "testing"
 
-// startedTasks runs nothing.
-type startedTasks struct {
-	Runner
-	all []Task
+// heldTasks runs nothing, and cancels too late: every timer still gives its result.
+type heldTasks struct {
+	timers   []Result
+	releases int
 }
 
-func (s *startedTasks) Start(_ TaskID, task Task) { s.all = append(s.all, task) }
+func (h *heldTasks) Start(id TaskID, task Task) {
+	switch task := task.(type) {
+	case Timer:
+		h.timers = append(h.timers, Result{Task: id, Event: task.Event})
+	case ReleaseMemory:
+		h.releases++
+	}
+}
+
+func (*heldTasks) Cancel(TaskID) {}
 
 func TestMemoryIsReturnedOnceAfterABurstOfWork(t *testing.T) {
-	tasks := &startedTasks{}
+	tasks := &heldTasks{}
 	l := New(Ports{Tasks: tasks}, nil)
 	for range 3 {
-		l.planRest()
+		l.Handle(MemoryUsed{})
+	}
+	if len(tasks.timers) != 3 {
+		t.Fatalf("%d timers were started, want 3", len(tasks.timers))
 	}
 
-	timers := tasks.all
-	for i, timer := range timers {
-		tasks.all = nil
-		l.Handle(timer.(Timer).Event)
-		if released, last := len(tasks.all) == 1 && tasks.all[0] == (ReleaseMemory{}), i == len(timers)-1; released != last {
-			t.Errorf("timer %d of %d starts %v", i+1, len(timers), tasks.all)
+	for i, want := range []int{0, 0, 1} {
+		if l.Handle(tasks.timers[i]); tasks.releases != want {
+			t.Errorf("after timer %d, memory has been returned %d times, want %d", i+1, tasks.releases, want)
 		}
+	}
+	if len(l.running) > 0 {
+		t.Errorf("the loop still counts tasks %v as running", l.running)
 	}
 }

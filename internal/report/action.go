@@ -87,7 +87,7 @@ func (a Action) report(r *Reporter, s Subject) {
 	case restart.HeadroomSkipped:
 		r.log(s, newEntry(eventlog.Warn, eventlog.Headroom, name+" is drained without headroom: "+s.whyWords(action)))
 	case restart.StopStandby:
-		info(eventlog.Standby, ": stopping its standby", "standby", s.Target.SiblingOfKey(a.Standby).Name)
+		info(eventlog.Standby, ": stopping its standby", "standby", s.standbyOf(action).Name)
 	}
 }
 

@@ -33,21 +33,19 @@ func (s *Scenario) Unit(name string) *Unit { return &Unit{Name: name, s: s, take
 // and may open other sections. systemd finds a new file without a daemon-reload, which is slow.
 func (s *Scenario) NewUnit(short string, lines ...string) *Unit {
 	s.t.Helper()
-	return s.writeUnit(s.UnitName(short), lines)
+	return s.writeUnit(s.UnitName(short), "Service", lines)
 }
 
 // NewSocket writes the socket of the service UnitName(short) and does not start it. The lines follow "[Socket]".
 func (s *Scenario) NewSocket(short string, lines ...string) *Unit {
 	s.t.Helper()
-	unit := s.Unit(s.Name + "-" + short + ".socket")
-	s.WriteFile(filepath.Join(unitDir, unit.Name), "[Socket]\n"+strings.Join(lines, "\n")+"\n")
-	return unit
+	return s.writeUnit(s.Name+"-"+short+".socket", "Socket", lines)
 }
 
-func (s *Scenario) writeUnit(name string, lines []string) *Unit {
+func (s *Scenario) writeUnit(name, section string, lines []string) *Unit {
 	s.t.Helper()
 	unit := s.Unit(name)
-	s.WriteFile(filepath.Join(unitDir, unit.Name), "[Service]\n"+strings.Join(lines, "\n")+"\n")
+	s.WriteFile(filepath.Join(unitDir, unit.Name), "["+section+"]\n"+strings.Join(lines, "\n")+"\n")
 	return unit
 }
 

@@ -86,7 +86,7 @@ func (s *Scenario) NewWorker(o Options) *Worker {
 		name = app.name + ".service"
 		s.plain = append(s.plain, name)
 	}
-	return &Worker{App: app, Unit: s.writeUnit(name, append(lines, o.Unit...))}
+	return &Worker{App: app, Unit: s.writeUnit(name, "Service", append(lines, o.Unit...))}
 }
 
 // StartWorker starts a new worker and waits until it is ready.

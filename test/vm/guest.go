@@ -52,7 +52,9 @@ func Boot(ctx context.Context, image Image, keep bool, progress io.Writer) (*Gue
 	defer lock.Close()
 
 	accelerator, how := withEmulation, "emulated, as KVM does not work here"
-	if kvmBoots(ctx, image) {
+	if os.Getenv("MEMKILLER_NO_KVM") != "" {
+		how = "emulated, as MEMKILLER_NO_KVM asks"
+	} else if kvmBoots(ctx, image) {
 		accelerator, how = withKVM, "with KVM"
 	}
 	fmt.Fprintf(progress, "==> Booting Debian %s (%s)\n", image.Suite, how)

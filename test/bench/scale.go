@@ -13,4 +13,4 @@ const (
 var ScaleSizes = []int{10, 100, 1000}
 
 // ScaleColumns are the columns of a table with a line for each size.
-var ScaleColumns = []string{"Start-up, s", "Anonymous, MiB", "Idle CPU, ms", "Median reaction, ms"}
+var ScaleColumns = []string{"Start-up, s", "Anonymous, MiB", "Idle CPU, ms", "Idle wake-ups", "Median reaction, ms"}

@@ -34,10 +34,10 @@ func TestScale(t *testing.T) {
 
 		meter := bench.NewMeter(t, pid)
 		time.Sleep(bench.ScaleWindow)
-		cpu, _ := meter.Read(t)
+		cpu, wakeUps := meter.Read(t)
 		_, anonymous := bench.Memory(t, pid)
 		reaction := bench.Median(workers.reactions(t, agent, bench.ScaleTrials))
-		table.Add(fmt.Sprint(count, " units"), startUp.Seconds(), float64(anonymous)/bench.MiB, cpu, reaction, (<-quieted - started).Seconds())
+		table.Add(fmt.Sprint(count, " units"), startUp.Seconds(), float64(anonymous)/bench.MiB, cpu, wakeUps, reaction, (<-quieted - started).Seconds())
 		save(t, table) // The largest size takes many minutes under emulation, and may be given up.
 		agent.Systemctl("stop")
 	}

@@ -39,7 +39,7 @@ func measureScale(t *testing.T, count int) []float64 {
 
 	meter := bench.NewMeter(t, agent.pid)
 	time.Sleep(bench.ScaleWindow)
-	cpu, _ := meter.Read(t)
+	cpu, wakeUps := meter.Read(t)
 	_, anonymous := bench.Memory(t, agent.pid)
 
 	watch := bench.StartStopwatch(t)
@@ -50,5 +50,5 @@ func measureScale(t *testing.T, count int) []float64 {
 		enterUnit(i)
 		agent.startWorker(t, bench.LeakArguments...)
 	}
-	return []float64{startUp.Seconds(), float64(anonymous) / bench.MiB, cpu, bench.Median(reactions)}
+	return []float64{startUp.Seconds(), float64(anonymous) / bench.MiB, cpu, wakeUps, bench.Median(reactions)}
 }

@@ -4,18 +4,18 @@ STANDIN      = test/bench/standin/standin
 
 .PHONY: bench bench-native bench-guest
 
-bench: guest-tools
+bench:
 	rm -rf $(BENCH_TABLES)
 	$(MAKE) bench-native bench-guest
 	go run ./test/bench/report $(BENCH_TABLES)/*.json
 
-bench-native: $(STANDIN)
+bench-native: test-tools $(STANDIN)
 	mkdir -p $(BENCH_TABLES)
 	CGO_ENABLED=0 go test -tags bench -count=1 -v -run '$(ROW)' $(if $(filter 0,$(shell id -u)),,-exec sudo) \
 		./test/bench/native -tables $(BENCH_TABLES)
 
 # No guest is booted for a row that runs natively.
-bench-guest: $(STANDIN)
+bench-guest: guest-tools $(STANDIN)
 	if go test -tags bench -list '$(or $(ROW),.)' ./test/bench/guest | grep -q ^Test; then \
 		$(GUEST) test -run '$(ROW)' -results $(BENCH_TABLES) ./test/bench/guest; fi
 

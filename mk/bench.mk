@@ -11,13 +11,13 @@ bench:
 
 bench-native: test-tools $(STANDIN)
 	mkdir -p $(BENCH_TABLES)
-	CGO_ENABLED=0 go test -tags bench -count=1 -v -run '$(ROW)' $(if $(filter 0,$(shell id -u)),,-exec sudo) \
+	CGO_ENABLED=0 go test -tags bench -count=1 -timeout 3h -v -run '$(ROW)' $(if $(filter 0,$(shell id -u)),,-exec sudo) \
 		./test/bench/native -tables $(BENCH_TABLES)
 
 # No guest is booted for a row that runs natively.
 bench-guest: guest-tools $(STANDIN)
 	if go test -tags bench -list '$(or $(ROW),.)' ./test/bench/guest | grep -q ^Test; then \
-		$(GUEST) test -run '$(ROW)' -results $(BENCH_TABLES) ./test/bench/guest; fi
+		$(GUEST) test -timeout 3h -run '$(ROW)' -results $(BENCH_TABLES) ./test/bench/guest; fi
 
 $(STANDIN): $(STANDIN).c
 	$(CC) -O2 -Wall -Werror -static -pthread -s -o $@ $<

@@ -175,7 +175,9 @@ func (e Ready) apply(m *Machine) {
 		m.add(t)
 	}
 	t.Limits, t.Program = e.Limits, e.Program
-	if t.Worker(e.Worker.ID) == nil {
+	if known := t.Worker(e.Worker.ID); known != nil {
+		known.unseen = false
+	} else {
 		t.Workers = append(t.Workers, e.Worker)
 		t.reported = nil
 		m.checkBootSize(t, e.Worker)

@@ -89,8 +89,9 @@ func (m *Machine) prepare(t *Target) {
 	case !m.standbySettled(t):
 		m.wait(t, ForStandby)
 	case m.unprotected(t) && m.measured(t):
-		reason, worker := m.cause(t)
-		m.begin(t, reason, worker)
+		if reason, worker := m.cause(t); !worker.unseen || reason == OnRequest {
+			m.begin(t, reason, worker)
+		}
 	}
 }
 

@@ -71,6 +71,9 @@ func (e Restored) apply(m *Machine) {
 		t.OverSince, t.PutOffAt = min(t.OverSince, m.now), min(t.PutOffAt, m.now)
 		t.BackoffUntil = min(t.BackoffUntil, m.now+lastBackoff)
 		t.StandbyDeadline = 0 // nobody has been raising the standby meanwhile
+		for i := range t.Workers {
+			t.Workers[i].unseen = true
+		}
 		if t.Restart != nil {
 			m.resumeRestart(t)
 		}

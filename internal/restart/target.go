@@ -108,6 +108,9 @@ type Worker struct {
 	Jitter float64 `json:"jitter"`
 	// QuietedExternally says that someone else has quieted it.
 	QuietedExternally bool `json:"quieted_externally"`
+
+	// unseen is set from Restored until Ready, since someone may have quieted it while no agent ran.
+	unseen bool
 }
 
 // Target is all that the machine knows of one target. Only the machine changes it.

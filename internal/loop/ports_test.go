@@ -107,11 +107,17 @@ func (a *agent) call(do func()) {
 
 // survives lets it die, most often where that hurts: in a step that does more than save and measure.
 func (a *agent) survives() bool {
-	if w := a.w; a.alive() && !w.calm && !a.steady && w.rng.IntN(600) < len(a.step)*2-3 {
-		w.noteCrash(a.step)
-		w.endAgent()
+	if a.mayCrash() && a.w.rng.IntN(600) < len(a.step)*2-3 {
+		a.crash()
 	}
 	return a.alive()
+}
+
+func (a *agent) mayCrash() bool { return a.alive() && !a.w.calm && !a.steady }
+
+func (a *agent) crash() {
+	a.w.noteCrash(a.step)
+	a.w.endAgent()
 }
 
 func (a *agent) trace(event restart.Event, actions []restart.Action) {

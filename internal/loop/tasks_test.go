@@ -187,10 +187,14 @@ func (w *world) inOrder(u *unit, do func()) {
 
 func (a *agent) command(id loop.TaskID, task loop.Command) {
 	w := a.w
+	u := w.unit(task.Target.Key)
+	// No record knows of a copy that never became ready by the time that it is stopped, so a crash here is made likely.
+	if task.Op == workload.Stop && u.original != nil && w.disk[u.name] == nil && a.mayCrash() && w.chance(30) {
+		a.crash()
+	}
 	if !a.survives() {
 		return
 	}
-	u := w.unit(task.Target.Key)
 	a.judge(map[workload.Op]restart.Verb{workload.Restart: restart.RestartTarget, workload.Start: restart.StartTarget, workload.Stop: restart.StopStandby}[task.Op], u)
 	w.inOrder(u, func() {
 		switch {

@@ -1,6 +1,7 @@
 package loop_test
 
 import (
+	"cmp"
 	"math/rand/v2"
 	"slices"
 	"sort"
@@ -194,7 +195,7 @@ func (w *world) spawn(u *unit) {
 	w.after(time.Second+w.upTo(20*time.Second), func() {
 		switch {
 		case p.dead:
-		case w.now < u.bootsFailUntil:
+		case w.now < cmp.Or(u.original, u).bootsFailUntil: // a copy runs the same code
 			w.exit(p)
 		default:
 			p.readyAt, p.boot, p.size = w.now, u.fat, u.fat

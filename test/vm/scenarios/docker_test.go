@@ -86,7 +86,9 @@ func TestLongNoPolicyAndThreeLabelsCostTheJobsNothing(t *testing.T) {
 	if long.WaitDoneOnce().Host != old {
 		t.Error("the long job has not finished where it began")
 	}
-	agent.Wait("restarted", "message~1 job finished")
+	// oom_guard may begin the drain while the leaking job still runs, so the restart has one job or two.
+	agent.Wait("restarted", "message~ finished")
+	waitRecorded(s, agent, fmt.Sprintf(`{"jid":%q,"worker_class":"BackupJob","fate":"finished"}`, long.JID))
 	s.WaitFor("the copy to be removed", func() bool { return len(docker.Containers()) == 2 })
 }
 

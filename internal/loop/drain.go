@@ -7,6 +7,7 @@ import (
 
 	"github.com/memkiller/memkiller/internal/discover"
 	"github.com/memkiller/memkiller/internal/process"
+	"github.com/memkiller/memkiller/internal/report"
 	"github.com/memkiller/memkiller/internal/restart"
 	"github.com/memkiller/memkiller/internal/state"
 	"github.com/memkiller/memkiller/internal/workload"
@@ -160,6 +161,9 @@ func (e StopChecked) handle(l *Loop) {
 	}
 	if !e.DependentsUnknown && r.State == restart.Quiet {
 		d.Dependents = namesOfRunning(e.Dependents)
+	}
+	if e.DependentsUnknown && d.Dependents == nil && t.site.HasDependents {
+		l.report(t, report.Warning("its supervisor has not said which units depend on it, so the agent cannot start again those that stop with it; check that they run"))
 	}
 	l.enqueue(restart.StopChecked{Key: e.Key, Restart: e.Restart, Hold: e.Hold, Spreads: e.DependentsUnknown || len(e.Dependents) > 0})
 }

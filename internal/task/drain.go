@@ -21,6 +21,10 @@ const (
 	roomEvery         = 500 * time.Millisecond
 	// stopCheckWait is how long a stop waits for the supervisor to name the dependents, and for the list of subprocesses.
 	stopCheckWait = 5 * time.Second
+	// knownDependentsWait takes its place for a target that is known to have dependents, since those that the supervisor
+	// does not name may stay stopped. The wait costs little: a supervisor that does not answer starts no replacement either.
+	knownDependentsWait = 2 * time.Minute
+	askAgainAfter       = time.Second
 )
 
 func (t run) watchIdle(task loop.WatchIdle) {
@@ -65,18 +69,16 @@ func (t run) checkStop(task loop.CheckStop) {
 		checked.Hold = restart.HoldForJob
 	}
 
-	ctx, cancel := context.WithTimeout(t.ctx, stopCheckWait)
-	defer cancel()
 	subprocesses := make(chan []process.ID, 1)
 	go func() { subprocesses <- task.Drained.Subprocesses() }()
 	if site := task.Drained.Site; site.MayGoDown() {
 		var err error
-		checked.Dependents, err = t.Finder.Dependents(ctx, site.Target)
+		checked.Dependents, err = t.dependents(site)
 		checked.DependentsUnknown = err != nil
 	}
 	select {
 	case checked.Subprocesses = <-subprocesses:
-	case <-ctx.Done():
+	case <-time.After(stopCheckWait):
 	}
 
 	// Last, so that this answer is the freshest.
@@ -84,6 +86,21 @@ func (t run) checkStop(task loop.CheckStop) {
 		checked.Hold = restart.HoldForRedis
 	}
 	t.send(checked)
+}
+
+func (t run) dependents(site *discover.Site) ([]workload.Dependent, error) {
+	wait := stopCheckWait
+	if site.HasDependents {
+		wait = knownDependentsWait
+	}
+	ctx, cancel := context.WithTimeout(t.ctx, wait)
+	defer cancel()
+	for {
+		found, err := t.Finder.Dependents(ctx, site.Target)
+		if err == nil || !site.HasDependents || ctx.Err() != nil || !t.sleep(askAgainAfter) {
+			return found, err
+		}
+	}
 }
 
 func endSubprocesses(task loop.EndSubprocesses) {

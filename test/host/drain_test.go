@@ -118,6 +118,20 @@ func TestDependentsAreStartedAgainAndNotRestarted(t *testing.T) {
 	bound.ready()
 }
 
+func TestDependentsAreStartedAgainThoughTheSupervisorIsSlowToNameThem(t *testing.T) {
+	h := newHost(t)
+	bound := h.newUnit("bound")
+	jobs := h.start("jobs", func(u *unit) { u.dependents = []workload.Dependent{{Name: bound.name, Up: true}} })
+	a := h.startAgent("units: [jobs], " + hardRule)
+	a.wait(eventlog.Warning, "message~bound.service")
+
+	// The agent asks when the drain begins, and again before the stop signal.
+	h.locked(func() { jobs.unanswered = 2 })
+	jobs.grow()
+	a.wait(eventlog.Restarted)
+	bound.ready()
+}
+
 func TestOperatorWinsDuringADrain(t *testing.T) {
 	t.Parallel()
 	for op, outcome := range map[workload.Op]string{workload.Stop: "stopped", workload.Restart: "superseded"} {

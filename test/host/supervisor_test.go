@@ -50,6 +50,10 @@ type unit struct {
 	bootsFail, bootsWait bool
 	dependents           []workload.Dependent
 	pushedBack           []workload.Job
+	// unanswered is how many of the next questions about its dependents fail.
+	unanswered int
+	// unnamed keeps its claim provisional, as an engine does that does not answer.
+	unnamed bool
 
 	worker   *worker
 	instance int
@@ -226,26 +230,39 @@ func (h *host) Claim(found *workload.Worker, _ *workload.Target) (t *workload.Ta
 	h.locked(func() {
 		if w := h.workers[found.PID]; w != nil {
 			name := cmp.Or(w.unit.parent, w.unit.name)
-			t = &workload.Target{Supervisor: h.Name(), Key: name, Name: name}
+			t = &workload.Target{Supervisor: h.Name(), Key: name, Name: name, Provisional: w.unit.unnamed}
 		}
 	})
 	return t, nil
+}
+
+func (h *host) Identify(_ context.Context, _ *workload.Worker, claim *workload.Target) (*workload.Target, error) {
+	if claim.Provisional {
+		return nil, context.DeadlineExceeded
+	}
+	return claim, nil
 }
 
 func (h *host) Inspect(_ context.Context, _ *workload.Target, around *workload.Surroundings, into *workload.Supervision) error {
 	h.locked(func() {
 		u := h.workers[around.Worker.PID].unit
 		*into = workload.Supervision{Instance: strconv.Itoa(u.instance), CanStart: true, SafeStop: true, HasDependents: u.dependents != nil}
-		if u.parent != "" {
-			*into = workload.Supervision{Shared: true, Respawns: true}
+		if u.parent != "" || u.unnamed {
+			*into = workload.Supervision{Shared: true, Respawns: !u.unnamed}
 		}
 	})
 	return nil
 }
 
-func (h *host) Dependents(_ context.Context, t *workload.Target) (dependents []workload.Dependent, _ error) {
-	h.locked(func() { dependents = h.units[t.Name].dependents })
-	return dependents, nil
+func (h *host) Dependents(_ context.Context, t *workload.Target) (dependents []workload.Dependent, err error) {
+	h.locked(func() {
+		u := h.units[t.Name]
+		if dependents = u.dependents; u.unanswered > 0 {
+			u.unanswered--
+			dependents, err = nil, context.DeadlineExceeded
+		}
+	})
+	return dependents, err
 }
 
 func (h *host) Do(_ context.Context, t *workload.Target, op workload.Op, instance string) error {

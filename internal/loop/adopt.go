@@ -130,8 +130,12 @@ func (l *Loop) adopt(w *worker, found Inspected) {
 		l.attach(w, found.Site)
 	}
 	t, site := w.target, *found.Site
-	if t.site.Target.Provisional && !site.Target.Provisional && t.key != site.Target.Key && !isNew {
-		l.enqueue(rejoin{t.key})
+	// A worker that its supervisor has named at last is announced again, since what happens to it may have changed.
+	announce := isNew
+	if !isNew && t.site.Target.Provisional && !site.Target.Provisional {
+		if announce = t.key == site.Target.Key; !announce {
+			l.enqueue(rejoin{t.key})
+		}
 	}
 	// A program keeps its key, and takes the rest from its supervisor.
 	claimed := *site.Target
@@ -147,7 +151,7 @@ func (l *Loop) adopt(w *worker, found Inspected) {
 	}
 	earlier := l.replan(t, &site)
 
-	if isNew {
+	if announce {
 		l.report(t, report.Discovered{PID: w.PID, HasRule: t.plan.Rule != nil})
 	}
 	l.reportWarnings(t, earlier)

@@ -14,6 +14,16 @@ import (
 	"github.com/memkiller/memkiller/internal/state"
 )
 
+func TestTheLogSaysWhenAWorkerThatWasOnlyReportedWillBeRestarted(t *testing.T) {
+	h := newHost(t)
+	jobs := h.start("jobs", func(u *unit) { u.unnamed = true })
+	a := h.startAgent(hardRule)
+	a.wait(eventlog.Discovered, "message~only reported")
+
+	h.locked(func() { jobs.unnamed = false })
+	a.wait(eventlog.Discovered, "message~to be restarted by")
+}
+
 func TestTheNextAgentFinishesTheDrain(t *testing.T) {
 	h := newHost(t)
 	jobs, a := h.start("jobs"), h.startAgent(hardRule)

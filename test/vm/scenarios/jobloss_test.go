@@ -205,8 +205,8 @@ func TestLongJobIsProtectedThoughItsLogShowsNoStarts(t *testing.T) {
 		t.Errorf("doctor does not say what the log lacks:\n%s", advice)
 	}
 
-	young := worker.Enqueue("LeakJob", rig.Grow(64), rig.Block)
 	agent.Reload(s.Policy("hard_limit: 140MiB", "shutdown_wait: 10m"))
+	young := worker.Enqueue("LeakJob", rig.Grow(64), rig.Block)
 	s.Contains(agent.Wait("limit_exceeded").Fields["running_jobs"], backup.JID, young.JID)
 	backup.Release()
 	young.Release()

@@ -23,8 +23,9 @@ test: test-host
 
 test-all: test test-mutants test-fuzz lintian test-long test-sidekiq8 test-old-releases
 
+# Eight of these at once can leave an emulated guest's systemd without an answer for over a minute.
 test-long: guest-tools
-	RELEASED=1 $(GUEST) test -suite trixie -run '^TestLong' -timeout 3h -also ./internal/probe $(PKG)
+	RELEASED=1 $(GUEST) test -suite trixie -run '^TestLong' -parallel 4 -timeout 3h -also ./internal/probe $(PKG)
 
 test-sidekiq8: guest-tools
 	$(GUEST) test -suite trixie -run '$(ON_SIDEKIQ_8)' -env RIG_SIDEKIQ=8 $(PKG)

@@ -23,6 +23,7 @@ type Run struct {
 	Sources    []string // one package, or files of one, as `go test` takes them
 	Only, Skip string   // as go test's -run and -skip
 	Timeout    time.Duration
+	Parallel   int      // how many scenarios run at once
 	Quiet      bool     // leave out go test's own lines, for a binary that prints its own report
 	Env        []string // NAME=value, for the binary
 	Programs   string   // a folder that is copied into a guest once; RIG_PROGRAMS names the copy
@@ -86,8 +87,7 @@ func (r *Run) execute(ctx context.Context, g *Guest, output io.Writer) error {
 		}
 		env = append(env, "RIG_PROGRAMS="+programs)
 	}
-	// Scenarios mostly wait, so more run at once than the guest has CPUs.
-	argv := slices.Concat(env, []string{"./guest.test", "-test.parallel=8", fmt.Sprintf("-test.v=%t", !r.Quiet),
+	argv := slices.Concat(env, []string{"./guest.test", fmt.Sprint("-test.parallel=", r.Parallel), fmt.Sprintf("-test.v=%t", !r.Quiet),
 		"-test.run=" + r.Only, "-test.skip=" + r.Skip, "-test.timeout=" + r.Timeout.String()})
 	// A guest that hangs cannot enforce the timeout itself.
 	ctx, cancel := context.WithTimeout(ctx, r.Timeout+5*time.Minute)

@@ -57,6 +57,8 @@ func test(ctx context.Context, args []string) error {
 	flags.StringVar(&run.Only, "run", "", "run only the tests that match this `regexp`")
 	flags.StringVar(&run.Skip, "skip", "", "leave out the tests that match this `regexp`")
 	flags.DurationVar(&run.Timeout, "timeout", time.Hour, "fail after this long")
+	// Scenarios mostly wait, so more run at once than the guest has CPUs.
+	flags.IntVar(&run.Parallel, "parallel", 8, "run this many scenarios at once")
 	flags.BoolVar(&run.Quiet, "quiet", false, "show only what the tests print themselves")
 	flags.StringVar(&run.Results, "results", "dist/guest", "the `folder` for results, and for the evidence of a failure")
 	flags.StringVar(&run.Programs, "programs", "", "copy this `folder` into the guest, unless it has one of that name")
@@ -72,7 +74,7 @@ func test(ctx context.Context, args []string) error {
 
 	runs := []*vm.Run{&run}
 	if *also != "" {
-		runs = append(runs, &vm.Run{Sources: []string{*also}, Timeout: run.Timeout, Results: run.Results})
+		runs = append(runs, &vm.Run{Sources: []string{*also}, Timeout: run.Timeout, Parallel: run.Parallel, Results: run.Results})
 	}
 	for _, run := range runs {
 		defer run.Close()

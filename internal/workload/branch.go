@@ -22,7 +22,7 @@ type Surroundings struct {
 
 // Branch is how a worker hangs in its tree.
 type Branch struct {
-	// Way leads from the worker up through its Leader or Respawner and its wrappers.
+	// Way leads from the worker up through its Leader or Respawner and its wrappers. It is empty if the worker is gone.
 	Way []*Process
 	// Leader ends all its workers when one exits, and Respawner replaces each. At most one is set.
 	Leader, Respawner *Process
@@ -77,7 +77,7 @@ func (t *Target) holds(pid int) bool {
 	return strings.HasPrefix(group+"/", t.Cgroup+"/") || strings.HasPrefix(group+"/", t.Home+"/")
 }
 
-// Top is the last process of the way.
+// Top is the last process of the way, which must not be empty.
 func (b Branch) Top() *Process { return b.Way[len(b.Way)-1] }
 
 // Holds says whether a process is on the way.

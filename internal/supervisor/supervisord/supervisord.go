@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os"
 	"path"
 	"slices"
 	"strings"
@@ -89,8 +90,12 @@ func (Supervisor) Identify(ctx context.Context, w *workload.Worker, claim *workl
 	if err != nil {
 		return nil, err
 	}
+	branch := workload.BranchOf(workload.ReadLineage(w, claim.Within))
+	if len(branch.Way) == 0 {
+		return nil, os.ErrProcessDone
+	}
 	// supervisord knows its children by their pids in its own namespace.
-	top := workload.BranchOf(workload.ReadLineage(w, claim.Within)).Top()
+	top := branch.Top()
 	for _, program := range programs.Items {
 		if name := nameOf(program); program.number("pid") == top.Status.InnerPID() && isPlainName(name) {
 			t := settled.Part(name)

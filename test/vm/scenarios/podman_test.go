@@ -20,6 +20,8 @@ func TestLongPodmanRestartsCopiesAndRespectsAStop(t *testing.T) {
 	podman, redis := rootPodman(s), s.RedisInContainer()
 	app := s.NewApp(rig.Options{Args: "-t 1"})
 	podman.Run("network", "create", "--internal", s.Name)
+	// Once another scenario has started Docker, the firewall drops what crosses any bridge but Docker's.
+	s.Run("iptables", "--wait", "--append", "FORWARD", "--in-interface", "podman+", "--out-interface", "podman+", "--jump", "ACCEPT")
 	podman.Start("cache", []string{"--network", s.Name, "--network-alias", "redis"}, redis...)
 	s.WaitForRedis()
 	name := podman.StartApp("jobs", app, "--restart", "always", "--network", s.Name, "--env", "REDIS_URL=redis://redis", "--memory", "200m")

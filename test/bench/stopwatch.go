@@ -115,7 +115,7 @@ func (s *Stopwatch) Reactions(t *testing.T, trials ...Trial) []float64 {
 
 	reactions := reactionsIn(string(trace), trials...)
 	if len(reactions) != len(trials) {
-		t.Fatalf("the trace has a crossing and then a TSTP for %d of %d workers", len(reactions), len(trials))
+		t.Fatalf("the trace has a crossing and then a TSTP for %d of the trials %+v; it ends:\n%s", len(reactions), trials, trace[max(0, len(trace)-1000):])
 	}
 	return reactions
 }

@@ -225,6 +225,11 @@ int main(int argc, char **argv)
 	long size = atol(getenv("STANDIN_MIB")) * MIB;
 	page = sysconf(_SC_PAGESIZE);
 	title = argv[0];
+	// The stopwatch reads the file pages once, before a leak, so none may be mapped or reclaimed later.
+	if (mlockall(MCL_CURRENT) != 0) {
+		perror("mlockall");
+		return 1;
+	}
 	become_worker();
 
 	if (strcmp(mode, "busy") == 0)

@@ -7,7 +7,9 @@
 #include "bpf.h"
 
 // The same on amd64 and arm64.
-enum { SIGKILL = 9, SIGTSTP = 20 };
+enum { SIGKILL = 9, SIGTERM = 15, SIGCONT = 18, SIGSTOP = 19, SIGTSTP = 20 };
+// The kernel passes this in place of a sender when it sends a signal itself.
+enum { SEND_SIG_PRIV = 1 };
 enum { TRACE_SIGNAL_IGNORED = 1 };
 enum { TASK_COMM_LEN = 16, PID_MAX_LIMIT = 1 << 22 };
 enum { MM_FILEPAGES, MM_ANONPAGES, MM_SWAPENTS, MM_SHMEMPAGES, NR_MM_COUNTERS };
@@ -16,7 +18,27 @@ enum { MM_FILEPAGES, MM_ANONPAGES, MM_SWAPENTS, MM_SHMEMPAGES, NR_MM_COUNTERS };
 
 struct task_struct {
 	struct mm_struct *mm;
-	s32 tgid;
+	s32 pid, tgid;
+	char comm[TASK_COMM_LEN];
+	struct css_set *cgroups;
+};
+
+struct css_set {
+	struct cgroup *dfl_cgrp;
+};
+
+struct cgroup_subsys_state {
+	struct cgroup_subsys_state *parent;
+};
+
+// The kernel relies on "self" being the first member, so the parent of that is the parent cgroup.
+struct cgroup {
+	struct cgroup_subsys_state self;
+	struct kernfs_node *kn;
+};
+
+struct kernfs_node {
+	u64 id;
 };
 
 struct percpu_counter {

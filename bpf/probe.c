@@ -1,32 +1,17 @@
 // SPDX-License-Identifier: MIT
 //
-// These programs decide nothing: they stay silent until something happens that the
-// agent should look at, and then put one record in a ring. internal/probe is the other end.
+// These programs stay silent until something happens that the agent should look at, and then put one record
+// in a ring. Their one act is to suspend a worker at a size that the agent has set. internal/probe is the other end.
 
-#include "kernel.h"
+#include "ceilings.h"
+#include "jobs.h"
+#include "ring.h"
+#include "workers.h"
 
 // The helpers that read kernel memory are offered to GPL-compatible programs only.
 char program_license[] SEC("license") = "Dual MIT/GPL";
 
 #define SECOND 1000000000ULL
-
-enum kind {
-	KIND_CROSSED = 1,
-	KIND_APPEARED,
-	KIND_QUIETED,
-	KIND_OOM_KILLED,
-	KIND_MUTED, // no KIND_APPEARED will come for mute_ns
-};
-
-struct record {
-	u64 at; // CLOCK_MONOTONIC
-	u64 pages;
-	u32 pid;
-	enum kind kind;
-};
-
-// Puts the record's type in the object, for bpf2go.
-const struct record *record_type __attribute__((unused));
 
 struct band {
 	// Set by the agent. Sizes are in pages, and each band has a new serial.
@@ -34,8 +19,8 @@ struct band {
 	// The band is spent when this equals serial. A flag would not do: the kernel reuses a replaced entry at
 	// once, so a late write could silence a new band, even another process's.
 	u32 reported;
-	u32 killed_pages; // the size when SIGKILL was sent
-	u32 quieted_second;
+	// When each of these signals was last reported.
+	u32 quieted_second, told_to_stop_second;
 };
 
 struct {
@@ -46,56 +31,11 @@ struct {
 	MAP_TYPE(value, struct band);
 } bands SEC(".maps");
 
-struct {
-	MAP_NUMBER(type, BPF_MAP_TYPE_RINGBUF);
-	MAP_NUMBER(max_entries, 64 * 1024); // 2,048 records, and one page on the arm64 kernels with the largest
-} ring SEC(".maps");
-
-// How many watched pids have each remainder. Nearly every page fault on the host ends at a zero here and
-// never pays for the hash. At most PID_MAX_LIMIT / WATCHED_SLOTS = 128 pids share a slot, so a byte is enough.
-#define WATCHED_SLOTS 32768
-u8 watched[WATCHED_SLOTS];
-
-// Records for which the ring had no room.
-u64 dropped;
-
 INLINE struct band *band_of(u32 pid)
 {
-	if (!watched[pid % WATCHED_SLOTS])
+	if (!may_be_watched(pid))
 		return 0;
 	return bpf_map_lookup_elem(&bands, &pid);
-}
-
-INLINE bool report(enum kind kind, u32 pid, u64 pages)
-{
-	struct record record = { .at = bpf_ktime_get_ns(), .pages = pages, .pid = pid, .kind = kind };
-
-	if (bpf_ringbuf_output(&ring, &record, sizeof(record), 0) == 0)
-		return true;
-	__sync_fetch_and_add(&dropped, 1);
-	return false;
-}
-
-// A counter lags behind its per-CPU or per-thread parts, so it can be negative.
-INLINE u64 at_least_zero(s64 count)
-{
-	return count > 0 ? count : 0;
-}
-
-// On a kernel with neither layout the relocation fails and nothing loads, rather than every size being 0.
-INLINE u64 resident_pages(struct mm_struct *mm)
-{
-	s64 count[NR_MM_COUNTERS];
-
-	if (!KERNEL_HAS(struct mm_rss_stat))
-		return at_least_zero(mm->rss_stat[MM_FILEPAGES].count) +
-		       at_least_zero(mm->rss_stat[MM_ANONPAGES].count) +
-		       at_least_zero(mm->rss_stat[MM_SHMEMPAGES].count);
-
-	// The verifier of 6.1 refuses a direct load from an atomic_long_t.
-	bpf_probe_read_kernel(count, sizeof(count), &((struct mm_struct___atomic *)mm)->rss_stat);
-	return at_least_zero(count[MM_FILEPAGES]) + at_least_zero(count[MM_ANONPAGES]) +
-	       at_least_zero(count[MM_SHMEMPAGES]);
 }
 
 // Runs on every change of RSS on the host. The classic tracepoint of this name would first sum the counter
@@ -114,19 +54,18 @@ int on_rss_stat(u64 *args)
 	if (!band)
 		return 0;
 
-	u32 serial = READ_ONCE(band->serial);
-	if (band->reported == serial)
-		return 0;
-	u64 pages = resident_pages(mm);
-	if (pages >= band->low && pages <= band->high)
-		return 0;
 	// During fork the half-built child still has its parent's pid, and during exec the new mm is not yet
 	// the task's. Neither is the watched process's size.
 	if (owner->mm != mm)
 		return 0;
+	struct size size = pages_of(mm);
+	count_growth(pid, size.private);
 
+	u32 serial = READ_ONCE(band->serial);
+	if (band->reported == serial || (size.resident >= band->low && size.resident <= band->high))
+		return 0;
 	// The level is tested, not the edge, so the next fault makes up for a dropped record.
-	if (report(KIND_CROSSED, pid, pages))
+	if (report(KIND_CROSSED, pid, size.resident))
 		band->reported = serial;
 	return 0;
 }
@@ -135,14 +74,9 @@ int on_rss_stat(u64 *args)
 // mute_ns for the host. Past that, one KIND_MUTED tells the agent to look for itself afterwards.
 // CPUs may race on these variables, which costs at worst a report too many.
 #define RENAME_BUDGET 64
-#define RECENT_SLOTS 128
 
 const volatile u64 mute_ns;
 
-static struct {
-	u64 at;
-	u32 pid;
-} recent[RECENT_SLOTS];
 static u64 budget_until, muted_until;
 static u32 budget_used;
 
@@ -190,10 +124,39 @@ int on_task_rename(u64 *args)
 		budget_used = 0;
 	}
 	if (budget_used++ < RENAME_BUDGET)
-		report(KIND_APPEARED, pid, resident_pages(mm));
+		report(KIND_APPEARED, pid, pages_of(mm).resident);
 	else if (report(KIND_MUTED, 0, 0))
 		muted_until = now + mute_ns;
 	return 0;
+}
+
+// The OOM killer signals its victim right before it marks it, on the same CPU. Older kernels pass on_mark_victim no task.
+struct {
+	MAP_NUMBER(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+	MAP_NUMBER(max_entries, 1);
+	MAP_TYPE(key, u32);
+	MAP_TYPE(value, struct victim);
+} last_killed SEC(".maps");
+
+INLINE void note_kill(struct task_struct *task, struct mm_struct *mm)
+{
+	struct victim *victim = bpf_map_lookup_elem(&last_killed, &(u32){ 0 });
+
+	if (!victim)
+		return;
+	victim->record = (struct record){ bpf_ktime_get_ns(), pages_of(mm).resident, task->tgid, KIND_OOM_KILLED };
+	victim->ceiling = nearest_ceiling(task);
+	victim->thread = task->pid;
+	bpf_probe_read_kernel(victim->name, sizeof(victim->name), &task->comm);
+}
+
+// The worker's own user may send a signal in a loop.
+INLINE void report_once_a_second(u32 *last_second, enum kind kind, u32 pid, struct mm_struct *mm)
+{
+	u32 second = bpf_ktime_get_ns() / SECOND;
+
+	if (*last_second != second && report(kind, pid, pages_of(mm).resident))
+		*last_second = second;
 }
 
 SEC("tp_btf/signal_generate")
@@ -201,41 +164,37 @@ int on_signal_generate(u64 *args)
 {
 	s32 signal = args[0], result = args[4];
 	struct task_struct *task = (struct task_struct *)args[2];
-
-	if (signal != SIGTSTP && signal != SIGKILL)
-		return 0;
-	u32 pid = task->tgid;
-	struct band *band = band_of(pid);
 	struct mm_struct *mm = task->mm;
-	if (!band || !mm)
-		return 0;
-	u64 pages = resident_pages(mm);
 
-	// The OOM killer signals its victim before it marks it, and older kernels pass on_mark_victim no task.
-	if (signal == SIGKILL) {
-		band->killed_pages = pages;
+	if (!mm)
+		return 0;
+	if (signal == SIGKILL && args[1] == SEND_SIG_PRIV) {
+		note_kill(task, mm);
 		return 0;
 	}
-
-	// The worker's own user may send TSTP in a loop.
-	u32 second = bpf_ktime_get_ns() / SECOND;
-	if (result != TRACE_SIGNAL_IGNORED && band->quieted_second != second && report(KIND_QUIETED, pid, pages))
-		band->quieted_second = second;
+	u32 pid = task->tgid;
+	struct band *band = band_of(pid);
+	if (!band)
+		return 0;
+	if (signal == SIGCONT)
+		note_continued(pid);
+	else if (signal == SIGTSTP && result != TRACE_SIGNAL_IGNORED)
+		report_once_a_second(&band->quieted_second, KIND_QUIETED, pid, mm);
+	else if (signal == SIGTERM && result != TRACE_SIGNAL_IGNORED)
+		report_once_a_second(&band->told_to_stop_second, KIND_TOLD_TO_STOP, pid, mm);
 	return 0;
 }
 
-// Untyped, because the argument is a pid up to Linux 6.8 and a task afterwards.
+// Untyped, because the argument is a thread's id up to Linux 6.8 and a task afterwards.
 SEC("raw_tp/mark_victim")
 int on_mark_victim(u64 *args)
 {
-	u64 victim = args[0];
-	u32 pid = victim;
+	u64 marked = args[0];
+	u32 thread = marked > PID_MAX_LIMIT ? KERNEL_READ(((struct task_struct *)marked)->pid) : marked;
+	struct victim *victim = bpf_map_lookup_elem(&last_killed, &(u32){ 0 });
 
-	if (victim > PID_MAX_LIMIT)
-		bpf_probe_read_kernel(&pid, sizeof(pid), &((struct task_struct *)victim)->tgid);
-	struct band *band = band_of(pid);
 	// A dying thread that needs memory is marked as well, whatever it is dying of.
-	if (band && band->killed_pages && report(KIND_OOM_KILLED, pid, band->killed_pages))
-		band->killed_pages = 0;
+	if (victim && victim->thread == thread && put(victim, sizeof(*victim)))
+		victim->thread = 0;
 	return 0;
 }

@@ -49,13 +49,15 @@ can wait for it. Ctrl-C ends the command, but the restart goes on.` + unitHelp,
 				lines = append(lines, display.Green.Of(fmt.Sprintf("Restarted %s in %.1fs.", unit, time.Since(began).Seconds())))
 			}
 			printErr := display.NewScreen(cmd.OutOrStdout()).Print(append(lines, view.CutJobs(outcome.Jobs)...)...)
-			switch lost := workload.WithFate(outcome.Jobs, workload.Lost); {
+			switch lost, parked := workload.WithFate(outcome.Jobs, workload.Lost), workload.WithFate(outcome.Jobs, workload.Parked); {
 			case errors.Is(err, context.Canceled):
 				return fmt.Errorf("stopped waiting; the restart goes on, see \"memkiller status %s\"", unit)
 			case errors.Is(err, control.ErrGone):
 				return fmt.Errorf("%w; a drain that had begun is still finished, see \"memkiller history %s\"", err, unit)
 			case err == nil && len(lost) > 0:
 				return fmt.Errorf("the restart of %s lost %s", unit, view.Count(len(lost), "job"))
+			case err == nil && len(parked) > 0:
+				return fmt.Errorf("the restart of %s left %s in the dead set", unit, view.Count(len(parked), "job"))
 			}
 			return cmp.Or(err, printErr)
 		},

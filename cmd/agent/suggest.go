@@ -64,6 +64,9 @@ This only prints the policy, and changes nothing.`,
 
 func addRestarts(stateDir string, units []suggest.Unit) error {
 	_, err := history.Read(stateDir, history.Filter{Since: time.Now().Add(-recentRestarts)}, func(r history.Record, _ []byte) error {
+		if r.Outcome == history.OutcomeOtherProcess {
+			return nil // its size is no worker's
+		}
 		// Other measures count other memory than a worker's RSS.
 		if i := slices.IndexFunc(units, func(u suggest.Unit) bool {
 			return cmp.Or(u.Workload, u.Name) == cmp.Or(r.Workload, r.Unit) && u.User == r.User

@@ -145,7 +145,7 @@ func newAgent(ctx context.Context, config Config, host *watch.Host, store state.
 	a := &agent{Config: config, ctx: ctx, started: time.Now(), host: host, results: make(chan loop.Result, 64), calls: make(chan func())}
 	a.tasks = task.NewRunner(ctx, task.Config{
 		Finder: discover.Finder{Registry: config.Registry}, Owner: config.RuntimeDir, Results: a.results,
-		LoadPolicy: a.loadPolicy, OwnRun: config.OwnRun, Notify: notify, ReleaseMemory: a.restCollector,
+		JobThreads: host.JobThreads, LoadPolicy: a.loadPolicy, OwnRun: config.OwnRun, Notify: notify, ReleaseMemory: a.restCollector,
 	})
 	a.log, a.hooks = eventlog.New(config.Log), hook.New(a.hookRan)
 	a.metrics = metrics.New(func(ctx context.Context) (control.Status, error) { return a.Status(ctx, "") })
@@ -198,6 +198,8 @@ func (a *agent) start(source policy.Source, loaded loop.PolicyLoaded, store stat
 	if a.host.Probe, err = probe.Load(a.Registry.Kinds.Threads()); err != nil {
 		a.whyPolling = err.Error()
 		a.reporter.Report(report.Subject{}, report.Polling(a.whyPolling))
+	} else if why := a.host.Probe.WhyNoJobThreads; why != nil {
+		a.reporter.Report(report.Subject{}, report.NoJobThreads{Err: why})
 	}
 	start.Stored = store.Load()
 	a.loop.Handle(start)

@@ -123,6 +123,9 @@ func statusOf(t loop.TargetSnapshot, titles map[int]string) control.Unit {
 	if m.OwnStandby != "" {
 		unit.Standby = target.SiblingOfKey(m.OwnStandby).Name
 	}
+	if r := m.Restart; r != nil && r.State == restart.Quiet && r.Hold == restart.HoldForCutJob {
+		unit.Waiting = report.WaitWords(restart.ForCutJob)
+	}
 	if m.Surge != nil {
 		unit.Standby = cmp.Or(m.Surge.Replacement, "its replacement")
 	}

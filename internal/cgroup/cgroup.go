@@ -26,8 +26,6 @@ type Memory struct {
 	Anon    uint64 // anon alone
 	// Owned is anon, shmem and swap: what the kernel cannot simply drop.
 	Owned uint64
-	// Swap is the part of Owned that memory.max does not count.
-	Swap uint64
 	// Max is memory.max, or 0.
 	Max      uint64
 	OOMKills uint64
@@ -64,7 +62,6 @@ func ReadMemory(group string) (Memory, error) {
 		Current:  m.GetUsage(),
 		Anon:     m.GetAnon(),
 		Owned:    m.GetAnon() + m.GetShmem() + m.GetSwapUsage(),
-		Swap:     m.GetSwapUsage(),
 		Max:      finite(m.GetUsageLimit()),
 		OOMKills: metrics.GetMemoryEvents().GetOomKill(),
 	}, nil

@@ -2,7 +2,7 @@ package cgroup
 
 import "testing"
 
-func TestUsableRoom(t *testing.T) {
+func TestSpareRoom(t *testing.T) {
 	const mib = 1 << 20
 	for _, c := range []struct {
 		room Room
@@ -10,12 +10,13 @@ func TestUsableRoom(t *testing.T) {
 	}{
 		{Room{Free: 300 * mib, Total: 1000 * mib, Group: "/a.service"}, 200 * mib},
 		{Room{Free: 100 * mib, Total: 1000 * mib, Group: "/a.service"}, 0},
+		{Room{Free: -5 * mib, Total: 1000 * mib, Group: "/a.service"}, 0},
 		{Room{Free: 100 * mib, Total: 1000 * mib}, 50 * mib},
 		{Room{Free: 10 * mib, Total: 1000 * mib}, 0},
 		{Room{Free: 1024 * mib, Total: 256 * 1024 * mib}, 512 * mib},
 	} {
-		if got := c.room.Usable(); got != c.want || c.room.Tight() != (c.want == 0) {
-			t.Errorf("%+v: got %d, tight %t; want %d", c.room, got, c.room.Tight(), c.want)
+		if got := c.room.Spare(); got != c.want {
+			t.Errorf("%+v: got %d, want %d", c.room, got, c.want)
 		}
 	}
 }
@@ -24,10 +25,16 @@ func TestACgroupThatIsGoneHasNoSize(t *testing.T) {
 	if memory, err := ReadMemory("/no-such.slice/gone.service"); err == nil {
 		t.Errorf("got %+v", memory)
 	}
+	if used, err := Used("/no-such.slice/gone.service"); err == nil {
+		t.Errorf("got %d", used)
+	}
 }
 
-func TestSwapDoesNotCountAgainstMemoryMax(t *testing.T) {
-	if room := (Memory{Owned: 950, Swap: 600, Max: 1000}).room("/a.service"); room.Free != 650 {
-		t.Errorf("got %+v", room)
+func TestOnlyWhatCannotBeReclaimedIsUsed(t *testing.T) {
+	// Of the 5,000 of anon, 1,000 have been freed lazily. The 2,000 of shmem are on the lists of anonymous pages.
+	const stat = "anon 5000\nfile 90000\nkernel 777\nkernel_stack 10\npagetables 20\nsock 30\nshmem 2000\n" +
+		"inactive_anon 2500\nactive_anon 3500\ninactive_file 60000\nactive_file 29000\nunevictable 0\nslab_reclaimable 700\nslab_unreclaimable 40\n"
+	if got := usedIn(stat); got != 6100 {
+		t.Errorf("got %d", got)
 	}
 }

@@ -71,9 +71,9 @@ func (f Finder) Inspect(ctx context.Context, before *workload.Worker) (*workload
 			site.Problems = append(site.Problems, err.Error())
 		}
 	}
-	host, _ := cgroup.HostRoom() // without it, a limit in percent is reported as unusable
+	host, _ := cgroup.ReadRoom("") // without it, a limit in percent is reported as unusable
 	room, _ := cgroup.LeastRoom(w.Target.Cgroup)
-	site.RAM, site.Ceiling = host.Total, room.Limit
+	site.RAM, site.Ceiling = host.Total, room.Max
 
 	w.Group, w.Instance, w.Output, w.Resolve = w.PID, site.Instance, site.Output, site.Resolve
 	if around.Leader != nil {

@@ -17,6 +17,8 @@ const (
 	killMargin = 2 * time.Second
 	// StopMargin is the time past that timeout which a supervisor's own stop should allow.
 	StopMargin = 5 * time.Second
+	// unruledInterval stands for check_interval where no rule matches, as for a standby.
+	unruledInterval = 3 * time.Second
 )
 
 // Plan is a policy as it applies to one site. It is replaced, never changed.
@@ -40,7 +42,7 @@ func (site *Site) Plan(p *policy.Policy) *Plan {
 	plan := &Plan{Rule: p.RuleFor(site.Target, kind.Name), Warnings: slices.Clone(site.Warnings)}
 	s := &plan.Settings
 	if plan.Rule == nil {
-		*s = policy.Settings{Kind: kind.Name, Measure: policy.MeasureRSS, ShutdownWait: restart.ClosingWait, WaitWithoutStandby: restart.ClosingWait}
+		*s = policy.Settings{Kind: kind.Name, Measure: policy.MeasureRSS, ShutdownWait: restart.ClosingWait, WaitWithoutStandby: restart.ClosingWait, CheckInterval: unruledInterval}
 	} else {
 		var problems policy.Problems
 		*s, problems = plan.Rule.Resolve(site.Context())
@@ -96,6 +98,7 @@ func (plan *Plan) setLimits(site *Site) {
 		Lease: s.Lease != nil, Handler: handler, CanStart: site.CanStart, SafeStop: site.SafeStop,
 		WaitWithoutStandby: site.atLeastAFetch(s.WaitWithoutStandby), IsCopy: site.Target.IsCopy(), Headroom: s.Headroom, CeilingKey: site.Target.Outermost().Key,
 		Lineage: site.Target.Lineage(), StartDelay: site.StartDelay,
+		OOMGuard: s.OOMGuard.On, HasJobs: site.Kind.Jobs != nil, Timeout: site.Config.Timeout.Value, LongestSuspension: site.LongestSuspension,
 		QuietPhase: site.Kind.Quiet != 0, LastFetch: site.Kind.LastFetch,
 		ExitEndsOthers: handler == restart.BySupervisor && site.Shared && !site.Respawns,
 	}
@@ -128,7 +131,11 @@ func (plan *Plan) setLimits(site *Site) {
 
 // JobSettings are the rule's keys that are about jobs.
 func (plan *Plan) JobSettings() workload.JobSettings {
-	return workload.JobSettings{RedisURL: plan.Settings.RedisURL, LogFile: plan.Settings.LogFile, Requeue: plan.Settings.Requeue && !plan.Settings.DryRun}
+	settings := workload.JobSettings{RedisURL: plan.Settings.RedisURL, LogFile: plan.Settings.LogFile}
+	if !plan.Settings.DryRun {
+		settings.Requeue = plan.Settings.Requeue
+	}
+	return settings
 }
 
 func (plan *Plan) warn(problem, fix string) {

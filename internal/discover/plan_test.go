@@ -127,14 +127,15 @@ func TestTwoKillersNeverActUnannounced(t *testing.T) {
 		dryRun  bool
 		warning string
 	}{
-		"the built-in rule": {"built-in", changes{gitLab}, true, "only reports"},
-		"with no limit":     {"built-in", changes{fromSource}, false, ""},
-		"with a limit of 0": {"built-in", changes{withLimit("0")}, false, ""},
-		"an explicit rule":  {"", changes{gitLab}, false, "both may restart"},
-		"a dry run":         {"dry_run: true", changes{gitLab}, true, ""},
-		"retired":           {"built-in", changes{gitLab, retired}, false, "nothing guards Puma"},
-		"with a Puma rule":  {"}, {name: web, kind: puma", changes{gitLab, retired}, false, ""},
-		"not GitLab":        {"built-in", changes{retired}, false, ""},
+		"the built-in rule":     {"built-in", changes{gitLab}, true, "only reports"},
+		"with no limit":         {"built-in", changes{fromSource}, false, ""},
+		"with a limit of 0":     {"built-in", changes{withLimit("0")}, false, ""},
+		"an explicit rule":      {"", changes{gitLab}, false, "both may restart"},
+		"a dry run":             {"dry_run: true", changes{gitLab}, true, ""},
+		"retired":               {"", changes{gitLab, retired}, false, "nothing guards Puma"},
+		"retired, with no rule": {"built-in", changes{gitLab, retired}, false, ""},
+		"with a Puma rule":      {"}, {name: web, kind: puma", changes{gitLab, retired}, false, ""},
+		"not GitLab":            {"built-in", changes{retired}, false, ""},
 	} {
 		plan := planFor(t, test.keys, test.site...)
 		if plan.Limits.DryRun != test.dryRun {

@@ -103,7 +103,7 @@ func TestEachFaultGivesOneFindingWithItsFix(t *testing.T) {
 			"warning memory_max", "hard_limit 1000 MiB", `set "hard_limit: 850M"` + inPolicy},
 		{name: "MemoryMax above", change: func(_ *Facts, u *Unit) { u.Site.MemoryMax = 1200 * mib }},
 		{"a slice's MemoryMax", "", func(_ *Facts, u *Unit) { u.Slice, u.SliceMax = "/app.slice", 900*mib }, "warning memory_max", "of /app.slice", "hard_limit: 765M"},
-		{"MemoryHigh", "", func(_ *Facts, u *Unit) { u.Site.MemoryHigh = 500 * mib }, "warning memory_high", "throttles", "soft_limit: 350M"},
+		{"MemoryHigh", "", func(_ *Facts, u *Unit) { u.Site.MemoryHigh = 500 * mib }, "warning memory_high", "only by oom_guard", "soft_limit: 350M"},
 		{"the built-in limit above RAM", "{}", func(f *Facts, _ *Unit) { f.RAM = 1000 * mib }, "note ram", "only by oom_guard", `set "soft_limit: 700M" under "defaults:"`},
 		{"a rule that leaves the limit alone", "rules: [{name: all}]", func(f *Facts, _ *Unit) { f.RAM = 1000 * mib }, "note ram", "only by oom_guard", "soft_limit: 700M"},
 		{"boot size", "", func(f *Facts, _ *Unit) { f.Agent.Units = []control.Unit{{Name: "jobs.service", BootSize: 900 * mib}} },
@@ -136,7 +136,7 @@ func TestEachFaultGivesOneFindingWithItsFix(t *testing.T) {
 		{"shadowed rule", `rules: [{name: a, units: ["j*"]}, {name: b, units: [jobs.service]}]`, func(*Facts, *Unit) {},
 			"warning unused_rule", `the earlier rule "a" takes jobs.service`, `move "b" above "a"`},
 		{"idle catch-all", "rules: [{name: a, units: [jobs.service]}, {name: rest}]", func(*Facts, *Unit) {}, "note unused_rule", `"rest"`, "start"},
-		{"only Puma", "{}", func(_ *Facts, u *Unit) { u.Site.Kind, u.Site.Respawns = puma.Kind, true }, "note unused_rule, note rule", "no Sidekiq worker", "start"},
+		{"only Puma", "{}", func(_ *Facts, u *Unit) { u.Site.Kind, u.Site.Respawns = puma.Kind, true }, "note unused_rule", "no Sidekiq worker", "start"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			if c.policy == "" {

@@ -47,7 +47,7 @@ func Gather(ctx context.Context, registry workload.Registry, p *policy.Policy, p
 	} else if facts.Root {
 		facts.Probe = tryProbe(registry.Kinds)
 	}
-	if host, err := cgroup.HostRoom(); err == nil {
+	if host, err := cgroup.ReadRoom(""); err == nil {
 		facts.RAM = host.Total
 	}
 	facts.Agent, facts.AgentErr = agent.Status(ctx, "")
@@ -119,7 +119,7 @@ func examine(ctx context.Context, finder discover.Finder, s *discover.Surveyed) 
 	}
 	sizes, _ := measuring.Read(watch.Proc{}) // a worker that has exited meanwhile counts for nothing
 	u.Size = sizes.Total
-	if room, err := cgroup.LeastRoom(s.Site.Target.Cgroup); err == nil && room.Group != "" && room.Group != s.Site.Target.Cgroup && room.Total != s.Site.MemoryMax {
+	if room, err := cgroup.LeastRoom(s.Site.Target.Cgroup); err == nil && room.Group != "" && room.Group != s.Site.Target.Cgroup && room.Total != s.Site.MemoryMax && !room.Throttles {
 		u.Slice, u.SliceMax = room.Group, room.Total
 	}
 	worker := s.Workers[0]

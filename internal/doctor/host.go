@@ -106,7 +106,7 @@ func (f *findings) rules(facts Facts) {
 		f.add(LevelError, "inspect", "a worker could not be inspected: "+err.Error(), "see that its supervisor answers, and run memkiller doctor again")
 	}
 	for _, rule := range facts.Policy.Rules {
-		if !slices.ContainsFunc(facts.Units, func(u Unit) bool { return u.Plan.Rule == rule }) {
+		if !rule.GuardOnly && !slices.ContainsFunc(facts.Units, func(u Unit) bool { return u.Plan.Rule == rule }) {
 			f.unusedRule(rule, facts)
 		}
 	}

@@ -87,6 +87,10 @@ func (d *unitDoctor) rule() {
 	switch {
 	case settings.DryRun:
 		d.add(LevelNote, "rule", summary+"; it is a dry run, and restarts nothing", "")
+	case d.Plan.Rule.GuardOnly && settings.OOMGuard.On:
+		d.add(LevelOK, "rule", summary+"; oom_guard alone restarts it", "")
+	case d.Plan.Rule.GuardOnly:
+		d.add(LevelNote, "rule", summary+"; oom_guard is off, so nothing restarts it", "")
 	case len(d.limits) == 0 && settings.OOMGuard.On:
 		d.add(LevelNote, "rule", summary+"; both limits are off, so only oom_guard restarts it", d.inRule("soft_limit: "+mebibytes(2*d.Size)))
 	case len(d.limits) == 0:
@@ -98,9 +102,11 @@ func (d *unitDoctor) rule() {
 
 // bounds reports each ceiling that the unit would hit before one of its limits.
 func (d *unitDoctor) bounds() {
-	settings, killed := d.Plan.Settings, "the OOM killer comes first, and running jobs are lost"
+	settings := d.Plan.Settings
+	killed, throttled := "the OOM killer comes first, and running jobs may be lost", "the kernel throttles the worker, which may never reach the limit"
 	if settings.OOMGuard.On {
-		killed = "it is restarted only by oom_guard, at once and without waiting for other restarts"
+		killed = "it is restarted only by oom_guard"
+		throttled = killed
 	}
 	own := "the unit's MemoryMax"
 	if d.Site.Target.Container != nil {
@@ -113,7 +119,7 @@ func (d *unitDoctor) bounds() {
 	}{
 		{"memory_max", own, d.Site.MemoryMax, killed},
 		{"memory_max", "the MemoryMax of " + d.Slice, d.SliceMax, killed},
-		{"memory_high", "the unit's MemoryHigh", d.Site.MemoryHigh, "the kernel throttles the worker, which may never reach the limit"},
+		{"memory_high", "the unit's MemoryHigh", d.Site.MemoryHigh, throttled},
 		{"ram", "the host's RAM", d.facts.RAM, killed},
 	} {
 		i := slices.IndexFunc(d.limits, func(l limit) bool { return l.bytes >= bound.bytes })
@@ -127,7 +133,7 @@ func (d *unitDoctor) bounds() {
 			}
 		}
 		level := LevelWarning
-		if chosen := d.limits[i].bytes != policy.BuiltInSoftLimit || settings.HardLimit >= bound.bytes; !chosen && settings.OOMGuard.On && bound.check != "memory_high" {
+		if chosen := d.limits[i].bytes != policy.BuiltInSoftLimit || settings.HardLimit >= bound.bytes; !chosen && settings.OOMGuard.On {
 			level = LevelNote
 		}
 		d.add(level, bound.check, fmt.Sprintf("%s %s is not below %s, %s: %s", d.limits[i].key,

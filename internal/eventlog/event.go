@@ -47,6 +47,10 @@ const (
 	Headroom         Event = "headroom"
 	Requeue          Event = "requeue"
 	StartDelayed     Event = "start_delayed"
+	OutOfMemory      Event = "out_of_memory"
+	JobsSaved        Event = "jobs_saved"
+	JobThreadsUnseen Event = "job_threads_unseen"
+	Parked           Event = "parked"
 )
 
 // Events lists every event.
@@ -56,4 +60,5 @@ var Events = []Event{
 	LimitExceeded, RestartRequested, Signal, TermPutOff, KillPutOff, Drained, UnitStart, Restarted, RestartAbandoned,
 	RestartFailed, ResumedDrain, Backoff, PoisonJob, OOMKill, ForeignQuiet, Paused, Resumed,
 	WorkerEnded, DrainExtended, DrainShortened, GapOpened, GapClosed, HookTest, Headroom, Requeue, StartDelayed,
+	OutOfMemory, JobsSaved, JobThreadsUnseen, Parked,
 }

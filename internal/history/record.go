@@ -20,6 +20,10 @@ const (
 	ReasonShutdown = "shutdown"
 	OutcomeDied    = "died"
 	OutcomeDryRun  = "dry_run"
+	// OutcomeOtherProcess is an OOM kill in a target that took none of its workers.
+	OutcomeOtherProcess = "process_killed"
+	// UnknownProcess stands for the name of its victim where the agent polls.
+	UnknownProcess = "unknown"
 )
 
 // Record is one restart, one that a dry run left out, or a death that the agent did not cause.
@@ -61,7 +65,11 @@ type Record struct {
 	Headroom uint64 `json:"headroom_bytes,omitempty"`
 	// EndedBy is set if someone else killed a worker, or it crashed.
 	EndedBy string `json:"ended_by,omitempty"`
-	DryRun  bool   `json:"dry_run,omitempty"`
+	// Process is the name of what the OOM killer has killed.
+	Process string `json:"process,omitempty"`
+	// OutOfMemory says that a worker took the last of its memory, and that the agent acted before the kernel.
+	OutOfMemory bool `json:"out_of_memory,omitempty"`
+	DryRun      bool `json:"dry_run,omitempty"`
 }
 
 // Count is the number of its jobs with this fate.
@@ -77,7 +85,7 @@ func (r *Record) Count(fate workload.Fate) int {
 
 // omitFates leaves out a tenth of the jobs, those that finished first and those that were lost last.
 func (r *Record) omitFates() {
-	worstFirst := []workload.Fate{workload.Lost, workload.Unknown, workload.Requeued, workload.Finished}
+	worstFirst := []workload.Fate{workload.Lost, workload.Parked, workload.Unknown, workload.Requeued, workload.Finished}
 	r.Jobs = slices.SortedStableFunc(slices.Values(r.Jobs), func(a, b workload.JobFate) int {
 		return slices.Index(worstFirst, a.Fate) - slices.Index(worstFirst, b.Fate)
 	})

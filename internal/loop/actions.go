@@ -24,6 +24,10 @@ func (l *Loop) saveOrSignal(t *target, action restart.Action) {
 		send = func(w *worker) error { return w.process.Signal(kind.Stop) }
 	case restart.KillWorkers:
 		send = func(w *worker) error { return w.process.Signal(syscall.SIGKILL) }
+	case restart.SuspendWorkers:
+		send = func(w *worker) error { return w.process.Suspend() }
+	case restart.ContinueWorkers:
+		send = l.continueWorker
 	default:
 		return
 	}
@@ -49,13 +53,26 @@ func (l *Loop) followUp(t *target, action restart.Action, decided restart.Time) 
 	case restart.StopWorkers, restart.KillWorkers, restart.RestartTarget, restart.StopTarget:
 		t.noteStop(action)
 	}
+	if action.Verb == restart.StopWorkers {
+		for _, w := range t.living(action.Workers) {
+			l.noteStopSignal(w) // with no probe, nothing else reports it
+		}
+	}
 	switch action.Verb {
 	case restart.Measure, restart.Enqueued:
 		l.enqueue(measure{key: t.key})
 	case restart.QuietWorkers, restart.StopWorkers:
 		l.enqueue(restart.Signalled{Key: t.key, Restart: r.ID, Decided: decided})
 	case restart.CheckJobs:
-		l.start(CheckJobs{Key: t.key, Jobs: t.jobSources(), Protect: t.plan.Settings.Protect})
+		l.start(CheckJobs{Key: t.key, Jobs: t.jobSources(), Protect: t.plan.Settings.Protect, Cut: slices.Clone(l.cutJobs)})
+	case restart.SaveJobs:
+		for _, w := range t.living(action.Workers) {
+			l.saveSuspended(t, w)
+		}
+	case restart.ContinueWorkers:
+		for _, w := range t.living(action.Workers) {
+			w.ranOut = action.Why.Cause != restart.RoomIsBack
+		}
 	case restart.CheckStop:
 		l.enqueue(checkStop{t.key, r.ID})
 	case restart.CheckStandby:
@@ -77,7 +94,6 @@ func (l *Loop) followUp(t *target, action restart.Action, decided restart.Time) 
 	case restart.GraceCancelled:
 		t.correlationID = ""
 	case restart.Began:
-		l.enqueue(measure{key: t.key}) // which now sets the bands by the room that is left
 		if w := t.worker(r.Worker); w != nil {
 			l.inspect(w) // the target may have changed since, and what it holds decides how it is stopped
 		}
@@ -85,6 +101,9 @@ func (l *Loop) followUp(t *target, action restart.Action, decided restart.Time) 
 		l.endSubprocesses(t, t.drainOf(r))
 	case restart.Ended:
 		l.endDrain(t, action)
+		for _, c := range t.ceilings {
+			l.lookSoon(c) // the others under it have waited for this
+		}
 	case restart.Forget:
 		l.forget(t)
 	}
@@ -94,6 +113,7 @@ func (l *Loop) followUp(t *target, action restart.Action, decided restart.Time) 
 func (l *Loop) reportAction(t *target, action restart.Action) {
 	switch action.Verb {
 	case restart.Save, restart.Forget, restart.Measure, restart.CheckJobs, restart.CheckStop, restart.CheckStandby, restart.ReadCeiling, restart.RestoreCeiling:
+	case restart.SuspendWorkers: // the line of SaveJobs says so
 	case restart.GraceStarted, restart.GraceCancelled:
 		if !t.hover.Hovering() {
 			l.report(t, report.Action(action))

@@ -78,6 +78,8 @@ func (e Inspected) handle(l *Loop) {
 	case e.Err == nil:
 		if w.Worker = e.Worker; l.wanted(w) {
 			l.adopt(w, e)
+		} else {
+			w.process.EndEarlyWatch()
 		}
 		l.askAgainIfProvisional(w)
 	case errors.Is(e.Err, workload.ErrNotAWorker) && w.Target.Provisional && w.target == nil:
@@ -149,7 +151,15 @@ func (l *Loop) adopt(w *worker, found Inspected) {
 			site.Config.Timeout = site.Config.Timeout.Longer(timeout)
 		}
 	}
+	moved := !w.inspected || isNew || t.site.Target.Cgroup != site.Target.Cgroup || t.site.Exclusive != site.Exclusive
 	earlier := l.replan(t, &site)
+	if moved {
+		l.placeUnderCeilings(t)
+	}
+	if !w.inspected && !l.Kernel.HasProbe() {
+		memory, _ := l.Kernel.CgroupMemory(site.Target.Cgroup) // with no cgroup there is no count
+		t.oomKills = memory.OOMKills
+	}
 
 	if announce {
 		l.report(t, report.Discovered{PID: w.PID, HasRule: t.plan.Rule != nil})

@@ -119,7 +119,7 @@ func (e checkStop) handle(l *Loop) {
 	if t == nil {
 		return
 	}
-	task := CheckStop{Key: t.key, Restart: r.ID, Drained: t.drained(r), Protect: t.plan.Settings.Protect}
+	task := CheckStop{Key: t.key, Restart: r.ID, Drained: t.drained(r), Protect: t.plan.Settings.Protect, Cut: slices.Clone(l.cutJobs)}
 	for _, w := range t.living(r.Busy()) {
 		if w.answeringRedis != "" && w.jobs == nil {
 			// This agent has just started, and does not know yet how to reach that Redis.
@@ -128,6 +128,9 @@ func (e checkStop) handle(l *Loop) {
 		}
 		if w.answeringRedis != "" && w.answeringRedis == w.redisName() {
 			task.NeedRedis = append(task.NeedRedis, w.jobs)
+		}
+		if w.jobs != nil {
+			task.Busy = append(task.Busy, w.jobs)
 		}
 		if task.Protect != nil && w.jobs != nil && l.Kernel.Now() < r.ProtectUntil {
 			task.MayBeProtected = append(task.MayBeProtected, w.jobs)
@@ -141,6 +144,7 @@ type StopChecked struct {
 	Key          string
 	Restart      restart.ID
 	Hold         restart.Hold
+	Spared       time.Duration
 	Subprocesses []process.ID
 	Dependents   []workload.Dependent
 	// DependentsUnknown says that the supervisor has not answered.
@@ -165,7 +169,7 @@ func (e StopChecked) handle(l *Loop) {
 	if e.DependentsUnknown && d.Dependents == nil && t.site.HasDependents {
 		l.report(t, report.Warning("its supervisor has not said which units depend on it, so the agent cannot start again those that stop with it; check that they run"))
 	}
-	l.enqueue(restart.StopChecked{Key: e.Key, Restart: e.Restart, Hold: e.Hold, Spreads: e.DependentsUnknown || len(e.Dependents) > 0})
+	l.enqueue(restart.StopChecked{Key: e.Key, Restart: e.Restart, Hold: e.Hold, Spared: e.Spared, Spreads: e.DependentsUnknown || len(e.Dependents) > 0})
 }
 
 func namesOfRunning(dependents []workload.Dependent) (names []string) {

@@ -13,8 +13,12 @@ import (
 	"github.com/memkiller/memkiller/internal/workload"
 )
 
-// sourcesWait is how long the account of a worker that exited while no agent ran waits for another worker of its target.
-const sourcesWait = time.Minute
+const (
+	// sourcesWait is how long the account of a worker that exited while no agent ran waits for another worker of its target.
+	sourcesWait = time.Minute
+	// oomEventLag is how long after a worker's exit the probe's word of its OOM kill may arrive.
+	oomEventLag = 50 * time.Millisecond
+)
 
 // ending is a worker that has exited, and whose jobs are being accounted for. It may outlast the restart and the target.
 type ending struct {
@@ -42,10 +46,11 @@ func (l *Loop) noteEnding(w *worker, missed bool) {
 		e.drain, e.task.Drained = t.drainOf(m.Restart), m.Restart.Began
 		e.drain.awaitedFates++
 	case t.plan.Rule == nil:
+		release(w.saves.kept...)
 		return
 	}
 	l.endings = append(l.endings, e)
-	if l.startAccounts(); e.awaitsSources {
+	if l.after(oomEventLag, accountsDue{}); e.awaitsSources {
 		l.after(sourcesWait, sourcesWaitOver{})
 	}
 }
@@ -69,19 +74,37 @@ func (sourcesWaitOver) handle(l *Loop) {
 	l.startAccounts()
 }
 
-// startAccounts lets a drained worker wait for the list of the jobs that ran when its drain began.
+type accountsDue struct{}
+
+func (accountsDue) handle(l *Loop) { l.startAccounts() }
+
+// startAccounts lets a worker wait for its saved jobs and, if it was drained, for the list of those that ran when its drain began.
 func (l *Loop) startAccounts() {
 	for _, e := range l.endings {
-		causedDrain := e.drain != nil && e.drain.worker == e.worker.id()
-		if e.started || e.awaitsSources || causedDrain && l.lookups[e.drain.correlationID] != nil {
+		w := e.worker
+		causedDrain := e.drain != nil && e.drain.worker == w.id()
+		waits := e.awaitsSources || w.saves.underWay > 0 || l.Kernel.Now() < e.task.Exited+oomEventLag
+		if e.started || waits || causedDrain && l.lookups[e.drain.correlationID] != nil {
 			continue
 		}
-		if causedDrain && e.drain.Findings != nil {
-			e.task.Known = e.drain.Findings.RunningJobs
+		e.task.Ending = workload.Ending{
+			Killed: w.killed || w.oomKilled, WasIdle: w.idleAtStop && !w.ranOut, OutOfMemory: w.ranOut || w.oomKilled,
+			ToldToStop: w.toldToStop || w.hadStopSignal, CutByAgent: e.drain != nil, Saved: w.saves.kept,
 		}
-		e.started, e.task.Killed, e.task.WasIdle = true, e.worker.killed || e.worker.oomKilled, e.worker.idleAtStop
+		if causedDrain && e.drain.Findings != nil {
+			e.task.Ending.Known = e.drain.Findings.RunningJobs
+		}
+		e.started, w.saves.kept = true, nil
 		l.start(e.task)
 	}
+}
+
+// noteStopSignal saves the jobs of a worker that is shutting down, since its supervisor may kill it before it pushes them back.
+func (l *Loop) noteStopSignal(w *worker) {
+	if !w.hadStopSignal && !w.idleAtStop && !w.ranOut {
+		l.saveInAdvance(w)
+	}
+	w.hadStopSignal = true
 }
 
 // noteStop remembers what the account of these workers' jobs will need.
@@ -91,27 +114,6 @@ func (t *target) noteStop(action restart.Action) {
 		if w.killed = w.killed || action.Verb == restart.KillWorkers; !w.toldToStop {
 			w.toldToStop, w.idleAtStop = true, !slices.Contains(r.Busy(), w.id()) && !r.StoppedByOthers()
 		}
-	}
-}
-
-// noteOOMKill may come just after the worker's exit.
-func (l *Loop) noteOOMKill(pid int, rss uint64) {
-	w := l.workers[pid]
-	if i := slices.IndexFunc(l.endings, func(e *ending) bool { return e.worker.PID == pid }); w == nil && i >= 0 {
-		w = l.endings[i].worker
-	}
-	if w != nil && !w.oomKilled {
-		w.oomKilled, w.sizeAtOOMKill = true, rss
-	}
-}
-
-// checkForOOMKill stands in for the probe's event, for as long as the worker's cgroup lasts.
-func (l *Loop) checkForOOMKill(w *worker) {
-	if l.Kernel.HasProbe() || w.Target.Cgroup == "" {
-		return
-	}
-	if memory, err := l.Kernel.CgroupMemory(w.Target.Cgroup); err == nil && memory.OOMKills > w.target.oomKills {
-		w.target.oomKills, w.oomKilled = memory.OOMKills, true
 	}
 }
 
@@ -128,10 +130,10 @@ func (a Accounted) handle(l *Loop) {
 	w, t := e.worker, e.worker.target
 	end := report.WorkerEnded{
 		PID: w.PID, Size: w.sizeAtOOMKill, At: e.task.Exited, Age: e.task.Exited - e.born,
-		Fates: state.Fates{Jobs: a.Jobs}, PushedBack: a.PushedBack, Dead: a.Dead, Problems: a.Problems,
+		Fates: state.Fates{Jobs: a.Jobs}, PushedBack: a.PushedBack, Parked: a.Parked, Problems: a.Problems,
 	}
 	if w.oomKilled {
-		end.Death = state.OOMKilled
+		end.Death, end.Process = state.OOMKilled, report.ProcessName(cmp.Or(w.nameAtOOMKill, w.Kind.Name))
 	} else if a.Abrupt && !w.killed {
 		end.Death = state.KilledOrCrashed
 	}
@@ -148,10 +150,27 @@ func (a Accounted) handle(l *Loop) {
 		l.save(t)
 	}
 	l.Reporter.Report(subject, end)
+	l.rememberCuts(e, a.Account, subject)
+}
+
+// rememberCuts notes the jobs that will run again because of the agent or a lack of memory, so that the next restart spares them.
+func (l *Loop) rememberCuts(e *ending, account workload.Account, subject report.Subject) {
+	cut := workload.WithFate(account.Jobs, workload.Requeued)
+	if len(cut) == 0 || e.drain == nil && !e.task.Ending.OutOfMemory {
+		return
+	}
+	for _, job := range cut {
+		isCulprit := job.JID == account.Culprit
+		if known := l.cutJobs.Note(job.JID, isCulprit); isCulprit && known.Culprit >= restart.PoisonAfter {
+			l.Reporter.Report(subject, report.Poison{Job: job, Restarts: known.Culprit})
+		}
+	}
+	l.saveHost()
 }
 
 // addFates replaces the drain's record of them, of which the reporter may hold a copy.
 func (d *drain) addFates(more state.Fates) {
+	d.Fates.Process = cmp.Or(d.Fates.Process, more.Process)
 	if d.Fates.Death = cmp.Or(d.Fates.Death, more.Death); more.Jobs != nil {
 		d.Fates.Jobs = append(append([]workload.JobFate{}, d.Fates.Jobs...), more.Jobs...)
 	}

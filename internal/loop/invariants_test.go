@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/memkiller/memkiller/internal/restart"
+	"github.com/memkiller/memkiller/internal/workload"
 )
 
 // This file judges the loop by what it does to the world. It reads the
@@ -21,6 +22,9 @@ const (
 	bounded      invariant = "never more soft restarts than the bound"
 	hardAtOnce   invariant = "a hard limit waits for nothing but a pause or a back-off"
 	endsReplaced invariant = "every quieted worker ends replaced, or stopped by its operator"
+	losesNoJob   invariant = "no job is lost"
+	fitsFinishes invariant = "a job that fits finishes, and is cut short at most once unless the memory runs out"
+	continued    invariant = "no worker is left suspended, or stands still for longer than its watchdog allows"
 	settles      invariant = "once the faults end, every restart that is due happens and the host comes to rest"
 )
 
@@ -94,9 +98,11 @@ func (w *world) judge(event restart.Event, action restart.Action, step []restart
 	case restart.KillWorkers:
 		each(u, action.Workers, func(p *proc) {
 			w.tally.kills++
+			if room, _ := w.leastRoom(u); room < nearlyOut && p.suspendedAt != 0 {
+				return // the kernel would be next, and losesNoJob judges what becomes of its jobs
+			}
 			w.require(p.termAt != 0 && w.now >= p.termAt+p.killAfter, killOnTime, u, "is killed early")
-			_, noMemory := event.(restart.LowMemory)
-			w.require(noMemory || p.jobsEnd <= w.now || w.now >= p.termAt+p.killAfter+u.limits.KillLeeway, killOnTime, u, "is killed with jobs, and without its leeway")
+			w.require(p.jobsEnd <= w.now || w.now >= p.termAt+p.killAfter+u.limits.KillLeeway, killOnTime, u, "is killed with jobs, and without its leeway")
 		})
 	case restart.RestartTarget:
 		w.require(!u.supervised, needsCause, u, "is shared, and systemd is asked to restart it")
@@ -125,7 +131,8 @@ func (w *world) judgeDrain(event restart.Event, u *unit, ids []restart.WorkerID)
 	soft := false
 	if !requested && !goesWithSiblings && !u.isStandby {
 		hard := slices.ContainsFunc(victims, func(p *proc) bool { return !p.foreign && over(p.size, u.limits.Hard) })
-		if nearsCeiling := u.ownMax != 0 && (victims[0].leakedAt != 0 || victims[0].size > u.ownMax/3); !hard && nearsCeiling && isForGuard(w.agent.step, u) {
+		room, nearest := w.leastRoom(u)
+		if nearsCeiling := room < int64(w.ceiling(nearest))*2/3; !hard && nearsCeiling && isForGuard(w.agent.step, u) {
 			hard = true
 			w.tally.guarded++
 		}
@@ -156,7 +163,7 @@ func (w *world) judgeDrain(event restart.Event, u *unit, ids []restart.WorkerID)
 
 func isForGuard(step []restart.Action, u *unit) bool {
 	return slices.ContainsFunc(step, func(a restart.Action) bool {
-		return a.Key == u.name && a.Verb == restart.Began && a.Restart.Reason == restart.OOMGuard
+		return a.Key == u.name && (a.Verb == restart.Began && a.Restart.Reason == restart.OOMGuard || a.Verb == restart.SaveJobs)
 	})
 }
 
@@ -244,6 +251,36 @@ func (w *world) judgeHardLimits() {
 	}
 }
 
+// judgeCuts sees a worker end, or push its jobs back.
+func (w *world) judgeCuts(p *proc) {
+	for _, j := range p.running {
+		if !p.ranOut && !p.deployed && w.agentStaysUp {
+			j.cuts++
+			w.require(j.cuts == 1 && p.unit.limits.Soft != 0, fitsFinishes, p.unit, "has "+j.JID+" cut short with memory to spare")
+		}
+	}
+}
+
+// judgeSuspension sees one end. A watchdog ends with the worker's word that it is stopping.
+func (w *world) judgeSuspension(p *proc) {
+	if length := w.now - p.suspendedAt; p.suspendedAt != 0 {
+		w.require(length <= sidekiqTimeout+5*time.Second, continued, p.unit, "stands still for longer than its timeout")
+		w.require(p.unit.watchdog == 0 || length <= p.unit.watchdog || p.deployed, continued, p.unit, "trips its watchdog")
+	}
+}
+
+func (w *world) judgeJobs() {
+	for _, j := range w.jobs {
+		if j.fate == workload.Parked {
+			w.tally.parked++
+		}
+		if w.agentStaysUp {
+			w.require(j.fate == workload.Finished || j.fate == workload.Parked, losesNoJob, j.queue, "has lost "+j.JID)
+			w.require(j.fate == workload.Finished || !j.fits, fitsFinishes, j.queue, "has not finished "+j.JID)
+		}
+	}
+}
+
 // judgeExit sees an agent that has been stopped for good exit.
 func (w *world) judgeExit() {
 	for _, u := range w.units {
@@ -255,6 +292,7 @@ func (w *world) judgeExit() {
 func (w *world) judgeEnd() {
 	for _, u := range w.units {
 		w.require(!slices.ContainsFunc(u.procs, isDrained), endsReplaced, u, "still has a drained worker")
+		w.require(!slices.ContainsFunc(u.procs, func(p *proc) bool { return p.suspendedAt != 0 }), continued, u, "is left suspended")
 		if u.isStandby {
 			w.require(len(u.procs) == 0 || u.orphaned && u.original == nil, settles, u, "is left running")
 			w.require(!u.hasFile, settles, u, "is left behind as a file")

@@ -128,6 +128,9 @@ func (e OwnRunSeen) handle(l *Loop) {
 	}
 	l.life.phase = HandingOver
 	l.report(nil, report.Stopping{HandsOver: true})
+	if l.rescuing() {
+		l.enqueue(extendStop{})
+	}
 }
 
 // finish keeps the agent alive for as long as a worker would be left quiet or down without it.
@@ -151,7 +154,7 @@ func (e extendStop) handle(l *Loop) {
 
 // Done says whether the agent may exit.
 func (l *Loop) Done() bool {
-	if l.life.phase < Finishing || l.life.phase == Finishing && l.machine.NeedsAgent(l.Kernel.Now()) {
+	if l.life.phase < Finishing || l.life.phase == Finishing && l.machine.NeedsAgent(l.Kernel.Now()) || l.rescuing() {
 		return false
 	}
 	for _, lookup := range l.lookups {
@@ -159,7 +162,7 @@ func (l *Loop) Done() bool {
 			return false
 		}
 	}
-	return !slices.ContainsFunc(l.endings, func(e *ending) bool { return e.started })
+	return !slices.ContainsFunc(l.endings, func(e *ending) bool { return !e.awaitsSources })
 }
 
 // Exit is the last event. Unless another agent follows, it closes the restarts whose replacement is still booting.

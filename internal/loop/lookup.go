@@ -1,8 +1,6 @@
 package loop
 
 import (
-	"slices"
-
 	"github.com/memkiller/memkiller/internal/report"
 	"github.com/memkiller/memkiller/internal/restart"
 	"github.com/memkiller/memkiller/internal/state"
@@ -10,17 +8,15 @@ import (
 
 // lookup finds what a worker was doing when its restart began. It may outlast the restart and the target.
 type lookup struct {
-	target *target
-	drain  *drain
-	began  restart.Time
-	// countsForPoison is true of a restart for memory that is carried out.
-	countsForPoison bool
-	started         bool
+	target  *target
+	drain   *drain
+	began   restart.Time
+	started bool
 }
 
 func (l *Loop) reportBeginning(t *target, d *drain, r *restart.Restart, onlyReported bool) {
 	l.Reporter.Report(l.subjectOf(t, d), report.Began{Restart: r, OnlyReported: onlyReported, Current: t.measuring().Current(l.Kernel)})
-	found := &lookup{target: t, drain: d, began: r.Began, countsForPoison: r.Reason.ForMemory() && !onlyReported}
+	found := &lookup{target: t, drain: d, began: r.Began}
 	l.lookups[d.correlationID] = found
 	// Otherwise the agent before this one died before it had logged the restart, and this one does not know the worker yet.
 	if t.inspected || t.worker(d.worker) == nil {
@@ -43,11 +39,6 @@ func (l *Loop) startLookup(lookup *lookup) {
 	if w := lookup.target.worker(lookup.drain.worker); w != nil {
 		task.Jobs = w.jobs
 	}
-	for _, seen := range l.sightings {
-		if seen.Restarts >= restart.PoisonAfter-1 {
-			task.Suspicious = append(task.Suspicious, seen.JID)
-		}
-	}
 	l.start(task)
 }
 
@@ -55,9 +46,7 @@ func (l *Loop) startLookup(lookup *lookup) {
 type JobsFound struct {
 	CorrelationID string
 	Findings      state.Findings
-	// Resuming are the suspicious jobs that go on from where each restart stops them.
-	Resuming []string
-	Problems []error
+	Problems      []error
 }
 
 func (e JobsFound) handle(l *Loop) {
@@ -69,14 +58,6 @@ func (e JobsFound) handle(l *Loop) {
 	lookup.drain.Findings = &e.Findings
 	subject := l.subjectOf(lookup.target, lookup.drain)
 	l.Reporter.Report(subject, report.JobsKnown{Problems: e.Problems})
-	if lookup.countsForPoison {
-		for _, job := range e.Findings.RunningJobs {
-			if n := l.sightings.Note(job.JID); n >= restart.PoisonAfter && !slices.Contains(e.Resuming, job.JID) {
-				l.Reporter.Report(subject, report.Poison{Job: job, Restarts: n})
-			}
-		}
-		l.saveHost()
-	}
 	l.save(lookup.target)
 	l.startAccounts()
 }

@@ -52,11 +52,13 @@ type Loop struct {
 	targets map[string]*target
 	workers map[int]*worker
 	endings []*ending
+	// ceilings are by cgroup, with "" for the host.
+	ceilings map[string]*ceiling
 	// pausedNames holds the ends of the pauses that were asked for while a target of that name had no worker.
 	pausedNames map[string]restart.Time
 	// lookups are those of running jobs that are under way, by correlation id.
-	lookups   map[string]*lookup
-	sightings restart.Sightings
+	lookups map[string]*lookup
+	cutJobs restart.CutJobs
 	// damaged holds the names of the state files that could not be used.
 	damaged    map[string]error
 	saveFailed bool
@@ -73,7 +75,7 @@ func New(ports Ports, kinds workload.Kinds) *Loop {
 	return &Loop{
 		Ports: ports, kinds: kinds, policy: &policy.Policy{}, search: search{candidates: map[int]candidate{}},
 		targets: map[string]*target{}, workers: map[int]*worker{}, lookups: map[string]*lookup{}, running: map[TaskID]bool{},
-		pausedNames: map[string]restart.Time{}, guard: guard{uncovered: map[string]string{}, absent: map[string]Absent{}},
+		ceilings: map[string]*ceiling{}, pausedNames: map[string]restart.Time{}, guard: guard{uncovered: map[string]string{}, absent: map[string]Absent{}},
 	}
 }
 

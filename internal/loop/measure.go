@@ -17,6 +17,7 @@ func (l *Loop) handleProbeEvent(e probe.Event) {
 	switch w := l.workers[e.PID]; {
 	case e.Kind == probe.Overflowed:
 		l.scan()
+		l.lookAtAllRooms()
 		for _, m := range l.machine.Targets() {
 			for _, w := range l.targets[m.Key].workers {
 				l.checkTitle(w, 0)
@@ -26,8 +27,14 @@ func (l *Loop) handleProbeEvent(e probe.Event) {
 	case e.Kind == probe.Appeared:
 		l.lookAt(e.PID, e.RSS)
 	case e.Kind == probe.OOMKilled:
-		l.noteOOMKill(e.PID, e.RSS)
+		l.noteOOMKill(e)
+	case e.Kind == probe.Allocated:
+		l.enqueue(lookAtRoom{group: e.Cgroup, woken: true})
 	case w == nil:
+	case e.Kind == probe.Suspended:
+		l.noteSuspended(w)
+	case e.Kind == probe.ToldToStop:
+		l.noteStopSignal(w)
 	case w.target == nil:
 		w.quietedEarly = w.quietedEarly || e.Kind == probe.Quieted
 	case e.Kind == probe.Quieted:
@@ -47,11 +54,7 @@ type measure struct {
 
 func (e measure) handle(l *Loop) {
 	t, m := l.targets[e.key], l.machine.Target(e.key)
-	if m == nil || !t.inspected {
-		return
-	}
-	if draining(m) {
-		l.armForRoom(t, m, e.crossing)
+	if m == nil || !t.inspected || draining(m) {
 		return
 	}
 	sizes, err := t.measuring().Read(l.Kernel)
@@ -76,7 +79,7 @@ func (e measure) handle(l *Loop) {
 	}
 	// The room is not read between a hard limit and its signal.
 	if hard := m.Limits.Hard; hard == 0 || measured.Size <= hard || m.State() != restart.Watching && m.State() != restart.Grace {
-		measured.Danger = l.danger(t, m, sizes, e.crossing)
+		measured.Danger = l.danger(t)
 	}
 	l.step(measured, e.crossing.At)
 	if l.reconcile(t); m.Waiting == restart.ForPause {

@@ -31,10 +31,20 @@ func TestSimulationCatchesMutants(t *testing.T) {
 		{"a running standby is taken over", machine + "standby.go", "e.Down && ", "", endsOwnOnly},
 		{"one slot too many", machine + "queue.go", "taken >= max(", "taken > max(", bounded},
 		{"no wait for the lease", machine + "queue.go", "t.Limits.Lease && !t.leased", "false", bounded},
-		{"a hard limit queues", machine + "limits.go", `reason.IsHard() && held == ""`, "false", hardAtOnce},
+		{"a hard limit queues", machine + "limits.go", `t.isUrgent(reason) && held == ""`, "false", hardAtOnce},
 		{"a fast leak backs off", machine + "limits.go", "over(worker.BootSize, t.Limits.of(reason))", "over(t.Size, t.Limits.of(reason))", hardAtOnce},
 		{"a unit that is down is not started", machine + "replace.go", "retry := down &&", "retry := !down && down &&", endsReplaced},
 		{"a drain is not stored", machine + "machine.go", "if m.byKey[t.Key] == t {", "if m.byKey[t.Key] == t && t.Restart == nil {", endsReplaced},
+		{"a kill before the jobs are saved", machine + "rescue.go", "w.rescue.phase = saving", "w.rescue.phase, w.rescue.saved.Safe = deciding, true", losesNoJob},
+		{"the probe suspends nobody", "ceiling.go", "known != nil && l.machine", "false && known != nil && l.machine", losesNoJob},
+		{"a new worker waits for its inspection", "search.go", "c.rss != 0 && l.mayGuard(w)", "false", losesNoJob},
+		{"a deploy's TERM saves nothing", "ending.go", "!w.hadStopSignal && !w.idleAtStop && !w.ranOut", "false", losesNoJob},
+		{"oom_guard cuts jobs short", machine + "drain.go", "max(LongestJob, l.ShutdownWait)", "l.ShutdownWait", fitsFinishes},
+		{"a job is cut twice", "ending.go", "len(cut) == 0 ||", "true ||", fitsFinishes},
+		{"the edge is at three quarters", "../watch/verdict.go", "leastReserve       = 8 << 20", "leastReserve = 60 << 20", fitsFinishes},
+		{"a false alarm is not continued", "rescue.go", "w == nil || w.suspendedAt == 0 ||", "true ||", continued},
+		{"the agent's death leaves a worker suspended", "../watch/watch.go", "maySuspend && p.ContinueAtExit() == nil", "maySuspend", continued},
+		{"a watchdog is not minded", machine + "rescue.go", "r.waitedOut || watched ||", "r.waitedOut || watched && false ||", continued},
 		{"the standby is left running", machine + "standby.go", "m.begin(standby, StandbyDone, &standby.Workers[0])", "", settles},
 		{"a drain begins while the last lookups end", "life.go", "l.finish() // so that", "l.life.phase = HandingOver // so that", endsReplaced},
 		{"a ceiling stays raised", machine + "headroom.go", "t.Headroom != nil && m.due(work.nextRestore)", "false", settles},
@@ -57,7 +67,7 @@ func TestSimulationCatchesMutants(t *testing.T) {
 					t.Fatal(err)
 				}
 			}
-			out, _ := exec.Command("go", "test", "-vet=off", "-overlay", overlay, "-run", "^TestSimulation$", ".", "-only", string(mutant.breaks)).CombinedOutput()
+			out, _ := exec.Command("go", "test", "-vet=off", "-overlay", overlay, "-run", "^TestSimulation", ".", "-only", string(mutant.breaks)).CombinedOutput()
 			if !strings.Contains(string(out), "breaks "+strconv.Quote(string(mutant.breaks))) {
 				t.Fatalf("the simulation does not report %q:\n%s", mutant.breaks, out)
 			}

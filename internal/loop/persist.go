@@ -38,7 +38,7 @@ func (l *Loop) save(t *target) {
 
 func (l *Loop) saveHost() {
 	maps.DeleteFunc(l.pausedNames, func(_ string, until restart.Time) bool { return until <= l.Kernel.Now() })
-	l.noteSave(l.Store.SaveHost(&state.Host{PausedUntil: l.machine.PausedUntil(), PausedNames: l.pausedNames, Sightings: l.sightings}))
+	l.noteSave(l.Store.SaveHost(&state.Host{PausedUntil: l.machine.PausedUntil(), PausedNames: l.pausedNames, CutJobs: l.cutJobs}))
 }
 
 // noteSave reports the first of a run of failures. Guarding the host matters more than the record, so the agent goes on.
@@ -52,7 +52,7 @@ func (l *Loop) noteSave(err error) {
 // restore takes up what an earlier agent left. No restart begins from it: a
 // target is not measured until it has been inspected under today's policy.
 func (l *Loop) restore(stored state.Contents) {
-	l.damaged, l.sightings = stored.Damaged, stored.Host.Sightings
+	l.damaged, l.cutJobs = stored.Damaged, stored.Host.CutJobs
 	maps.Copy(l.pausedNames, stored.Host.PausedNames)
 	for _, err := range stored.Damaged {
 		l.report(nil, report.StateDamaged{Err: err})
@@ -83,7 +83,8 @@ func (l *Loop) restore(stored state.Contents) {
 				w.target, w.answeringRedis, t.workers = t, learnt.AnsweringRedis, append(t.workers, w)
 				w.toldToStop = m.State() == restart.Stopping
 			} else {
-				gone = append(gone, &worker{Worker: found, target: t, killed: m.Draining(known.ID) && m.Restart.Killed})
+				r := cmp.Or(m.Restart, &restart.Restart{})
+				gone = append(gone, &worker{Worker: found, target: t, killed: m.Draining(known.ID) && r.Killed, ranOut: m.Draining(known.ID) && r.OutOfMemory})
 			}
 		}
 		if t.correlationID = record.CorrelationID; m.Restart != nil {

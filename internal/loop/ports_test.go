@@ -24,8 +24,12 @@ type agent struct {
 	loop  *loop.Loop
 	views map[*unit]*view
 	// held has the workers that it has opened, with their bands. A band that has been left is nil.
-	held  map[*proc]*probe.Band
-	tasks map[loop.TaskID]loop.Task
+	held    map[*proc]*probe.Band
+	tasks   map[loop.TaskID]loop.Task
+	counted map[string]*counted
+	members map[*proc]member
+	// continues lists the workers that the kernel continues at its end.
+	continues []*proc
 
 	closing, upgrading bool
 	// steady keeps it alive for the length of an operator's command, which is answered only once it is stored.
@@ -49,9 +53,10 @@ type view struct {
 
 func (w *world) startAgent() {
 	a := &agent{w: w, views: map[*unit]*view{}, held: map[*proc]*probe.Band{}, tasks: map[loop.TaskID]loop.Task{}}
+	a.counted, a.members = map[string]*counted{}, map[*proc]member{}
 	a.loop = loop.New(loop.Ports{Kernel: a, Tasks: a, Store: a, Reporter: a, Random: w.rng.Float64, Trace: a.trace}, kinds)
 	w.agent = a
-	stored := state.Contents{Host: state.Host{PausedUntil: w.diskPause}}
+	stored := state.Contents{Host: state.Host{PausedUntil: w.diskPause, CutJobs: slices.Clone(w.diskCuts)}}
 	for _, u := range w.units {
 		a.views[u] = new(view)
 		if w.disk[u.name] == nil {
@@ -77,6 +82,9 @@ func (w *world) endAgent() {
 	delay := pick(w, time.Second, time.Minute, 5*time.Minute)
 	if w.stopRequested || w.agent.upgrading {
 		delay = time.Second
+	}
+	for _, p := range w.agent.continues {
+		w.resume(p)
 	}
 	w.agent = nil
 	w.after(w.upTo(delay), w.startAgent)
@@ -113,7 +121,7 @@ func (a *agent) survives() bool {
 	return a.alive()
 }
 
-func (a *agent) mayCrash() bool { return a.alive() && !a.w.calm && !a.steady }
+func (a *agent) mayCrash() bool { return a.alive() && !a.w.calm && !a.steady && !a.w.agentStaysUp }
 
 func (a *agent) crash() {
 	a.w.noteCrash(a.step)
@@ -198,7 +206,7 @@ func (a *agent) SaveTarget(record *state.Target) error {
 
 func (a *agent) SaveHost(host *state.Host) error {
 	if a.alive() {
-		a.w.diskPause = host.PausedUntil
+		a.w.diskPause, a.w.diskCuts = host.PausedUntil, slices.Clone(host.CutJobs)
 	}
 	return nil
 }
@@ -219,13 +227,6 @@ func (a *agent) Memory(pid int) (process.Memory, error) {
 }
 
 func (*agent) CgroupMemory(string) (cgroup.Memory, error) { return cgroup.Memory{}, os.ErrNotExist }
-
-func (a *agent) Room(group string) (cgroup.Room, error) {
-	if u := a.w.unit(group); u.memoryMax != 0 && len(u.procs) > 0 {
-		return cgroup.Room{Free: u.memoryMax - min(u.procs[0].size, u.memoryMax), Total: u.memoryMax, Group: group}, nil
-	}
-	return cgroup.Room{Free: 1 << 40, Total: 1 << 40}, nil
-}
 
 func (*agent) Catches(int, syscall.Signal) bool { return true }
 
@@ -254,6 +255,13 @@ func (h handle) Exited() bool { return h.p.dead }
 
 func (handle) Close() {}
 
+func (h handle) ContinueAtExit() error {
+	if !slices.Contains(h.a.continues, h.p) {
+		h.a.continues = append(h.a.continues, h.p)
+	}
+	return nil
+}
+
 func (h handle) Signal(signal syscall.Signal) error {
 	a, p := h.a, h.p
 	if !a.survives() {
@@ -262,11 +270,18 @@ func (h handle) Signal(signal syscall.Signal) error {
 	switch signal {
 	case syscall.SIGTSTP:
 		a.judge(restart.QuietWorkers, p.unit)
-		a.w.stopFetching(p)
+		if p.suspendedAt == 0 { // or the CONT that follows cancels it
+			a.w.stopFetching(p)
+		}
 		a.w.after(time.Millisecond, func() { a.hearQuiet(p) })
 	case syscall.SIGTERM:
 		a.judge(restart.StopWorkers, p.unit)
 		a.w.term(p)
+	case syscall.SIGSTOP:
+		a.w.suspend(p)
+	case syscall.SIGCONT:
+		a.w.resume(p)
+		a.w.after(time.Millisecond, func() { a.w.fetch(cmp.Or(p.unit.original, p.unit)) })
 	default:
 		a.judge(restart.KillWorkers, p.unit)
 		a.w.exit(p)

@@ -61,6 +61,7 @@ func (l *Loop) reconcile(t *target) {
 		return
 	}
 	l.reconcileRestart(t, m)
+	l.join(t)
 	state, limits, lease := m.State(), &m.Limits, t.plan.Settings.Lease
 	hasJobs := t.inspected && t.site.Kind.Jobs != nil
 
@@ -106,22 +107,22 @@ func (l *Loop) reconcileRestart(t *target, m *restart.Target) {
 		old, all int
 	}
 	l.keep(&t.tasks[drainSlot], len(r.Old) > 0 && t.inspected, drainVersion{r.ID, t.site, len(r.Old), len(t.workers)}, func() Task {
-		return WatchDrain{Key: t.key, Restart: r.ID, Drained: t.drained(r), Known: t.drainOf(r).Subprocesses}
+		return WatchSubprocesses{Key: t.key, Restart: r.ID, Drained: t.drained(r), Known: t.drainOf(r).Subprocesses}
 	})
 }
 
-// JobsChecked says whether a protected job runs. Problems says why that is not known of some worker.
+// JobsChecked answers CheckJobs. Problems says why it is not known of some worker whether it runs a protected job.
 type JobsChecked struct {
-	Key       string
-	Protected bool
-	Problems  []error
+	restart.JobsChecked
+	Problems []error
 }
 
 func (e JobsChecked) handle(l *Loop) {
 	if m := l.machine.Target(e.Key); m != nil && len(e.Problems) > 0 && m.Waiting != restart.ForJob {
 		l.report(l.targets[e.Key], report.JobsCountAsProtected(e.Problems))
 	}
-	l.enqueue(restart.JobsChecked{Key: e.Key, Protected: e.Protected || len(e.Problems) > 0})
+	e.Protected = e.Protected || len(e.Problems) > 0
+	l.enqueue(e.JobsChecked)
 }
 
 // leaseOf gives the pods of one workload a lease of their own, unless the rule has named it.

@@ -53,6 +53,7 @@ func (e PolicyLoaded) handle(l *Loop) {
 	for _, w := range l.sortedWorkers() {
 		l.inspect(w)
 	}
+	l.lookAtAllRooms()
 	l.enqueue(reportLater{nil, report.Reloaded{}})
 	l.planRest()
 }

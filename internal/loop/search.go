@@ -119,6 +119,9 @@ func (e Found) handle(l *Loop) {
 		memory, _ := l.Kernel.Memory(pid) // one that is exiting has no boot size
 		w.bootRSS = memory.RSS
 	}
+	if c.rss != 0 && l.mayGuard(w) {
+		w.process.SuspendAtHalfItsRoom(w.Target.Cgroup)
+	}
 	l.inspect(w)
 }
 
@@ -160,5 +163,6 @@ func (l *Loop) detach(w *worker) {
 	l.cancelAll(w.tasks[:])
 	l.startWaitingLookups(t, w)
 	t.workers = slices.DeleteFunc(t.workers, func(other *worker) bool { return other == w })
+	l.placeUnderCeilings(t)
 	l.step(restart.Exited{Key: t.key, Worker: w.id()}, 0)
 }

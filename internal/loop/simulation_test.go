@@ -31,11 +31,12 @@ const (
 	calmLength  = 3 * time.Hour
 	incidents   = 40
 	// maxMoments ends a run that spins.
-	maxMoments = 50_000
+	maxMoments = 200_000
 )
 
 type tally struct {
 	drains, soft, kills, crashes, guarded, copies, raises, surges int
+	jobs, parked, pushedBack, suspensions, oomKills               int
 	// under counts the drains by their supervisor.
 	under [supervisorCount]int
 }
@@ -43,21 +44,7 @@ type tally struct {
 // TestSimulation runs the loop on random hosts. A failure names its seed,
 // and -v with "-seed N -runs 1" prints that run's events and actions.
 func TestSimulation(t *testing.T) {
-	defer debug.SetGCPercent(debug.SetGCPercent(1000)) // the heap is so small that collecting would take a third of the time
-	var sum tally
-	runs := *runs
-	if testing.Short() {
-		runs = min(runs, 500)
-	}
-	var trace func(string, ...any)
-	if runs == 1 {
-		trace = t.Logf
-	}
-	for seed := *firstSeed; seed < *firstSeed+runs; seed++ {
-		if broken := simulate(seed, &sum, trace); broken != nil && (*only == "" || *only == string(broken.invariant)) {
-			t.Fatalf("seed %d breaks %q: %s", seed, broken.invariant, broken.detail)
-		}
-	}
+	sum, runs := simulateAll(t, *runs, simulate)
 	t.Logf("%d runs: %d drains, %d of them soft, %d KILLs, %d agent crashes, %d drains by oom_guard, %d copies, %d raised ceilings",
 		runs, sum.drains, sum.soft, sum.kills, sum.crashes, sum.guarded, sum.copies, sum.raises)
 	t.Logf("%d surges; drains under systemd, a parent, supervisord, an engine and Kubernetes: %v", sum.surges, sum.under)
@@ -66,16 +53,44 @@ func TestSimulation(t *testing.T) {
 	}
 }
 
+// simulateAll stops at the first host that breaks an invariant.
+func simulateAll(t *testing.T, hosts uint64, one func(uint64, *tally, func(string, ...any)) *violation) (sum tally, done uint64) {
+	defer debug.SetGCPercent(debug.SetGCPercent(1000)) // the heap is so small that collecting would take a third of the time
+	if hosts = max(hosts, 1); testing.Short() {
+		hosts = (hosts + 19) / 20
+	}
+	var trace func(string, ...any)
+	if *runs == 1 {
+		trace = t.Logf
+	}
+	for seed := *firstSeed; seed < *firstSeed+hosts; seed++ {
+		if broken := one(seed, &sum, trace); broken != nil && (*only == "" || *only == string(broken.invariant)) {
+			t.Fatalf("seed %d breaks %q: %s", seed, broken.invariant, broken.detail)
+		}
+	}
+	return sum, hosts
+}
+
+func newWorld(rng *rand.Rand, sum *tally, trace func(string, ...any)) *world {
+	return &world{
+		rng: rng, now: time.Hour, ram: 1 << 40, tally: sum, trace: trace,
+		disk: map[string]*state.Target{}, byPID: map[int]*proc{}, rules: map[string]string{}, legacy: map[string]bool{},
+	}
+}
+
 func simulate(seed uint64, sum *tally, trace func(string, ...any)) *violation {
-	w := &world{rng: rand.New(rand.NewPCG(seed, 0)), now: time.Hour, disk: map[string]*state.Target{}, byPID: map[int]*proc{}, rules: map[string]string{}, legacy: map[string]bool{}, tally: sum, trace: trace}
+	w := newWorld(rand.New(rand.NewPCG(seed, 0)), sum, trace)
 	w.populate()
 	w.startAgent()
 	for range incidents {
 		w.after(w.upTo(stormLength), w.incident)
 	}
 	w.after(stormLength, w.calmDown)
+	w.play(w.now + stormLength + calmLength)
+	return w.broken
+}
 
-	end := w.now + stormLength + calmLength
+func (w *world) play(end restart.Time) {
 	for moments := 0; w.broken == nil && w.advance(end); moments++ {
 		w.judgeHardLimits()
 		w.require(moments < maxMoments, settles, w.units[0], "or another unit never comes to rest")
@@ -88,7 +103,6 @@ func simulate(seed uint64, sum *tally, trace func(string, ...any)) *violation {
 		}
 	}
 	w.judgeEnd()
-	return w.broken
 }
 
 // advance does the next thing that is due by end, and says whether there was one.
@@ -221,12 +235,10 @@ func (w *world) incident() {
 		w.fault(u, p)
 	case p != nil && p.readyAt != 0 && u.ownMax != 0 && p.leakedAt == 0 && w.chance(50):
 		w.leak(p)
-	case p != nil && p.readyAt != 0:
-		p.size = pick[uint64](w, 60, 100, 101, 130, 150, 180, 200, 201, 300) * mib
-		if a := w.agent; a != nil {
-			if a.hearSize(p); w.chance(50) {
-				a.hearJobEnd(p)
-			}
+	case p != nil && p.readyAt != 0 && p.suspendedAt == 0:
+		w.take(p, pick[int64](w, 60, 100, 101, 130, 150, 180, 200, 201, 300)*mib-int64(p.size), false)
+		if a := w.agent; a != nil && w.chance(50) {
+			a.hearJobEnd(p)
 		}
 		if w.chance(15) {
 			w.after(w.upTo(time.Minute), func() { w.fault(u, p) })
@@ -239,9 +251,7 @@ func (w *world) fault(u *unit, p *proc) {
 	if w.calm {
 		return
 	}
-	if w.trace != nil {
-		w.trace("%v fault %d in %s", w.now, kind, u.name)
-	}
+	w.say("fault %d in %s", kind, u.name)
 	switch {
 	case kind == 0 && p != nil: // the OOM killer
 		w.exit(p)
@@ -273,8 +283,6 @@ func (w *world) fault(u *unit, p *proc) {
 	case kind == 6:
 		w.noteCrash(nil)
 		w.endAgent()
-	case kind == 7:
-		a.hearLowMemory(u)
 	case kind == 8 && !w.stopRequested && !a.upgrading:
 		w.stopRequested = true
 		a.handle(loop.Stop{})

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/memkiller/memkiller/internal/blame"
-	"github.com/memkiller/memkiller/internal/cgroup"
 	"github.com/memkiller/memkiller/internal/discover"
 	"github.com/memkiller/memkiller/internal/process"
 	"github.com/memkiller/memkiller/internal/restart"
@@ -31,8 +30,14 @@ type target struct {
 	drains []*drain
 	tasks  [slotCount]slot
 	hover  watch.Hover
-	// room is the last that its growth has caused to be read, or zero.
-	room cgroup.Room
+	trend  watch.Trend
+	// ceilings has its own cgroup first and the host last, and is empty while it has no worker.
+	ceilings        []*ceiling
+	ceilingsFoundAt restart.Time
+	// dangers holds the leaks for which it is due, by the cgroup of the ceiling.
+	dangers map[string]restart.Danger
+	// leastMax is the least memory.max on the way up, as it was last seen.
+	leastMax uint64
 	// oomKills is the count in its cgroup that has been reported.
 	oomKills uint64
 }
@@ -60,9 +65,17 @@ type worker struct {
 	quietedEarly bool
 	// toldToStop, idleAtStop and killed are about the agent's own signals.
 	toldToStop, idleAtStop, killed bool
-	oomKilled                      bool
-	// sizeAtOOMKill is 0 where the agent polls.
+	// hadStopSignal is about anyone's, and ranOut says that it has taken the last of its memory.
+	hadStopSignal, ranOut, oomKilled bool
+	// These two are zero where the agent polls.
 	sizeAtOOMKill uint64
+	nameAtOOMKill string
+	// suspendedAt is 0 unless the agent or its probe has stopped it.
+	suspendedAt restart.Time
+	// continuedAt and lastSuspension are the end and the length of the suspension before.
+	continuedAt    restart.Time
+	lastSuspension time.Duration
+	saves          saves
 	// retry is the delay after its last inspection, if that failed.
 	retry        time.Duration
 	retryPlanned bool
@@ -89,6 +102,14 @@ func (l *Loop) held(id process.ID) *worker {
 		return w
 	}
 	return nil
+}
+
+// heldOrEnding also finds a worker that has exited, until its jobs are accounted for.
+func (l *Loop) heldOrEnding(id process.ID) *worker {
+	if i := slices.IndexFunc(l.endings, func(e *ending) bool { return e.worker.ID == id }); i >= 0 {
+		return l.endings[i].worker
+	}
+	return l.held(id)
 }
 
 func (t *target) worker(id restart.WorkerID) *worker {

@@ -72,6 +72,7 @@ type (
 		Key     string
 		Jobs    []workload.JobSource
 		Protect *policy.Protect
+		Cut     restart.CutJobs
 	}
 	// HoldLease gives Leased, and keeps the slot until it is cancelled. Jobs has the worker's Redis, and may be nil.
 	HoldLease struct {
@@ -112,16 +113,21 @@ type (
 		Key, CorrelationID string
 		Jobs               workload.JobSource
 		At                 restart.Time
-		// Suspicious are the jobs that one more restart would make poison.
-		Suspicious []string
 	}
-	// AccountForJobs gives Accounted for a worker that has exited. Jobs may be nil. The rest is as in workload.Ending.
+	// SaveJobs gives JobsSaved within its time. Suspended and Earlier are as in workload.SaveRequest.
+	SaveJobs struct {
+		Worker    process.ID
+		Jobs      workload.JobSource
+		Suspended bool
+		Earlier   []workload.SavedJobs
+		Within    time.Duration
+	}
+	// AccountForJobs gives Accounted for a worker that has exited. Jobs may be nil. The task adds the Ending's times and threads.
 	AccountForJobs struct {
 		Worker          process.ID
 		Jobs            workload.JobSource
 		Drained, Exited restart.Time
-		Known           []workload.Job
-		Killed, WasIdle bool
+		Ending          workload.Ending
 	}
 	// WatchIdle gives restart.Idle once the worker holds no job.
 	WatchIdle struct {
@@ -129,8 +135,8 @@ type (
 		Restart restart.ID
 		Worker  *workload.Worker
 	}
-	// WatchDrain gives SubprocessesSeen when those change, and restart.LowMemory for as long as it is.
-	WatchDrain struct {
+	// WatchSubprocesses gives SubprocessesSeen when those change.
+	WatchSubprocesses struct {
 		Key     string
 		Restart restart.ID
 		Drained discover.Drained
@@ -141,9 +147,10 @@ type (
 		Key     string
 		Restart restart.ID
 		Drained discover.Drained
-		// NeedRedis and MayBeProtected are of the workers that may still hold jobs.
-		NeedRedis, MayBeProtected []workload.JobSource
-		Protect                   *policy.Protect
+		// Busy is of the workers that may still hold jobs, and the other two are of some of them.
+		Busy, NeedRedis, MayBeProtected []workload.JobSource
+		Cut                             restart.CutJobs
+		Protect                         *policy.Protect
 	}
 	// EndSubprocesses kills what the jobs have left and, if Site is set, any copy of a worker in it.
 	EndSubprocesses struct {

@@ -83,11 +83,21 @@ func (a *agent) Start(id loop.TaskID, task loop.Task) {
 			within(time.Second, loop.RedisAnswered{Worker: task.Worker, Name: task.Name})
 		}
 	case loop.CheckJobs:
-		within(2*time.Second, loop.JobsChecked{Key: task.Key, Protected: w.chance(50)})
+		a.send(id, w.upTo(pick(w, 100*time.Millisecond, 2*time.Second)), func() any {
+			checked := restart.JobsChecked{Key: task.Key, Protected: task.Protect != nil && w.chance(50)}
+			checked.Long, checked.Spared = a.runningJobs(task.Key, task.Cut)
+			return loop.JobsChecked{JobsChecked: checked}
+		})
+	case loop.SaveJobs:
+		a.saveJobs(task)
 	case loop.FindJobs:
 		within(pick(w, time.Second, 20*time.Second), loop.JobsFound{CorrelationID: task.CorrelationID})
 	case loop.AccountForJobs:
-		within(pick(w, time.Second, 40*time.Second), loop.Accounted{Worker: task.Worker})
+		longest := pick(w, time.Second, 40*time.Second)
+		if w.runsJobs {
+			longest = 3 * time.Second
+		}
+		a.send(id, w.upTo(longest), func() any { return a.account(task) })
 	case loop.HoldLease:
 		a.send(id, w.upTo(pick(w, time.Second, time.Minute)), func() any {
 			a.views[w.unit(task.Key)].lease = id
@@ -147,6 +157,8 @@ func (a *agent) inspect(task loop.Inspect) any {
 		Target: w.Target, Kind: u.kind, Config: w.Config,
 		Supervision: workload.Supervision{CanStart: true, CanCopy: true, Shared: u.supervised, Respawns: u.limits.Handler == restart.BySignal, OneProgram: true, SafeStop: u.limits.SafeStop},
 	}}
+	found.Site.Exclusive, found.Site.LongestSuspension = !u.supervised, u.watchdog
+	found.JobSettings.Requeue = workload.RequeueAuto
 	if site := found.Site; u.runBy == byKubernetes {
 		site.CanStart, site.CanCopy, site.CanSurge, site.Respawns, site.StartDelay = false, false, true, true, 5*time.Minute
 	}
@@ -159,7 +171,7 @@ func (a *agent) inspect(task loop.Inspect) any {
 // awaitIdle reports a drained worker as idle once its jobs are done or back in Redis.
 func (a *agent) awaitIdle(id loop.TaskID, task loop.WatchIdle) {
 	p := a.procOf(task.Worker.PID)
-	a.send(id, max(p.jobsEnd-a.w.now, 0)+200*time.Millisecond, func() any {
+	a.send(id, min(max(p.jobsEnd-a.w.now, 0), 2*time.Second)+200*time.Millisecond, func() any {
 		if p.jobsEnd == 0 || p.jobsEnd > a.w.now {
 			a.awaitIdle(id, task)
 			return nil
@@ -170,6 +182,7 @@ func (a *agent) awaitIdle(id loop.TaskID, task loop.WatchIdle) {
 
 func (a *agent) checkStop(task loop.CheckStop) any {
 	checked := loop.StopChecked{Key: task.Key, Restart: task.Restart}
+	_, checked.Spared = a.runningJobs(task.Key, task.Cut)
 	if a.w.unit(task.Key).hasDependents {
 		checked.Dependents = []workload.Dependent{{Name: "web.service"}}
 	}
@@ -215,7 +228,7 @@ func (a *agent) command(id loop.TaskID, task loop.Command) {
 
 func (a *agent) startStandby(id loop.TaskID, task loop.StartStandby) {
 	w, standby := a.w, a.w.unit(task.Standby.Key)
-	if w.chance(15) {
+	if room, _ := w.leastRoom(standby); w.chance(15) || w.runsJobs && room < int64(task.Size)+64*mib {
 		a.send(id, w.upTo(time.Second), func() any { return restart.StandbyFailed{Key: task.Key} })
 		return
 	}
@@ -326,15 +339,6 @@ func (a *agent) hearJobEnd(p *proc) {
 	a.answer(func(task loop.Task) any {
 		if follow, ok := task.(loop.FollowJobs); ok && follow.Worker.PID == p.id.PID {
 			return loop.JobEnded{Worker: follow.Worker}
-		}
-		return nil
-	})
-}
-
-func (a *agent) hearLowMemory(u *unit) {
-	a.answer(func(task loop.Task) any {
-		if drain, ok := task.(loop.WatchDrain); ok && drain.Key == u.name {
-			return restart.LowMemory{Key: u.name, Restart: drain.Restart}
 		}
 		return nil
 	})

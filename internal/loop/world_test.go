@@ -37,6 +37,12 @@ type world struct {
 	calm        bool
 	pausedUntil restart.Time
 
+	// ram is the host's ceiling, and sliceMax that of the units in the slice.
+	ram, sliceMax uint64
+	// runsJobs says that the workers run the jobs of jobs_test.go. Otherwise a drain's jobs end at a random time.
+	runsJobs, agentStaysUp, leaks bool
+	jobs                          []*job
+
 	redisAwayUntil restart.Time
 	// supervisorsAwayUntil is for the container engine and the API server.
 	supervisorsAwayUntil restart.Time
@@ -51,6 +57,7 @@ type world struct {
 	legacy map[string]bool
 	// diskPause is the stored pause of all units.
 	diskPause restart.Time
+	diskCuts  restart.CutJobs
 
 	tally *tally
 	// trace takes the events of a run that has failed, when it is played again.
@@ -99,6 +106,10 @@ type unit struct {
 
 	// memoryMax is 0 for none, and ownMax is what it is without headroom.
 	memoryMax, ownMax uint64
+	inSlice           bool
+	// watchdog is how long a worker may stand still, or 0.
+	watchdog time.Duration
+	waiting  []*job
 	// original is set for a copy, and hasFile says that the copy exists.
 	original *unit
 	hasFile  bool
@@ -121,6 +132,15 @@ type proc struct {
 	termAt     restart.Time
 	jobsEnd    restart.Time // set once it has stopped fetching
 	dead       bool
+	exitedAt   restart.Time
+	// subprocess is the size of what its jobs have started.
+	subprocess          uint64
+	running, pushedBack []*job
+	// suspendedAt is 0 while it runs, and pending is what it does once it is continued.
+	suspendedAt restart.Time
+	pending     []func()
+	// ranOut says that the room under one of its ceilings has been nearly gone, and deployed that its supervisor is stopping it.
+	ranOut, deployed bool
 	// leakedAt is its last step of a steady leak.
 	leakedAt restart.Time
 	// foreign says that someone other than the agent has quieted it.
@@ -128,6 +148,12 @@ type proc struct {
 	// redisAnsweredAt is when an agent first stored that its Redis answers.
 	redisAnsweredAt restart.Time
 	workerLedger
+}
+
+func (w *world) say(format string, args ...any) {
+	if w.trace != nil {
+		w.trace("%v "+format, append([]any{w.now}, args...)...)
+	}
 }
 
 func (w *world) chance(percent int) bool { return w.rng.IntN(100) < percent }
@@ -148,6 +174,9 @@ func (w *world) unit(name string) *unit {
 	}
 	original := w.unit((&workload.Target{Name: name}).RuleName())
 	copied := &unit{name: name, original: original, runBy: original.runBy, kind: quietKind, size: original.size, isStandby: true, state: workload.RunDown, fat: leanSize, limits: original.limits}
+	if w.runsJobs {
+		copied.fat, copied.inSlice, copied.memoryMax, copied.ownMax, copied.restartAlways = original.fat, original.inSlice, original.ownMax, original.ownMax, true
+	}
 	if w.units = append(w.units, copied); w.agent != nil {
 		w.agent.views[copied] = new(view)
 	}
@@ -159,14 +188,9 @@ func (w *world) leak(p *proc) {
 	if p.dead || w.calm {
 		return
 	}
-	if p.size, p.leakedAt = p.size+8*mib, w.now; p.size >= p.unit.memoryMax {
-		w.exit(p)
-		return
-	}
-	if w.agent != nil {
-		w.agent.hearSize(p)
-	}
-	w.after(3*time.Second, func() { w.leak(p) })
+	p.leakedAt = w.now
+	w.take(p, 4*mib, false)
+	w.after(500*time.Millisecond, func() { w.whenRunning(p, func() { w.leak(p) }) })
 }
 
 func (w *world) setState(u *unit, run workload.RunState, job string) {
@@ -192,7 +216,11 @@ func (w *world) spawn(u *unit) {
 		p.group = -u.invocation
 	}
 	u.procs, w.byPID[p.id.PID] = append(u.procs, p), p
-	w.after(time.Second+w.upTo(20*time.Second), func() {
+	boot := time.Second + w.upTo(20*time.Second)
+	for taken := uint64(0); w.runsJobs && taken < u.fat; taken += takeStep {
+		w.after(boot/time.Duration(u.fat)*time.Duration(taken), func() { w.whenRunning(p, func() { w.take(p, takeStep, false) }) })
+	}
+	w.after(boot, func() {
 		switch {
 		case p.dead:
 		case w.now < cmp.Or(u.original, u).bootsFailUntil: // a copy runs the same code
@@ -203,31 +231,48 @@ func (w *world) spawn(u *unit) {
 			if w.agent != nil {
 				w.agent.handle(probe.Event{Kind: probe.Appeared, PID: p.id.PID, RSS: p.size})
 			}
+			w.fetch(cmp.Or(u.original, u))
 		}
 	})
 }
 
 // stopFetching is what TSTP and TERM have in common.
 func (w *world) stopFetching(p *proc) {
-	if p.jobsEnd == 0 {
+	switch {
+	case p.jobsEnd != 0:
+	case len(p.running) > 0:
+		p.jobsEnd = busy
+	case w.runsJobs:
+		p.jobsEnd = w.now
+	default:
 		p.jobsEnd = w.now + w.upTo(pick(w, time.Millisecond, 20*time.Second, 2*time.Minute))
 	}
 }
 
 func (w *world) term(p *proc) {
-	if p.dead || p.termAt != 0 {
+	if w.agent != nil {
+		w.agent.hearStopSignal(p)
+	}
+	w.whenRunning(p, func() { w.actOnTerm(p) })
+}
+
+func (w *world) actOnTerm(p *proc) {
+	if p.termAt != 0 {
 		return
 	}
 	p.termAt = w.now
 	w.stopFetching(p)
-	if hangs := p.readyAt != 0 && w.chance(15); !hangs {
-		w.after(min(max(p.jobsEnd-w.now, 0), sidekiqTimeout)+w.upTo(time.Second), func() { w.exit(p) })
+	if w.runsJobs {
+		w.shutDown(p)
+	} else if hangs := p.readyAt != 0 && w.chance(15); !hangs {
+		w.after(min(max(p.jobsEnd-w.now, 0), sidekiqTimeout)+w.upTo(time.Second), func() { w.whenRunning(p, func() { w.exit(p) }) })
 	}
 }
 
 // termAll is a stop by systemd or by a cluster parent.
 func (w *world) termAll(u *unit, killAfter time.Duration) {
 	for _, p := range u.procs {
+		p.deployed = true
 		w.term(p)
 		w.after(killAfter, func() { w.exit(p) })
 	}
@@ -238,7 +283,9 @@ func (w *world) exit(p *proc) {
 		return
 	}
 	u, invocation := p.unit, p.unit.invocation
-	p.dead = true
+	w.judgeCuts(p)
+	w.judgeSuspension(p)
+	p.dead, p.exitedAt = true, w.now
 	u.procs = slices.DeleteFunc(u.procs, func(other *proc) bool { return other == p })
 	w.noteExit(p)
 	if w.agent != nil {
@@ -266,7 +313,7 @@ func (w *world) exit(p *proc) {
 	case len(u.procs) > 0 && u.state == workload.RunUp:
 		w.termAll(u, 2*time.Minute)
 	case len(u.procs) > 0:
-	case u.job == "restart" && (u.isStandby || u.supervised || u.runBy == byKubernetes || w.calm || w.chance(85)):
+	case u.job == "restart" && (u.isStandby || u.supervised || u.runBy == byKubernetes || w.calm || w.runsJobs || w.chance(85)):
 		w.start(u)
 	case u.job == "" && u.restartAlways:
 		w.setState(u, workload.RunChanging, "")

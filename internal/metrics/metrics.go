@@ -26,6 +26,9 @@ import (
 const (
 	maxConnections = 16
 	maxScrapes     = 4
+	// maxVictimNames bounds a label that processes choose themselves. Later names are counted as otherVictims.
+	maxVictimNames = 32
+	otherVictims   = "other"
 	// patience bounds each step of a scrape: the request, the agent's status and the reply.
 	patience = 5 * time.Second
 )
@@ -37,15 +40,18 @@ type Metrics struct {
 	kills    *prometheus.CounterVec
 	jobs     *prometheus.CounterVec
 	oomKills *prometheus.CounterVec
+	victims  *prometheus.CounterVec
 	drain    *prometheus.HistogramVec
 	restart  *prometheus.HistogramVec
 	reaction prometheus.Histogram
 	status   func(context.Context) (control.Status, error)
 
-	mu       sync.Mutex
-	addr     string
-	listener net.Listener
-	server   *http.Server
+	mu sync.Mutex
+	// victimNames are those that have a series.
+	victimNames map[string]bool
+	addr        string
+	listener    net.Listener
+	server      *http.Server
 }
 
 // New returns Metrics that call status once for each scrape.
@@ -69,6 +75,11 @@ func New(status func(context.Context) (control.Status, error)) *Metrics {
 			Name: "memkiller_oom_kills_total",
 			Help: "Workers that the kernel's OOM killer has killed.",
 		}, []string{"rule"}),
+		victimNames: map[string]bool{},
+		victims: prometheus.NewCounterVec(prometheus.CounterOpts{
+			Name: "memkiller_oom_victims_total",
+			Help: "Processes of a unit that the kernel's OOM killer has killed, workers or not, by their name.",
+		}, []string{"rule", "process"}),
 		drain: prometheus.NewHistogramVec(prometheus.HistogramOpts{
 			Name:    "memkiller_drain_duration_seconds",
 			Help:    "Time from the quiet signal until the old workers were gone.",
@@ -110,6 +121,18 @@ func (m *Metrics) WorkerEnded(rule string, jobs []workload.JobFate, oomKilled bo
 	if oomKilled {
 		m.oomKills.WithLabelValues(label(rule)).Inc()
 	}
+}
+
+// OOMKilled counts a victim of the OOM killer.
+func (m *Metrics) OOMKilled(rule, process string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if !m.victimNames[process] && len(m.victimNames) == maxVictimNames {
+		process = otherVictims
+	} else {
+		m.victimNames[process] = true
+	}
+	m.victims.WithLabelValues(label(rule), label(process)).Inc()
 }
 
 // Reacted records the time from the crossing of a hard limit to the first signal.

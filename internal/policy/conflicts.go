@@ -59,6 +59,9 @@ func (p *parser) checkAcrossRules(rules []*Rule) {
 	names := map[string]*Rule{}
 	leases := map[sharedLease]*resolution{}
 	for _, rule := range rules {
+		if rule.GuardOnly {
+			continue
+		}
 		if first, taken := names[rule.Name]; taken && rule.Name != "" {
 			if rule.BuiltIn {
 				p.add(first.at.locate(*refuse("give it another name", "%s is the name of the built-in rule", quote(rule.Name))))

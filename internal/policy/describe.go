@@ -87,7 +87,8 @@ func (d *draft) manner(kind *workload.Kind) []string {
 	say(d.Standby == StandbyAuto, "a copy of the unit stands by")
 	say(d.Standby != "" && d.Standby != StandbyAuto, "%s stands by", d.Standby)
 	say(d.Headroom > 0, "%s of headroom for the drain", FormatSize(d.Headroom))
-	say(d.Requeue, "requeue the jobs of a worker that is killed")
+	say(kind.Jobs != nil && d.Requeue == workload.RequeueAlways, "requeue every job of a worker that is killed")
+	say(kind.Jobs != nil && d.Requeue == workload.RequeueNever, "never requeue a job")
 	if d.Protect != nil {
 		say(true, "put off up to %s for %s", FormatDuration(d.Protect.MaxDelay), either(d.Protect.Classes))
 	}

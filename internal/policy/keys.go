@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/memkiller/memkiller/internal/workload"
 )
 
 // The keys that code outside the tables refers to.
@@ -26,6 +28,7 @@ const (
 	keyKind          = "kind"
 	keySoftLimit     = "soft_limit"
 	keyHardLimit     = "hard_limit"
+	keyOOMGuard      = "oom_guard"
 	keyGraceTime     = "grace_time"
 	keyCheckInterval = "check_interval"
 	keyShutdownWait  = "shutdown_wait"
@@ -46,6 +49,7 @@ const (
 var (
 	topKeys      = []string{keyRules, keyDefaults, keyLogFormat, keyMetricsListen, keyOnEvent}
 	selectorKeys = []string{keyUnits, keyContainers, keyPods, keyLabels}
+	guardKeys    = []string{keyOOMGuard, keyDryRun, keyCheckInterval}
 	leaseKeys    = []string{keyRedisURL, keyName, keySlots}
 	protectKeys  = []string{keyClasses, keyMaxDelay}
 )
@@ -69,6 +73,7 @@ func builtIn() draft {
 			Restart:       RestartAuto,
 			Place:         true,
 			OOMGuard:      OOMGuard{On: true},
+			Requeue:       workload.RequeueAuto,
 			MaxConcurrent: 1,
 		},
 	}
@@ -90,13 +95,13 @@ var settingKeys = []key{
 	scalar("measure", func(d *draft) *Measure { return &d.Measure }, oneOf(MeasureRSS, MeasureAnon, MeasureCurrent), word),
 	scalar(keySoftLimit, func(d *draft) *size { return &d.soft }, parseSize, size.String),
 	scalar(keyHardLimit, func(d *draft) *size { return &d.hard }, parseSize, size.String),
-	scalar("oom_guard", func(d *draft) *OOMGuard { return &d.OOMGuard }, parseOOMGuard, OOMGuard.String),
+	scalar(keyOOMGuard, func(d *draft) *OOMGuard { return &d.OOMGuard }, parseOOMGuard, OOMGuard.String),
 	scalar(keyGraceTime, func(d *draft) *time.Duration { return &d.GraceTime }, parseDuration, FormatDuration),
 	scalar(keyCheckInterval, func(d *draft) *time.Duration { return &d.CheckInterval }, atLeast(10*time.Millisecond), FormatDuration),
 	scalar(keyShutdownWait, func(d *draft) *time.Duration { return &d.ShutdownWait }, parseDuration, FormatDuration),
 	scalar("kill_after", func(d *draft) *time.Duration { return &d.KillAfter }, orWord(auto, atLeast(time.Millisecond)), zeroAs(auto, FormatDuration)),
 	scalar("headroom", func(d *draft) *uint64 { return &d.Headroom }, parseHeadroom, zeroAs(off, FormatSize)),
-	scalar("requeue", func(d *draft) *bool { return &d.Requeue }, parseBool, strconv.FormatBool),
+	scalar("requeue", func(d *draft) *workload.Requeue { return &d.Requeue }, parseRequeue, word),
 	scalar(keyMode, func(d *draft) *Mode { return &d.Mode }, oneOf(ModeDaemon, ModeLegacy), word),
 	scalar(keyDryRun, func(d *draft) *bool { return &d.DryRun }, parseBool, strconv.FormatBool),
 	scalar(keyRestart, func(d *draft) *Restart { return &d.Restart }, oneOf(RestartAuto, RestartUnit, RestartSignal), word),

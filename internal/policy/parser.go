@@ -93,8 +93,24 @@ func (p *parser) policy(top *yaml.Node) *Policy {
 		policy.Rules = p.rules(node, defaults)
 	} else {
 		policy.Rules = []*Rule{p.complete(&Rule{Name: BuiltInRule, BuiltIn: true}, nil, defaults)}
+		for _, kind := range p.kinds[1:] {
+			if kind.GuardedByDefault {
+				policy.Rules = append(policy.Rules, p.guardOnly(kind, defaults))
+			}
+		}
 	}
 	return policy
+}
+
+// guardOnly is the built-in rule for another kind than the first. The limits under defaults are not meant for it.
+func (p *parser) guardOnly(kind *workload.Kind, defaults layer) *Rule {
+	rule := &Rule{Name: BuiltInRule, BuiltIn: true, Kind: kind, GuardOnly: true, written: layer{}, disabledBy: p.disabledBy}
+	for _, key := range guardKeys {
+		if v := defaults[key]; v.set != nil {
+			rule.written[key] = v
+		}
+	}
+	return rule
 }
 
 // dropIn reads a file that has only rules, and defaults for those.

@@ -103,7 +103,7 @@ func TestEveryKey(t *testing.T) {
 		Mode: ModeLegacy, Restart: RestartSignal, RedisURL: "redis://:hunter2@localhost:6379/1", LogFile: "/srv/app/log/sidekiq.log",
 		MaxConcurrent: 2, Lease: &Lease{RedisURL: "redis+sentinel://a:1,b/lock?sentinel_password=hunter2", Name: "fleet", Slots: 3}, Standby: "sidekiq@spare.service",
 		Protect: &Protect{Classes: []string{"BackupJob", "Export::*"}, MaxDelay: 2 * time.Hour}, MaxAge: 48 * time.Hour,
-		OOMGuard: OOMGuard{On: true, Share: 850_000}, Headroom: 256 * mib, Requeue: true, WaitWithoutStandby: 90 * time.Minute,
+		OOMGuard: OOMGuard{On: true, Share: 850_000}, Headroom: 256 * mib, Requeue: workload.RequeueAlways, WaitWithoutStandby: 90 * time.Minute,
 	}, mustResolve(t, p.Rules[0], Context{MemoryMax: 2 * gib, RAM: 8 * gib}))
 
 	for _, key := range Keys() {
@@ -118,17 +118,32 @@ func TestBuiltInRule(t *testing.T) {
 		Rule: "built-in", BuiltIn: true, Kind: "sidekiq", Measure: MeasureRSS, SoftLimit: 2_048_000_000,
 		GraceTime: 15 * time.Minute, CheckInterval: 3 * time.Second, ShutdownWait: 30 * time.Second,
 		Mode: ModeDaemon, Restart: RestartAuto, MaxConcurrent: 1, OOMGuard: OOMGuard{On: true}, WaitWithoutStandby: 30 * time.Second,
+		Requeue: workload.RequeueAuto,
 	}
 	for _, text := range []string{"", "# nothing\n", "---\n", "rules:\n", "rules: []\ndefaults:\n", "defaults: {place: true}"} {
 		p := mustParse(t, text)
 		same(t, LogJournal, p.LogFormat)
 		same(t, want, mustResolve(t, p.Match("any.service", "sidekiq"), host))
-		if p.Match("any.service", "puma") != nil {
-			t.Errorf("%q: the built-in rule matches Puma", text)
-		}
 	}
 	want.GraceTime = time.Minute
 	same(t, want, mustResolve(t, mustParse(t, "defaults: {grace_time: 1m}").Rules[0], host))
+}
+
+func TestTheBuiltInRuleGuardsPumaByOOMGuardAlone(t *testing.T) {
+	p := mustParse(t, "defaults: {soft_limit: 1G, hard_limit: 2G, max_age: 1h, oom_guard: 90%, dry_run: true}", "PUMA_WORKER_MAX_MEMORY=500")
+	unit := host
+	unit.Own = workload.SettingsIn(map[string]string{"memkiller.hard_limit": "1G"}, "memkiller.", "label")
+	got := mustResolve(t, p.Match("any.service", "puma"), unit)
+	same(t, []any{BuiltInRule, uint64(0), uint64(0), time.Duration(0), "90%", true}, []any{got.Rule, got.SoftLimit, got.HardLimit, got.MaxAge, got.OOMGuard.String(), got.DryRun})
+	if mustParse(t, "rules: [{name: jobs}]").Match("any.service", "puma") != nil {
+		t.Error("a policy with rules of its own still has the built-in one")
+	}
+}
+
+func TestRequeueKeepsTheMeaningOfItsOldValues(t *testing.T) {
+	for text, want := range map[string]workload.Requeue{"auto": workload.RequeueAuto, "Auto": workload.RequeueAuto, "true": workload.RequeueAlways, "yes": workload.RequeueAlways, "off": workload.RequeueNever} {
+		same(t, want, mustResolve(t, mustParse(t, "defaults: {requeue: "+text+"}").Rules[0], host).Requeue)
+	}
 }
 
 func TestLoad(t *testing.T) {
@@ -249,13 +264,14 @@ func TestCovers(t *testing.T) {
 
 func TestDescribe(t *testing.T) {
 	const wait = ", or in time before it runs out of memory; wait up to 30s for jobs before TERM"
-	same(t, []string{"built-in: restart every Sidekiq when rss stays over 1.9 GiB for 15m" + wait}, mustParse(t, "").Describe())
-	same(t, []string{"built-in: restart every Sidekiq when rss stays over 1 GiB for 15m" + wait + "; dry run, since GITLAB_MEMORY_WATCHDOG_ENABLED is false"},
+	const puma, disabled = "built-in: restart every Puma in time before it runs out of memory", "; dry run, since GITLAB_MEMORY_WATCHDOG_ENABLED is false"
+	same(t, []string{"built-in: restart every Sidekiq when rss stays over 1.9 GiB for 15m" + wait, puma}, mustParse(t, "").Describe())
+	same(t, []string{"built-in: restart every Sidekiq when rss stays over 1 GiB for 15m" + wait + disabled, puma + disabled},
 		mustParse(t, "", "SIDEKIQ_MEMORY_KILLER_MAX_RSS=1048576", "GITLAB_MEMORY_WATCHDOG_ENABLED=no").Describe())
 	same(t, []string{"mailers: restart Sidekiq in sidekiq@mailers*.service, jobs.service, container shop-* or pod shop/* labelled role=job 10m after a job leaves anon over 50%, " +
 		"or at once when anon is over 1.5 GiB, or at once when it has used 85% of its ceiling, or at an age of about 2d; wait up to 1h30m for jobs before TERM; KILL 1m30s after TERM; " +
 		"always by signal; 2 at a time; 3 at a time across hosts under lease fleet; sidekiq@spare.service stands by; " +
-		"256 MiB of headroom for the drain; requeue the jobs of a worker that is killed; put off up to 2h for BackupJob or Export::*"}, mustParse(t, everyKey).Describe())
+		"256 MiB of headroom for the drain; requeue every job of a worker that is killed; put off up to 2h for BackupJob or Export::*"}, mustParse(t, everyKey).Describe())
 	same(t, []string{
 		"a: watch Sidekiq in a.service and never restart it, since no limit is on",
 		"b: restart Sidekiq in a.service at once when rss is over 1 GiB" + wait + "; it never applies, since rule a matches first",

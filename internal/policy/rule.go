@@ -23,6 +23,8 @@ type Rule struct {
 	Selector
 	Kind    *workload.Kind
 	BuiltIn bool // the main file has no rules, and this one stands in
+	// GuardOnly says that it is the built-in rule for a further kind, and has no key but oom_guard, dry_run and check_interval.
+	GuardOnly bool
 
 	at         origin  // where the rule begins
 	written    layer   // its own keys, over those of defaults
@@ -146,6 +148,10 @@ func (r *Rule) merge(unit Context) *resolution {
 	res.problems = slices.Concat(badVariables, badLabels)
 	for _, source := range []layer{r.agent, fromWorker, fromLabels, r.written} {
 		maps.Copy(res.values, source)
+	}
+	if r.GuardOnly {
+		maps.DeleteFunc(res.values, func(key string, _ value) bool { return !slices.Contains(guardKeys, key) })
+		res.soft = size{}
 	}
 	for _, v := range res.values {
 		v.set(&res.draft)

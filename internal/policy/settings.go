@@ -60,7 +60,7 @@ type Settings struct {
 
 	OOMGuard OOMGuard
 	Headroom uint64 // 0: off
-	Requeue  bool   // the jobs of a worker that is killed
+	Requeue  workload.Requeue
 
 	GraceTime     time.Duration
 	CheckInterval time.Duration // never 0

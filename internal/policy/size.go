@@ -7,6 +7,8 @@ import (
 	"math/bits"
 	"strconv"
 	"strings"
+
+	"github.com/memkiller/memkiller/internal/workload"
 	"unicode"
 )
 
@@ -171,6 +173,18 @@ func parseOOMGuard(text string) (OOMGuard, *Problem) {
 		return OOMGuard{}, refuse("write auto, off, or a share of the ceiling below 100%, such as 85%", "%s is not one of its values", quote(text))
 	}
 	return OOMGuard{On: limit.share != 0, Share: limit.share}, nil
+}
+
+func parseRequeue(text string) (workload.Requeue, *Problem) {
+	switch on, notBool := parseBool(text); {
+	case strings.EqualFold(text, auto):
+		return workload.RequeueAuto, nil
+	case notBool != nil:
+		return "", refuse("write auto, true or false", "%s is not one of its values", quote(text))
+	case on:
+		return workload.RequeueAlways, nil
+	}
+	return workload.RequeueNever, nil
 }
 
 func parseHeadroom(text string) (uint64, *Problem) {

@@ -33,7 +33,7 @@ func TestDropInsComeFirstAndKeepTheirDefaultsToThemselves(t *testing.T) {
 	}
 	graces := map[string]time.Duration{}
 	var names []string
-	for _, rule := range p.Rules {
+	for _, rule := range p.Rules[:3] {
 		settings, _ := rule.Resolve(Context{})
 		names, graces[rule.Name] = append(names, rule.Name), settings.GraceTime
 	}

@@ -29,7 +29,7 @@ func (b Band) pages() (low, high uint32) {
 // b.High; threads that cross at the same instant may each cause one. A process that is outside already is reported
 // only when its RSS next changes, so set the band first and read the size second.
 //
-// Until Forget, the process also yields Quieted and OOMKilled, and not Appeared.
+// Until Forget, the process also yields Quieted and ToldToStop, and not Appeared.
 func (p *Probe) Watch(pid int, b Band) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -64,6 +64,7 @@ func (p *Probe) Forget(pid int) {
 	defer p.mu.Unlock()
 
 	if key := uint32(pid); p.objects.Bands.Delete(&key) == nil {
+		_ = p.objects.Members.Delete(&key) // it may have joined no ceiling
 		p.countWatched(key, -1)
 		p.disarm(key)
 	}

@@ -14,31 +14,69 @@ import (
 )
 
 type bpfBand struct {
-	_             structs.HostLayout
-	Low           uint32
-	High          uint32
-	Serial        uint32
-	Reported      uint32
-	KilledPages   uint32
-	QuietedSecond uint32
+	_                structs.HostLayout
+	Low              uint32
+	High             uint32
+	Serial           uint32
+	Reported         uint32
+	QuietedSecond    uint32
+	ToldToStopSecond uint32
+}
+
+type bpfCeiling struct {
+	_         structs.HostLayout
+	Allocated uint64
+	WakeAt    uint64
+	Reported  uint64
+	Grown     int64
+	SuspendAt int64
+}
+
+type bpfJobThread struct {
+	_          structs.HostLayout
+	StartedAt  uint64
+	GrownPages int64
+	Pid        uint32
+	Length     uint32
+	Line       [392]uint8
 }
 
 type bpfKind uint32
 
 const (
-	bpfKindKIND_CROSSED    bpfKind = 1
-	bpfKindKIND_APPEARED   bpfKind = 2
-	bpfKindKIND_QUIETED    bpfKind = 3
-	bpfKindKIND_OOM_KILLED bpfKind = 4
-	bpfKindKIND_MUTED      bpfKind = 5
+	bpfKindKIND_CROSSED      bpfKind = 1
+	bpfKindKIND_APPEARED     bpfKind = 2
+	bpfKindKIND_QUIETED      bpfKind = 3
+	bpfKindKIND_OOM_KILLED   bpfKind = 4
+	bpfKindKIND_MUTED        bpfKind = 5
+	bpfKindKIND_ALLOCATED    bpfKind = 6
+	bpfKindKIND_SUSPENDED    bpfKind = 7
+	bpfKindKIND_TOLD_TO_STOP bpfKind = 8
 )
+
+type bpfMember struct {
+	_              structs.HostLayout
+	Ceiling        uint32
+	MaySuspend     uint32
+	SuspendAtPages uint32
+	Suspended      uint32
+	CountedPages   uint32
+}
 
 type bpfRecord struct {
 	_     structs.HostLayout
 	At    uint64
 	Pages uint64
-	Pid   uint32
+	Id    uint32
 	Kind  bpfKind
+}
+
+type bpfVictim struct {
+	_       structs.HostLayout
+	Record  bpfRecord
+	Ceiling uint32
+	Thread  uint32
+	Name    [16]uint8
 }
 
 // Names of all BPF objects in the ELF.
@@ -46,16 +84,27 @@ type bpfRecord struct {
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
 	bpfMapBands             = "bands"
+	bpfMapCeilingSlots      = "ceiling_slots"
+	bpfMapJobThreadDraft    = "job_thread_draft"
+	bpfMapJobThreads        = "job_threads"
+	bpfMapLastKilled        = "last_killed"
+	bpfMapMembers           = "members"
 	bpfMapRing              = "ring"
+	bpfMapUncounted         = "uncounted"
 	bpfProgOnMarkVictim     = "on_mark_victim"
+	bpfProgOnPageAlloc      = "on_page_alloc"
+	bpfProgOnProcessExit    = "on_process_exit"
 	bpfProgOnRssStat        = "on_rss_stat"
 	bpfProgOnSignalGenerate = "on_signal_generate"
 	bpfProgOnTaskRename     = "on_task_rename"
+	bpfProgOnWrite          = "on_write"
+	bpfVarAgentPid          = "agent_pid"
+	bpfVarCeilings          = "ceilings"
 	bpfVarDropped           = "dropped"
 	bpfVarMuteNs            = "mute_ns"
-	bpfVarRecordType        = "record_type"
 	bpfVarThreadNameCount   = "thread_name_count"
 	bpfVarThreadNames       = "thread_names"
+	bpfVarVictimType        = "victim_type"
 	bpfVarWatched           = "watched"
 )
 
@@ -102,28 +151,39 @@ type bpfSpecs struct {
 // It can be passed ebpf.CollectionSpec.Assign.
 type bpfProgramSpecs struct {
 	OnMarkVictim     *ebpf.ProgramSpec `ebpf:"on_mark_victim"`
+	OnPageAlloc      *ebpf.ProgramSpec `ebpf:"on_page_alloc"`
+	OnProcessExit    *ebpf.ProgramSpec `ebpf:"on_process_exit"`
 	OnRssStat        *ebpf.ProgramSpec `ebpf:"on_rss_stat"`
 	OnSignalGenerate *ebpf.ProgramSpec `ebpf:"on_signal_generate"`
 	OnTaskRename     *ebpf.ProgramSpec `ebpf:"on_task_rename"`
+	OnWrite          *ebpf.ProgramSpec `ebpf:"on_write"`
 }
 
 // bpfMapSpecs contains maps before they are loaded into the kernel.
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type bpfMapSpecs struct {
-	Bands *ebpf.MapSpec `ebpf:"bands"`
-	Ring  *ebpf.MapSpec `ebpf:"ring"`
+	Bands          *ebpf.MapSpec `ebpf:"bands"`
+	CeilingSlots   *ebpf.MapSpec `ebpf:"ceiling_slots"`
+	JobThreadDraft *ebpf.MapSpec `ebpf:"job_thread_draft"`
+	JobThreads     *ebpf.MapSpec `ebpf:"job_threads"`
+	LastKilled     *ebpf.MapSpec `ebpf:"last_killed"`
+	Members        *ebpf.MapSpec `ebpf:"members"`
+	Ring           *ebpf.MapSpec `ebpf:"ring"`
+	Uncounted      *ebpf.MapSpec `ebpf:"uncounted"`
 }
 
 // bpfVariableSpecs contains global variables before they are loaded into the kernel.
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type bpfVariableSpecs struct {
+	AgentPid        *ebpf.VariableSpec `ebpf:"agent_pid"`
+	Ceilings        *ebpf.VariableSpec `ebpf:"ceilings"`
 	Dropped         *ebpf.VariableSpec `ebpf:"dropped"`
 	MuteNs          *ebpf.VariableSpec `ebpf:"mute_ns"`
-	RecordType      *ebpf.VariableSpec `ebpf:"record_type"`
 	ThreadNameCount *ebpf.VariableSpec `ebpf:"thread_name_count"`
 	ThreadNames     *ebpf.VariableSpec `ebpf:"thread_names"`
+	VictimType      *ebpf.VariableSpec `ebpf:"victim_type"`
 	Watched         *ebpf.VariableSpec `ebpf:"watched"`
 }
 
@@ -147,14 +207,26 @@ func (o *bpfObjects) Close() error {
 //
 // It can be passed to loadBpfObjects or ebpf.CollectionSpec.LoadAndAssign.
 type bpfMaps struct {
-	Bands *ebpf.Map `ebpf:"bands"`
-	Ring  *ebpf.Map `ebpf:"ring"`
+	Bands          *ebpf.Map `ebpf:"bands"`
+	CeilingSlots   *ebpf.Map `ebpf:"ceiling_slots"`
+	JobThreadDraft *ebpf.Map `ebpf:"job_thread_draft"`
+	JobThreads     *ebpf.Map `ebpf:"job_threads"`
+	LastKilled     *ebpf.Map `ebpf:"last_killed"`
+	Members        *ebpf.Map `ebpf:"members"`
+	Ring           *ebpf.Map `ebpf:"ring"`
+	Uncounted      *ebpf.Map `ebpf:"uncounted"`
 }
 
 func (m *bpfMaps) Close() error {
 	return _BpfClose(
 		m.Bands,
+		m.CeilingSlots,
+		m.JobThreadDraft,
+		m.JobThreads,
+		m.LastKilled,
+		m.Members,
 		m.Ring,
+		m.Uncounted,
 	)
 }
 
@@ -162,11 +234,13 @@ func (m *bpfMaps) Close() error {
 //
 // It can be passed to loadBpfObjects or ebpf.CollectionSpec.LoadAndAssign.
 type bpfVariables struct {
+	AgentPid        *ebpf.Variable `ebpf:"agent_pid"`
+	Ceilings        *ebpf.Variable `ebpf:"ceilings"`
 	Dropped         *ebpf.Variable `ebpf:"dropped"`
 	MuteNs          *ebpf.Variable `ebpf:"mute_ns"`
-	RecordType      *ebpf.Variable `ebpf:"record_type"`
 	ThreadNameCount *ebpf.Variable `ebpf:"thread_name_count"`
 	ThreadNames     *ebpf.Variable `ebpf:"thread_names"`
+	VictimType      *ebpf.Variable `ebpf:"victim_type"`
 	Watched         *ebpf.Variable `ebpf:"watched"`
 }
 
@@ -175,17 +249,23 @@ type bpfVariables struct {
 // It can be passed to loadBpfObjects or ebpf.CollectionSpec.LoadAndAssign.
 type bpfPrograms struct {
 	OnMarkVictim     *ebpf.Program `ebpf:"on_mark_victim"`
+	OnPageAlloc      *ebpf.Program `ebpf:"on_page_alloc"`
+	OnProcessExit    *ebpf.Program `ebpf:"on_process_exit"`
 	OnRssStat        *ebpf.Program `ebpf:"on_rss_stat"`
 	OnSignalGenerate *ebpf.Program `ebpf:"on_signal_generate"`
 	OnTaskRename     *ebpf.Program `ebpf:"on_task_rename"`
+	OnWrite          *ebpf.Program `ebpf:"on_write"`
 }
 
 func (p *bpfPrograms) Close() error {
 	return _BpfClose(
 		p.OnMarkVictim,
+		p.OnPageAlloc,
+		p.OnProcessExit,
 		p.OnRssStat,
 		p.OnSignalGenerate,
 		p.OnTaskRename,
+		p.OnWrite,
 	)
 }
 

@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"runtime"
 	"strconv"
 	"strings"
 	"syscall"
@@ -29,6 +30,9 @@ const (
 	childMarker = "PROBE_TEST_CHILD"
 )
 
+// The child's commands all run on its main thread, as a job runs on one thread.
+func init() { runtime.LockOSThread() }
+
 // The test binary doubles as the process under watch.
 func TestMain(m *testing.M) {
 	if os.Getenv(childMarker) == "" {
@@ -43,6 +47,10 @@ func TestMain(m *testing.M) {
 // obey carries out one command a line, and answers each once it is done.
 func obey() error {
 	signal.Notify(make(chan os.Signal, 1), unix.SIGTSTP)
+	log, err := os.OpenFile(os.DevNull, os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
 	var held [][]byte
 	for lines := bufio.NewScanner(os.Stdin); lines.Scan(); {
 		var err error
@@ -60,6 +68,8 @@ func obey() error {
 			err = os.WriteFile("/proc/thread-self/comm", []byte(argument), 0)
 		case "fork":
 			err = forkNamed(argument)
+		case "log":
+			_, err = fmt.Fprintln(log, argument)
 		case "load":
 			_, refusal := Load(threadNames)
 			answer = fmt.Sprint(refusal)

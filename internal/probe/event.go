@@ -8,6 +8,7 @@ import (
 	"unsafe"
 
 	"github.com/cilium/ebpf/ringbuf"
+	"golang.org/x/sys/unix"
 )
 
 // EventKind says what the probe has seen.
@@ -22,7 +23,14 @@ const (
 	// Quieted means that someone, perhaps the agent, sent SIGTSTP to a watched process. Repeats within a
 	// second may be left out.
 	Quieted = EventKind(bpfKindKIND_QUIETED)
-	// OOMKilled means that the kernel's OOM killer chose a watched process.
+	// ToldToStop means the same of SIGTERM.
+	ToldToStop = EventKind(bpfKindKIND_TOLD_TO_STOP)
+	// Allocated means that a ceiling's count of that name has reached its mark. It has a Cgroup and no PID.
+	Allocated = EventKind(bpfKindKIND_ALLOCATED)
+	// Suspended means that the probe has sent SIGSTOP to a worker, which stays stopped until it gets SIGCONT.
+	Suspended = EventKind(bpfKindKIND_SUSPENDED)
+	// OOMKilled means that the kernel's OOM killer chose a process, watched or not. It has a Name, and as
+	// its Cgroup the nearest one that is counted.
 	OOMKilled = EventKind(bpfKindKIND_OOM_KILLED)
 	// Overflowed means that events were lost to a full ring, or withheld during a flood of Appeared. It has
 	// no other field set: look at every process again.
@@ -35,9 +43,11 @@ type Event struct {
 	PID  int
 	RSS  uint64        // bytes at that instant, by the kernel's cheap count (see Band)
 	At   time.Duration // CLOCK_MONOTONIC
+	// Cgroup is empty for the host. Name is the one that a process has given itself, and may hold any byte.
+	Cgroup, Name string
 }
 
-// Read blocks until the next event, and allocates nothing. After Close its error is os.ErrClosed.
+// Read blocks until the next event. After Close its error is os.ErrClosed.
 func (p *Probe) Read() (Event, error) {
 	for {
 		// Reporting a loss only once the ring is empty keeps steady losses from starving the records in it.
@@ -58,19 +68,22 @@ func (p *Probe) Read() (Event, error) {
 		}
 		p.emptied = p.record.Remaining == 0
 
-		var record bpfRecord
-		copy(unsafe.Slice((*byte)(unsafe.Pointer(&record)), unsafe.Sizeof(record)), p.record.RawSample)
+		var whole bpfVictim // the others have only its first field
+		copy(unsafe.Slice((*byte)(unsafe.Pointer(&whole)), unsafe.Sizeof(whole)), p.record.RawSample)
+		record := whole.Record
 		if record.Kind == bpfKindKIND_MUTED {
 			// Flush fails only after Close, when nobody is left to tell.
 			time.AfterFunc(p.mute, func() { _ = p.ring.Flush() })
 			continue
 		}
-		return Event{
-			Kind: EventKind(record.Kind),
-			PID:  int(record.Pid),
-			RSS:  record.Pages * pageSize,
-			At:   time.Duration(record.At),
-		}, nil
+		event := Event{Kind: EventKind(record.Kind), PID: int(record.Id), RSS: record.Pages * pageSize, At: time.Duration(record.At)}
+		switch event.Kind {
+		case Allocated:
+			event.PID, event.Cgroup = 0, p.cgroupIn(record.Id)
+		case OOMKilled:
+			event.Cgroup, event.Name = p.cgroupIn(whole.Ceiling), unix.ByteSliceToString(whole.Name[:])
+		}
+		return event, nil
 	}
 }
 

@@ -4,16 +4,18 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/link"
 )
 
 // detachAfter outlasts the gap between a worker and its replacement, since each attachment has the kernel patch its own code.
 const detachAfter = time.Minute
 
-// faultProgram is the one program that every page fault of the host would call. It is attached only while a band can be left.
-type faultProgram struct {
-	attached link.Link
-	// armed holds the pids whose band has an edge.
+// faultPrograms are those that every page fault of the host would call. They are attached only while
+// a band can be left or a ceiling is counted.
+type faultPrograms struct {
+	attached []link.Link
+	// armed holds the pids whose band has an edge, and the keys of the ceilings.
 	armed  map[uint32]bool
 	delay  time.Duration
 	detach *time.Timer
@@ -23,11 +25,14 @@ type faultProgram struct {
 func (p *Probe) arm(pid uint32) error {
 	f := &p.faults
 	if f.attached == nil {
-		attached, err := link.AttachTracing(link.TracingOptions{Program: p.objects.OnRssStat})
-		if err != nil {
-			return fmt.Errorf("attach %s: %w", p.objects.OnRssStat, err)
+		for _, program := range []*ebpf.Program{p.objects.OnRssStat, p.objects.OnPageAlloc} {
+			attached, err := link.AttachTracing(link.TracingOptions{Program: program})
+			if err != nil {
+				f.close()
+				return fmt.Errorf("attach %s: %w", program, err)
+			}
+			f.attached = append(f.attached, attached)
 		}
-		f.attached = attached
 	}
 	f.armed[pid] = true
 	return nil
@@ -53,9 +58,9 @@ func (p *Probe) disarm(pid uint32) {
 	})
 }
 
-func (f *faultProgram) close() {
-	if f.attached != nil {
-		_ = f.attached.Close() // it fails only for a descriptor that is closed already
-		f.attached = nil
+func (f *faultPrograms) close() {
+	for _, attached := range f.attached {
+		_ = attached.Close() // it fails only for a descriptor that is closed already
 	}
+	f.attached = nil
 }

@@ -1,5 +1,5 @@
-// Package probe loads the BPF programs in bpf/probe.c, sets the bands that they compare each worker's RSS
-// with, and yields their events. The probe's RSS is approximate, so it only wakes the agent, which reads /proc.
+// Package probe loads the BPF programs in bpf/probe.c, sets the bands and marks that they compare memory
+// with, and yields their events. The probe's counts are approximate, so the agent reads the true sizes when it is woken.
 package probe
 
 //go:generate go run github.com/cilium/ebpf/cmd/bpf2go -cc clang-14 -target bpfel -type record -type kind bpf ../../bpf/probe.c -- -mcpu=v2 -nostdinc -Wall -Werror
@@ -32,22 +32,38 @@ var pageSize = uint64(os.Getpagesize())
 
 // A Probe is the attached BPF programs. One goroutine may call Read; any may call the other methods.
 type Probe struct {
+	// WhyNoJobThreads is set by Load on a kernel that does not let it trace writes, such as arm64 before Linux 6.0.
+	WhyNoJobThreads error
+
 	objects struct {
-		bpfObjects
+		bpfMaps
 		Globals *ebpf.Map `ebpf:".bss"`
+
+		OnRssStat        *ebpf.Program `ebpf:"on_rss_stat"`
+		OnPageAlloc      *ebpf.Program `ebpf:"on_page_alloc"`
+		OnTaskRename     *ebpf.Program `ebpf:"on_task_rename"`
+		OnSignalGenerate *ebpf.Program `ebpf:"on_signal_generate"`
+		OnProcessExit    *ebpf.Program `ebpf:"on_process_exit"`
+		OnMarkVictim     *ebpf.Program `ebpf:"on_mark_victim"`
+	}
+	// optional has nil where the kernel refuses a program. The probe works without those.
+	optional struct {
+		OnWrite *ebpf.Program `ebpf:"on_write"`
 	}
 	closers []io.Closer
 	mute    time.Duration
 
 	// The programs' global variables, shared with the kernel. Reading or writing at these offsets cannot
 	// fail, since they come from the object itself.
-	globals              *ebpf.Memory
-	droppedAt, watchedAt int64
-	watchedSlots         uint32
+	globals                          *ebpf.Memory
+	droppedAt, watchedAt, ceilingsAt int64
+	watchedSlots                     uint32
 
-	mu     sync.Mutex // keeps the bands, their serial and the variable "watched" in step
-	serial uint32
-	faults faultProgram
+	mu           sync.Mutex // keeps the maps, the variables and the fields below in step
+	serial       uint32
+	faults       faultPrograms
+	slots        []ceilingSlot
+	slotByCgroup map[string]uint32
 
 	// Read's own.
 	ring            *ringbuf.Reader
@@ -73,7 +89,7 @@ func loadWith(threadNames []string, mute time.Duration) (*Probe, error) {
 	// Kernels before 5.11 charge maps to this limit. Later ones do not, so failing to raise it is no error.
 	_ = unix.Setrlimit(unix.RLIMIT_MEMLOCK, &unix.Rlimit{Cur: unix.RLIM_INFINITY, Max: unix.RLIM_INFINITY})
 
-	p := &Probe{mute: mute, faults: faultProgram{armed: map[uint32]bool{}, delay: detachAfter}}
+	p := &Probe{mute: mute, slotByCgroup: map[string]uint32{}, faults: faultPrograms{armed: map[uint32]bool{}, delay: detachAfter}}
 	if err := p.load(threadNames); err != nil {
 		return nil, explain(err)
 	}
@@ -89,7 +105,7 @@ func (p *Probe) load(threadNames []string) error {
 	if err != nil {
 		return err
 	}
-	if err := spec.Variables["mute_ns"].Set(uint64(p.mute)); err != nil {
+	if err := errors.Join(spec.Variables["mute_ns"].Set(uint64(p.mute)), spec.Variables["agent_pid"].Set(uint32(os.Getpid()))); err != nil {
 		return err
 	}
 	if err := setThreadNames(spec, threadNames); err != nil {
@@ -98,6 +114,7 @@ func (p *Probe) load(threadNames []string) error {
 	watched := spec.Variables["watched"]
 	p.watchedAt, p.watchedSlots = int64(watched.Offset), watched.Size()
 	p.droppedAt = int64(spec.Variables["dropped"].Offset)
+	p.ceilingsAt, p.slots = int64(spec.Variables["ceilings"].Offset), make([]ceilingSlot, spec.Maps["ceiling_slots"].MaxEntries)
 
 	// Without KernelTypes the library would parse the types of every loaded module too.
 	types := btf.NewCache()
@@ -109,7 +126,13 @@ func (p *Probe) load(threadNames []string) error {
 	if err := spec.LoadAndAssign(&p.objects, &options); err != nil {
 		return err
 	}
-	p.closers = []io.Closer{&p.objects.bpfObjects, p.objects.Globals}
+	o := &p.objects
+	p.closers = []io.Closer{&o.bpfMaps, o.Globals, o.OnRssStat, o.OnPageAlloc, o.OnTaskRename, o.OnSignalGenerate, o.OnProcessExit, o.OnMarkVictim}
+
+	options.MapReplacements = map[string]*ebpf.Map{".bss": o.Globals, bpfMapJobThreads: o.JobThreads, bpfMapJobThreadDraft: o.JobThreadDraft}
+	if p.WhyNoJobThreads = spec.LoadAndAssign(&p.optional, &options); p.WhyNoJobThreads == nil {
+		p.closers = append(p.closers, p.optional.OnWrite)
+	}
 	return nil
 }
 
@@ -122,7 +145,7 @@ func (p *Probe) attach() (err error) {
 	}
 	p.closers = append(p.closers, p.ring)
 
-	for _, program := range []*ebpf.Program{p.objects.OnTaskRename, p.objects.OnSignalGenerate} {
+	for _, program := range []*ebpf.Program{p.objects.OnTaskRename, p.objects.OnSignalGenerate, p.objects.OnProcessExit} {
 		attached, err := link.AttachTracing(link.TracingOptions{Program: program})
 		if err != nil {
 			return fmt.Errorf("attach %s: %w", program, err)
@@ -136,6 +159,13 @@ func (p *Probe) attach() (err error) {
 	p.closers = append(p.closers, attached)
 
 	// A trial, so that a kernel which refuses it is known now and not at the first worker.
+	// It stays attached, since Linux 5.10 attaches such a program only once.
+	if p.WhyNoJobThreads == nil {
+		var attached link.Link
+		if attached, p.WhyNoJobThreads = link.AttachTracing(link.TracingOptions{Program: p.optional.OnWrite}); p.WhyNoJobThreads == nil {
+			p.closers = append(p.closers, attached)
+		}
+	}
 	err = p.arm(0)
 	clear(p.faults.armed)
 	p.faults.close()

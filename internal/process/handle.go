@@ -10,7 +10,11 @@ import (
 )
 
 // Handle holds one process by pidfd, so that no signal can reach another that gets its pid.
-type Handle struct{ pid, fd int }
+type Handle struct {
+	pid, fd int
+	// sockets are those of ContinueAtExit.
+	sockets []int
+}
 
 // Open takes hold of a process. The error is os.ErrProcessDone if it has exited.
 func Open(id ID) (*Handle, error) {
@@ -45,7 +49,10 @@ func (h *Handle) Exited() bool {
 }
 
 // Close lets go of the process.
-func (h *Handle) Close() { _ = unix.Close(h.fd) }
+func (h *Handle) Close() {
+	h.closeSockets()
+	_ = unix.Close(h.fd)
+}
 
 // Exits reports the exits of any number of processes through one descriptor.
 type Exits struct {

@@ -8,6 +8,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"strconv"
 	"strings"
 	"sync"
 	"syscall"
@@ -110,6 +111,24 @@ func (c *Client) Field(ctx context.Context, key, field string) ([]byte, error) {
 		return nil, nil
 	}
 	return value, c.Explain(err)
+}
+
+// Numbers reads the key PREFIX+NAME for each name, and leaves out those that hold no number.
+func (c *Client) Numbers(ctx context.Context, prefix string, names []string) (map[string]int, error) {
+	numbers, keys := map[string]int{}, make([]string, len(names))
+	if len(names) == 0 {
+		return numbers, nil
+	}
+	for i, name := range names {
+		keys[i] = prefix + name
+	}
+	values, err := c.driver.MGet(ctx, keys...).Result()
+	for i, value := range values[:min(len(values), len(names))] {
+		if n, err := strconv.ParseInt(fmt.Sprint(value), 10, 32); err == nil {
+			numbers[names[i]] = int(n)
+		}
+	}
+	return numbers, c.Explain(err)
 }
 
 // Script runs Lua that returns text. It is the one way to write.

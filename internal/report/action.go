@@ -37,8 +37,10 @@ func (a Action) report(r *Reporter, s Subject) {
 			severity = eventlog.Error
 		}
 		r.log(s, newEntry(severity, eventlog.Waiting, name+" waits for "+WaitWords(a.WaitsFor), "waiting_for", WaitWords(a.WaitsFor)))
-	case restart.QuietWorkers, restart.StopWorkers, restart.KillWorkers, restart.RestartTarget, restart.StopTarget:
+	case restart.QuietWorkers, restart.StopWorkers, restart.KillWorkers, restart.ContinueWorkers, restart.RestartTarget, restart.StopTarget:
 		r.logSignal(s, action)
+	case restart.SaveJobs, restart.AwaitsTimeout:
+		r.logRescue(s, action)
 	case restart.StopPutOff:
 		message := fmt.Sprintf("%s still runs jobs at the end of shutdown_wait; %s waits up to %s more, since %s", name, s.stopSignal(), span(a.Wait), s.holdWords(a.Restart.Hold))
 		r.log(s, newEntry(eventlog.Warn, eventlog.TermPutOff, message, "cause", string(a.Restart.Hold), "memwd_wait_time", a.Wait.Seconds()))
@@ -111,6 +113,8 @@ func (r *Reporter) logSignal(s Subject, action restart.Action) {
 		how = " through a restart by " + s.supervisor()
 	case restart.StopTarget:
 		how = " through a stop by " + s.supervisor()
+	case restart.ContinueWorkers:
+		signal = "CONT"
 	case restart.KillWorkers:
 		signal, severity = "KILL", eventlog.Warn
 	}

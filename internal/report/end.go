@@ -20,6 +20,8 @@ type closing struct {
 	// recordOnlyLoss is for the end of a standby, which is no restart.
 	recordOnlyLoss bool
 	failure        error
+	// standbyWouldHelp says that a standby would have given its jobs more time.
+	standbyWouldHelp bool
 	// continued says that the commands go on waiting, for a later restart.
 	continued bool
 }
@@ -34,14 +36,14 @@ func (r *Reporter) close(s Subject, c closing) {
 		if s.Fates.Death != "" {
 			c.entry.Message += "; during the drain its worker " + deathWords[s.Fates.Death]
 		}
-		if withFates(s, c.entry, s.Fates); s.CouldHaveCopy && c.entry.Event == eventlog.Restarted && s.Fates.Death == "" && len(workload.WithFate(s.Fates.Jobs, workload.Requeued)) > 0 {
+		if withFates(s, c.entry, s.Fates); s.CouldHaveCopy && c.standbyWouldHelp && c.entry.Event == eventlog.Restarted && s.Fates.Death == "" && len(workload.WithFate(s.Fates.Jobs, workload.Requeued)) > 0 {
 			c.entry.Message += `; with "standby: auto" its jobs would have an hour to finish, and no new job would wait`
 		}
 		r.publish(s, c.entry)
-		loss := s.Fates.Death == state.OOMKilled || len(workload.WithFate(s.Fates.Jobs, workload.Lost)) > 0
+		loss := s.Fates.Death == state.OOMKilled || needsOperator(s.Fates.Jobs)
 		if record := c.record; record != nil && (loss || !c.recordOnlyLoss) {
 			record.RunningJobs, record.Suspects = s.Findings.RunningJobs, s.Findings.Suspects
-			record.Jobs, record.EndedBy = s.Fates.Jobs, string(s.Fates.Death)
+			record.Jobs, record.EndedBy, record.Process = s.Fates.Jobs, string(s.Fates.Death), s.Fates.Process
 			if r.Record(*record); !c.recordOnlyLoss {
 				r.Metrics.Restarted(*record)
 			}
@@ -81,6 +83,7 @@ func (end Ended) report(reporter *Reporter, s Subject) {
 	took := process.Now() - r.Began
 	e := newEntry(eventlog.Info, eventlog.RestartAbandoned, "", "outcome", string(end.Outcome), "total_time_s", took.Seconds())
 	c := closing{entry: e, record: restartRecord(s, r, end.Outcome), continued: end.Continued}
+	c.standbyWouldHelp = !r.OutOfMemory && r.Reason != restart.HardLimit && r.Reason != restart.OOMGuard
 	switch e.PID = end.NewPID; {
 	case r.Reason == restart.StandbyDone:
 		e.Event, e.Message = eventlog.Standby, name+" has been stopped"
@@ -127,13 +130,14 @@ func (LeftBooting) report(r *Reporter, s Subject) {
 func recordOf(s Subject, fates state.Fates) history.Record {
 	return history.Record{
 		CorrelationID: s.CorrelationID, Unit: s.Target.Unit(), Container: s.Target.ContainerName(), Workload: s.Target.Workload(), User: s.Target.Labels[workload.LabelUser],
-		Rule: s.Rule, Measure: string(s.Limits.Measure), Jobs: fates.Jobs, EndedBy: string(fates.Death),
+		Rule: s.Rule, Measure: string(s.Limits.Measure), Jobs: fates.Jobs, EndedBy: string(fates.Death), Process: fates.Process,
 	}
 }
 
 func restartRecord(s Subject, r *restart.Restart, outcome restart.Outcome) *history.Record {
 	record := recordOf(s, s.Fates)
 	record.Time, record.Reason, record.Outcome, record.Killed = process.WallTime(r.Began), string(r.Reason), string(outcome), r.Killed
+	record.OutOfMemory = r.OutOfMemory
 	record.PID, record.Size, record.Limit, record.WorkerAge = r.Worker.PID, r.Size, r.Limit, r.WorkerAge
 	if record.Headroom = r.Headroom; r.Standby != "" {
 		record.Standby = s.Target.SiblingOfKey(r.Standby).Name

@@ -21,14 +21,17 @@ type WorkerEnded struct {
 	// Size is known only of an OOM kill, and is otherwise 0.
 	Size uint64
 	state.Fates
-	// PushedBack and Dead are as in workload.Account.
+	// PushedBack and Parked are as in workload.Account.
 	PushedBack int
-	Dead       []workload.Job
+	Parked     []workload.ParkedJob
 	Problems   []error
 }
 
 func (end WorkerEnded) report(r *Reporter, s Subject) {
 	r.Metrics.WorkerEnded(s.Rule, end.Jobs, end.Death == state.OOMKilled)
+	if end.Death == state.OOMKilled {
+		r.Metrics.OOMKilled(s.Rule, end.Process)
+	}
 	drained := s.Reason != ""
 	if end.Death == state.OOMKilled || !drained && s.Kind.Jobs != nil {
 		r.logOf(end.PID, s, end.entry(s))
@@ -40,7 +43,7 @@ func (end WorkerEnded) report(r *Reporter, s Subject) {
 	switch {
 	case drained:
 		r.release(s) // the restart's own record has them
-	case end.Death == state.OOMKilled || end.PushedBack > 0 || len(workload.WithFate(end.Jobs, workload.Lost)) > 0:
+	case end.Death == state.OOMKilled || end.PushedBack > 0 || needsOperator(end.Jobs):
 		r.Record(end.record(s))
 	}
 }
@@ -50,10 +53,20 @@ func (end WorkerEnded) logRequeue(r *Reporter, s Subject) {
 		message := fmt.Sprintf("%s: pushed %s of worker %d back to Redis, to run again from the start", s.Target, countJobs(end.PushedBack), end.PID)
 		r.logOf(end.PID, s, newEntry(eventlog.Warn, eventlog.Requeue, message, "pushed_back", end.PushedBack))
 	}
-	for _, job := range end.Dead {
-		message := fmt.Sprintf("%s: poison job: %s with jid %s has gone to the dead set, since three workers were killed while they ran it", s.Target, job.Class, job.JID)
-		r.logOf(end.PID, s, newEntry(eventlog.Error, eventlog.PoisonJob, message, "jid", job.JID, "worker_class", job.Class, "dead", true))
+	for _, job := range end.Parked {
+		e := newEntry(eventlog.Warn, eventlog.Parked, "", "jid", job.JID, "worker_class", job.Class, "cause", string(job.Reason))
+		e.Message = fmt.Sprintf("%s with jid %s is parked in the dead set: %s", job.Class, job.JID, job.Reason.Words())
+		if job.Reason == workload.ParkedPoison {
+			e.Severity, e.Event, e.Message, e.Fields = eventlog.Error, eventlog.PoisonJob, "poison job: "+e.Message, append(e.Fields, "dead", true)
+		}
+		e.Message = s.Target.String() + ": " + e.Message
+		r.logOf(end.PID, s, e)
 	}
+}
+
+// needsOperator says whether a job will not run again unless someone acts.
+func needsOperator(jobs []workload.JobFate) bool {
+	return len(workload.WithFate(jobs, workload.Lost))+len(workload.WithFate(jobs, workload.Parked)) > 0
 }
 
 func (end WorkerEnded) entry(s Subject) *eventlog.Entry {
@@ -61,7 +74,7 @@ func (end WorkerEnded) entry(s Subject) *eventlog.Entry {
 	e.Time = process.WallTime(end.At)
 	switch end.Death {
 	case state.OOMKilled:
-		e.Severity, e.Event, e.Fields = eventlog.Error, eventlog.OOMKill, []any{"memwd_rss_bytes", end.Size}
+		e.Severity, e.Event, e.Fields = eventlog.Error, eventlog.OOMKill, []any{"process", end.Process, "is_worker", true, "memwd_rss_bytes", end.Size}
 		if e.Message = fmt.Sprintf("%s: the kernel's OOM killer killed worker %d", s.Target, end.PID); end.Size != 0 {
 			e.Message += " at " + size(end.Size)
 		}
@@ -90,7 +103,7 @@ func (end WorkerEnded) record(s Subject) history.Record {
 func withFates(s Subject, e *eventlog.Entry, fates state.Fates) *eventlog.Entry {
 	has := func(fate workload.Fate) bool { return len(workload.WithFate(fates.Jobs, fate)) > 0 }
 	switch {
-	case has(workload.Lost):
+	case needsOperator(fates.Jobs):
 		e.Severity = eventlog.Error
 	case e.Severity == eventlog.Info && (has(workload.Requeued) || fates.Death != ""):
 		e.Severity = eventlog.Warn
@@ -124,7 +137,7 @@ func cutJobs(jobs []workload.JobFate) (clauses []string) {
 	for _, f := range []struct {
 		fate  workload.Fate
 		words string
-	}{{workload.Lost, "LOST"}, {workload.Requeued, "cut short and requeued"}, {workload.Unknown, "of unknown fate"}} {
+	}{{workload.Lost, "LOST"}, {workload.Parked, "parked in the dead set"}, {workload.Requeued, "cut short and requeued"}, {workload.Unknown, "of unknown fate"}} {
 		if with := workload.WithFate(jobs, f.fate); len(with) > 0 {
 			clauses = append(clauses, fmt.Sprintf("%s %s: %s", countJobs(len(with)), f.words, nameJobs(with)))
 		}

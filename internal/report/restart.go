@@ -43,7 +43,7 @@ func (b Began) report(reporter *Reporter, s Subject) {
 		e.Fields = append(e.Fields, strikeFields(r, &s.Limits)...)
 	case restart.OOMGuard:
 		e.Severity, e.Event, e.Phrase = eventlog.Warn, eventlog.LimitExceeded, exceeded
-		e.Message = fmt.Sprintf("%s: %s is at %s, and %s", exceeded, name, size(r.Size), s.dangerWords(r.Danger))
+		e.Message = fmt.Sprintf("%s: %s is at %s, and %s", exceeded, name, size(r.Size), s.roomWords(r.Danger))
 		e.Fields = append(append(e.Fields, strikeFields(r, &s.Limits)...), "free_bytes", r.Danger.Free, "growth_bytes_per_s", r.Danger.Rate)
 	case restart.MaxAge:
 		e.Message = fmt.Sprintf("%s has reached its max_age of %s", name, span(s.Limits.MaxAge))
@@ -117,14 +117,14 @@ func (j JobsKnown) report(r *Reporter, s Subject) {
 	}
 }
 
-// Poison is a job that keeps being there when a worker has to be restarted.
+// Poison is a job that keeps taking the last of a worker's memory, and that the agent has not parked.
 type Poison struct {
 	Job      workload.Job
 	Restarts int
 }
 
 func (p Poison) report(r *Reporter, s Subject) {
-	message := fmt.Sprintf("%s: poison job: %s with jid %s has been running at %d restarts", s.Target, p.Job.Class, p.Job.JID, p.Restarts)
+	message := fmt.Sprintf("%s: poison job: %s with jid %s has taken the last of a worker's memory %d times, and is in its queue again", s.Target, p.Job.Class, p.Job.JID, p.Restarts)
 	r.log(s, newEntry(eventlog.Error, eventlog.PoisonJob, message, "jid", p.Job.JID, "worker_class", p.Job.Class, "restarts", p.Restarts))
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"path"
 	"strings"
 	"time"
 
@@ -29,23 +30,29 @@ var (
 		restart.ForLease:       "the lease",
 		restart.ForStandby:     "the standby",
 		restart.ForJob:         "a protected job",
-		restart.ForCeiling:     "the drain of another unit under the same ceiling",
+		restart.ForCutJob:      "a job that has been cut short before",
+		restart.ForLongJob:     "a moment with no long job",
 		restart.ForOperator:    "an operator, since it is only reported",
 	}
 	causeWords = map[restart.Cause]string{
-		restart.DrainBegins:          "stop fetching new jobs",
-		restart.JoinsDrain:           "it is replaced together with the quiet workers",
-		restart.WasBooting:           "a worker that was still booting is replaced together with the others",
-		restart.JobsDone:             "its jobs are done",
-		restart.WaitIsOver:           "jobs still run at the end of shutdown_wait",
-		restart.BackstopReached:      "it has been put off for as long as it may",
-		restart.AgentInterrupted:     "the agent was interrupted",
-		restart.KillAfterIsOver:      "it outlived kill_after",
-		restart.UpWithoutWorkers:     "the unit is still active without its workers",
-		restart.StandbyIsLate:        "it was not ready in time",
-		restart.StandbyRanAlready:    "it was running already, and has no ready worker",
-		restart.StandbyCopiesBusy:    "its earlier copies are all still finishing their jobs",
-		restart.StandbySharesCeiling: "a copy would use up the memory that is left",
+		restart.DrainBegins:       "stop fetching new jobs",
+		restart.JoinsDrain:        "it is replaced together with the quiet workers",
+		restart.WasBooting:        "a worker that was still booting is replaced together with the others",
+		restart.JobsDone:          "its jobs are done",
+		restart.WaitIsOver:        "jobs still run at the end of shutdown_wait",
+		restart.BackstopReached:   "it has been put off for as long as it may",
+		restart.AgentInterrupted:  "the agent was interrupted",
+		restart.KillAfterIsOver:   "it outlived kill_after",
+		restart.UpWithoutWorkers:  "the unit is still active without its workers",
+		restart.StandbyIsLate:     "it was not ready in time",
+		restart.StandbyRanAlready: "it was running already, and has no ready worker",
+		restart.StandbyCopiesBusy: "its earlier copies are all still finishing their jobs",
+		restart.GrowsTooFast:      "its memory runs out too fast for it to shut down",
+		restart.JobNeedsPlacing:   "one of its jobs must not simply run again, so the agent puts them back",
+		restart.MayPushBack:       "it may shut down in the memory that is left",
+		restart.TimeoutIsOver:     "its timeout is over, so it now pushes its jobs back",
+		restart.RoomIsBack:        "there is room again",
+		restart.KillWouldLoseJobs: "KILL would lose its jobs, so it runs on for as long as the kernel lets it",
 	}
 )
 
@@ -86,18 +93,14 @@ func (s Subject) whyWords(action restart.Action) string {
 		return fmt.Sprintf("%s finishes its %s on %s", s.Kind.Title, s.Kind.Work, s.stopSignal())
 	case restart.SupervisorSilent:
 		return s.supervisor() + " has not begun to stop the unit"
-	case restart.MemoryIsLow:
-		left := s.roomWords(why.Free, why.Ceiling, why.Rate)
-		if action.Verb == restart.KillWorkers {
-			return "it can wait no longer because " + left
-		}
-		return s.stopSignal() + " comes early because " + left
+	case restart.MemoryIsOut:
+		return "it is out of memory: " + s.roomWords(why.Danger)
 	case restart.StandbyHasNoRoom:
 		where := "the host"
-		if why.Ceiling != 0 {
+		if why.Danger.Group != "" {
 			where = "its slice"
 		}
-		return fmt.Sprintf("it needs about %s, and %s has only %s of memory to spare", size(why.Needed), where, size(why.Free))
+		return fmt.Sprintf("it needs about %s, and %s has only %s of memory to spare", size(why.Needed), where, size(why.Danger.Free))
 	case restart.NoOwnCeiling:
 		return "it has no " + s.ceilingName() + " of its own"
 	case restart.CeilingIsRaised:
@@ -113,26 +116,27 @@ func (s Subject) whyWords(action restart.Action) string {
 	return causeWords[action.Why.Cause]
 }
 
-// roomWords has a ceiling of 0 for the host's RAM, and may have no rate.
-func (s Subject) roomWords(free, ceiling, rate uint64) string {
-	words := fmt.Sprintf("the host has only %s of memory left", size(free))
-	if ceiling != 0 {
-		words = fmt.Sprintf("only %s is left of the %s of %s", size(free), s.ceilingName(), size(ceiling))
+// roomWords says how near a target is to its ceiling.
+func (s Subject) roomWords(d restart.Danger) string {
+	name := s.ceilingName()
+	if d.Throttles {
+		name = "MemoryHigh"
+	}
+	words := fmt.Sprintf("only %s is left of the %s of %s", size(d.Free), name, size(d.Ceiling))
+	if d.Group == "" {
+		words = fmt.Sprintf("the host has only %s of memory left", size(d.Free))
+	} else if d.Group != s.Target.Cgroup && s.Target.Cgroup != "" {
+		words += " on " + path.Base(d.Group)
 	}
 	switch {
-	case rate >= 1<<20:
-		words += ", while it grows by at least " + size(rate) + " a second"
-	case rate > 0:
-		words += ", while it grows by at least " + size(60*rate) + " a minute"
+	case d.Rate >= 1<<20:
+		words += ", while it grows by " + size(d.Rate) + " a second"
+	case d.Rate >= 1<<10:
+		words += ", while it grows by " + size(60*d.Rate) + " a minute"
+	case d.Rate > 0:
+		words += ", while it grows by " + size(3600*d.Rate) + " an hour"
 	}
 	return words
-}
-
-func (s Subject) dangerWords(d restart.Danger) string {
-	if d.Group == "" {
-		return s.roomWords(d.Free, 0, d.Rate)
-	}
-	return s.roomWords(d.Free, d.Ceiling, d.Rate)
 }
 
 // exitWords is a clause in brackets, or empty.
@@ -167,6 +171,8 @@ func (s Subject) holdWords(hold restart.Hold) string {
 		return "its Redis does not answer, and the jobs could not be pushed back"
 	case restart.HoldForJob:
 		return "one of them is protected, or may be"
+	case restart.HoldForCutJob:
+		return "one of them has been cut short before"
 	case restart.HoldForStopTimeout:
 		return fmt.Sprintf("%s would have %s kill it before it pushes them back", cmp.Or(s.StopSetting, "its stop timeout"), s.supervisor())
 	default:
@@ -190,7 +196,7 @@ func reasonWords(reason restart.Reason, limit uint64) string {
 		return fmt.Sprintf("it is still over its %s of %s", words, size(limit))
 	}
 	if reason == restart.OOMGuard {
-		return "it is about to run out of memory"
+		return "at the rate at which it grows, it will run out of memory"
 	}
 	if reason == restart.OnRequest {
 		return "it was requested with --when-safe"

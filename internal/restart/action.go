@@ -13,22 +13,25 @@ type Verb string
 const (
 	// Save stores the target. It comes before any signal, so that an agent
 	// that dies at any point leaves no quiet worker unrecorded.
-	Save           Verb = "save"
-	Forget         Verb = "forget"
-	Measure        Verb = "measure"       // answered by Measured
-	CheckJobs      Verb = "check_jobs"    // answered by JobsChecked
-	CheckStop      Verb = "check_stop"    // answered by StopChecked
-	CheckStandby   Verb = "check_standby" // answered by StandbyChecked
-	QuietWorkers   Verb = "quiet"         // answered by Signalled
-	StopWorkers    Verb = "stop"          // answered by Signalled
-	KillWorkers    Verb = "kill"
-	RestartTarget  Verb = "restart_target" // unless it is no longer the drained instance
-	StartTarget    Verb = "start_target"
-	StopTarget     Verb = "stop_target"
-	StopStandby    Verb = "stop_standby" // one that never became ready
-	ReadCeiling    Verb = "read_ceiling"
-	RaiseCeiling   Verb = "raise_ceiling"
-	RestoreCeiling Verb = "restore_ceiling"
+	Save            Verb = "save"
+	Forget          Verb = "forget"
+	Measure         Verb = "measure"       // answered by Measured
+	CheckJobs       Verb = "check_jobs"    // answered by JobsChecked
+	CheckStop       Verb = "check_stop"    // answered by StopChecked
+	CheckStandby    Verb = "check_standby" // answered by StandbyChecked
+	QuietWorkers    Verb = "quiet"         // answered by Signalled
+	StopWorkers     Verb = "stop"          // answered by Signalled
+	KillWorkers     Verb = "kill"
+	SuspendWorkers  Verb = "suspend"
+	SaveJobs        Verb = "save_jobs" // answered by JobsSaved
+	ContinueWorkers Verb = "continue"
+	RestartTarget   Verb = "restart_target" // unless it is no longer the drained instance
+	StartTarget     Verb = "start_target"
+	StopTarget      Verb = "stop_target"
+	StopStandby     Verb = "stop_standby" // one that never became ready
+	ReadCeiling     Verb = "read_ceiling"
+	RaiseCeiling    Verb = "raise_ceiling"
+	RestoreCeiling  Verb = "restore_ceiling"
 )
 
 // Things for the agent to report.
@@ -44,6 +47,7 @@ const (
 	DrainShortened  Verb = "drain_shortened"
 	StopPutOff      Verb = "stop_put_off"
 	KillPutOff      Verb = "kill_put_off"
+	AwaitsTimeout   Verb = "awaits_timeout"
 	Drained         Verb = "drained"
 	Overdue         Verb = "overdue"
 	Ended           Verb = "ended"

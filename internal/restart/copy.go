@@ -45,14 +45,6 @@ func (t *Target) takesWork() bool {
 	return t.Restart == nil && slices.ContainsFunc(t.Workers, func(w Worker) bool { return !w.QuietedExternally })
 }
 
-// startCopyBeside is for a drain that could not wait for its copy.
-func (m *Machine) startCopyBeside(t *Target) {
-	if danger := t.Restart.Danger; danger.Shared && t.OwnStandby == "" && !t.StandbyFailed {
-		m.skipStandby(t, Why{Cause: StandbySharesCeiling})
-	}
-	m.claimCopy(t)
-}
-
 // copyMustGo says whether the copy is drained before the target's restart has ended. After a deploy it runs old code.
 func (m *Machine) copyMustGo(t *Target) bool {
 	r := t.Restart

@@ -9,6 +9,8 @@ import (
 const (
 	// ClosingWait bounds shutdown_wait once the agent itself is being stopped.
 	ClosingWait = 30 * time.Second
+	// LongestJob bounds the waits that are meant to let any job finish, so that one which never ends leaves no worker quiet for good.
+	LongestJob = 24 * time.Hour
 	// clockTick is the step to which the kernel rounds down the start time of a process.
 	clockTick = 10 * time.Millisecond
 )
@@ -18,10 +20,7 @@ func (m *Machine) newRestart(t *Target, reason Reason, worker *Worker) *Restart 
 		ID: m.newID(), WorkerAge: m.now - worker.Born, State: Quiet, Reason: reason, Handler: t.Limits.Handler,
 		Worker: worker.ID, Group: worker.Group, Instance: worker.Instance, LastInstance: worker.Instance,
 		Size: t.Size, Limit: t.Limits.of(reason), KillAfter: t.Limits.KillAfter,
-		Expected: len(t.Workers), Began: m.now, QuietEnds: m.now + t.Limits.ShutdownWait,
-	}
-	if t.Limits.IsCopy && reason != StandbyDone || t.Limits.hasOwnStandby() && t.StandbyFailed {
-		r.QuietEnds = m.now + t.Limits.WaitWithoutStandby
+		Expected: len(t.Workers), Began: m.now, QuietEnds: m.now + t.shutdownWait(reason),
 	}
 	if reason == OOMGuard {
 		r.Danger, r.Limit = t.danger, t.danger.Ceiling
@@ -43,6 +42,18 @@ func (m *Machine) newRestart(t *Target, reason Reason, worker *Worker) *Restart 
 		}
 	}
 	return r
+}
+
+// shutdownWait is how long a drain waits for its jobs.
+func (t *Target) shutdownWait(reason Reason) time.Duration {
+	l := &t.Limits
+	switch {
+	case reason == OOMGuard:
+		return max(LongestJob, l.ShutdownWait)
+	case l.IsCopy && reason != StandbyDone, l.hasOwnStandby() && (t.StandbyFailed || reason == HardLimit):
+		return l.WaitWithoutStandby
+	}
+	return l.ShutdownWait
 }
 
 // takes says whether the restart ends this worker.
@@ -74,7 +85,7 @@ func (m *Machine) begin(t *Target, reason Reason, worker *Worker) {
 	m.save(t)
 	m.emit(t, Action{Verb: Began})
 	if t.Limits.copies() {
-		m.startCopyBeside(t)
+		m.claimCopy(t)
 	} else if t.Limits.Surges {
 		m.askForSurge(t)
 	}
@@ -135,6 +146,9 @@ func (e Signalled) apply(m *Machine) {
 func (e Idle) apply(m *Machine) {
 	if t := m.restarting(e.Key, e.Restart); t != nil && slices.Contains(t.Restart.Busy(), e.Worker) {
 		t.Restart.idle, t.Restart.idleAt = append(t.Restart.idle, e.Worker), m.now
+		if t.Restart.Hold == HoldForSiblings {
+			t.Restart.stopCheck.again = m.now
+		}
 	}
 }
 
@@ -154,6 +168,7 @@ func (m *Machine) advanceRestart(t *Target) {
 		}
 	}
 	switch {
+	case m.advanceRescues(t):
 	case r.State == Starting:
 		m.awaitReplacement(t)
 	case len(r.Old) == 0:
@@ -166,6 +181,7 @@ func (m *Machine) advanceRestart(t *Target) {
 		}
 	case len(r.toldToStop()) == 0:
 		m.stop(t, Why{Cause: JobsDone})
+	case r.continuedAt != 0 && !m.due(r.continuedAt+exitTime):
 	case !r.killSent && m.due(r.StopSentAt+t.killAfter()):
 		m.killWhenSafe(t)
 	}

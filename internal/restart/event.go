@@ -74,16 +74,10 @@ type StopChecked struct {
 	Restart ID
 	// Hold is why a worker that holds jobs must not get the stop signal now, or is empty.
 	Hold Hold
+	// Spared is how much longer a job that has been cut short before may run, or 0 if none does.
+	Spared time.Duration
 	// Spreads says that a restart by the supervisor would restart other targets too, or may.
 	Spreads bool
-}
-
-// LowMemory says that a target in a drain is about to run out of memory.
-type LowMemory struct {
-	Key     string
-	Restart ID
-	// Free, Ceiling and Rate are as in Why.
-	Free, Ceiling, Rate uint64
 }
 
 // CeilingRead answers ReadCeiling.
@@ -130,6 +124,9 @@ type StandbyFailed struct {
 type JobsChecked struct {
 	Key       string
 	Protected bool
+	// Long says that a job runs which would keep new ones waiting. Spared is as in StopChecked.
+	Long   bool
+	Spared time.Duration
 }
 
 // Requested asks for a restart: now, or with all the waits of a soft one.

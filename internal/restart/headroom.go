@@ -8,7 +8,7 @@ import (
 )
 
 const (
-	// raisePatience is how long a lack of memory does not end a drain while its ceiling is being raised.
+	// raisePatience is how long a worker that is out of memory stays suspended while its ceiling is being raised.
 	raisePatience = 3 * time.Second
 	// restoreAgain spaces the attempts to put a ceiling back, and an agent that is being stopped makes patientRestores of them.
 	restoreAgain    = 10 * time.Second
@@ -75,7 +75,13 @@ func (e CeilingRead) apply(m *Machine) {
 
 func (e CeilingRaised) apply(m *Machine) {
 	if t := m.restarting(e.Key, e.Restart); t != nil {
-		if t.headroomWork.pendingUntil = 0; e.Err != nil {
+		t.headroomWork.pendingUntil = 0
+		for i := range t.Workers {
+			if w := &t.Workers[i]; w.Suspended() && e.Err == nil && !w.rescue.cause.Danger.Shared {
+				w.rescue.saved.Relieved = true
+			}
+		}
+		if e.Err != nil {
 			t.Restart.Headroom = 0
 			m.save(t)
 			m.emit(t, Action{Verb: HeadroomSkipped, Why: Why{Cause: CeilingRefused, Err: e.Err}})

@@ -1,9 +1,6 @@
 package restart
 
-import (
-	"slices"
-	"time"
-)
+import "time"
 
 const (
 	firstBackoff = time.Minute
@@ -51,10 +48,11 @@ func (e Measured) apply(m *Machine) {
 func (m *Machine) cause(t *Target) (Reason, *Worker) {
 	largest, requested, endangered := t.Worker(t.Largest), t.Worker(t.Requested), t.Worker(t.danger.Worker)
 	guarded := largest != nil && !largest.QuietedExternally
+	inDanger := endangered != nil && !endangered.QuietedExternally
 	switch {
 	case guarded && over(t.Size, t.Limits.Hard) && (requested == nil || !t.Limits.DryRun):
 		return HardLimit, largest
-	case endangered != nil && !endangered.QuietedExternally && (requested == nil || !t.Limits.DryRun):
+	case inDanger && t.danger.Urgent && (requested == nil || !t.Limits.DryRun):
 		return OOMGuard, endangered
 	case requested != nil:
 		return OnRequest, requested
@@ -76,6 +74,10 @@ func (m *Machine) cause(t *Target) (Reason, *Worker) {
 			}
 		}
 	}
+	// Last, since it waits for long jobs and the others keep their own timing.
+	if inDanger {
+		return OOMGuard, endangered
+	}
 	return "", nil
 }
 
@@ -88,7 +90,7 @@ func (m *Machine) watch(t *Target) bool {
 	reportsOnly := t.Limits.Handler == ByNobody || t.Limits.DryRun && reason != OnRequest
 	if t.Restart != nil {
 		// While a replacement boots, only a hard limit among the other workers counts.
-		if reason.IsHard() && m.held(t, reason, worker) == "" && !reportsOnly && m.measured(t) {
+		if t.isUrgent(reason) && m.held(t, reason, worker) == "" && !reportsOnly && m.measured(t) {
 			m.cutShort(t, reason, worker)
 		}
 		return false
@@ -99,7 +101,7 @@ func (m *Machine) watch(t *Target) bool {
 	}
 
 	held := m.held(t, reason, worker)
-	if reason.IsHard() && held == "" && !reportsOnly {
+	if t.isUrgent(reason) && held == "" && !reportsOnly {
 		if m.measured(t) {
 			m.begin(t, reason, worker)
 		}
@@ -134,10 +136,6 @@ func (m *Machine) held(t *Target, reason Reason, worker *Worker) Wait {
 		return ForPause
 	case over(worker.BootSize, t.Limits.of(reason)) && !m.due(t.BackoffUntil):
 		return ForBackoff
-	case reason == OOMGuard && slices.ContainsFunc(m.targets, func(other *Target) bool {
-		return other.draining() && other.Restart.Reason == OOMGuard && other.Restart.Danger.Group == t.danger.Group
-	}):
-		return ForCeiling
 	}
 	return ""
 }

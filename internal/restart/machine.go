@@ -262,8 +262,9 @@ func (Closing) apply(m *Machine) {
 	for _, t := range m.targets {
 		if r := t.Restart; r != nil && r.State == Quiet {
 			last := m.now + ClosingWait
-			shortens := r.QuietEnds > last || r.Hold == HoldForJob && r.ProtectUntil > last
-			r.QuietEnds, r.ProtectUntil, r.Shortened = min(r.QuietEnds, last), min(r.ProtectUntil, last), r.Shortened || shortens
+			shortens := r.QuietEnds > last || r.Hold == HoldForJob && r.ProtectUntil > last || r.Hold == HoldForCutJob && r.SparedUntil > last
+			r.QuietEnds, r.ProtectUntil, r.SparedUntil = min(r.QuietEnds, last), min(r.ProtectUntil, last), min(r.SparedUntil, last)
+			r.Shortened = r.Shortened || shortens
 			if m.save(t); shortens {
 				m.emit(t, Action{Verb: DrainShortened, Wait: ClosingWait})
 			}

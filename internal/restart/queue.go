@@ -3,19 +3,7 @@ package restart
 import (
 	"cmp"
 	"slices"
-	"time"
 )
-
-// protectFresh is how long "no protected job runs" may be relied on. A job can still begin between the
-// answer and the quiet signal, so CheckStop looks once more.
-const protectFresh = time.Second
-
-// protectCheck is the last word on a queued target's protected jobs.
-type protectCheck struct {
-	asked     bool
-	at        Time
-	protected bool
-}
 
 // slots counts what one rule has under way.
 type slots struct {
@@ -65,9 +53,9 @@ func (m *Machine) serve(queue []*Target) {
 			// It keeps its turn until the next step. The agent gives the lease back only if it sees the slot free.
 			s.held++
 			m.due(m.now + remeasureAfter)
-		case !t.Slot && !m.unprotected(t):
-			// A target keeps its turn while its first answer is on the way, and loses it to a protected job.
-			if !t.protect.protected {
+		case !t.Slot && !m.jobsAllowRestart(t):
+			// A target keeps its turn while its first answer is on the way, and loses it to a job that stands in the way.
+			if !t.jobs.inTheWay {
 				s.held++
 			}
 		default:
@@ -88,37 +76,14 @@ func (m *Machine) prepare(t *Target) {
 		m.wait(t, ForLease)
 	case !m.standbySettled(t):
 		m.wait(t, ForStandby)
-	case m.unprotected(t) && m.measured(t):
+	case !m.jobsAllowRestart(t):
+		// Only a standby is worth keeping the turn for.
+		if t.jobs.inTheWay && t.Waiting != ForJob && t.OwnStandby == "" && t.Surge == nil && !t.StandbyFailed {
+			m.releaseSlot(t)
+		}
+	case m.measured(t):
 		if reason, worker := m.cause(t); !worker.unseen || reason == OnRequest {
 			m.begin(t, reason, worker)
-		}
-	}
-}
-
-// unprotected says whether no protected job stands in the way, and otherwise finds out when to look again.
-func (m *Machine) unprotected(t *Target) bool {
-	check := &t.protect
-	if t.Limits.ProtectFor == 0 || t.PutOffAt != 0 && m.due(t.PutOffAt+t.Limits.ProtectFor) {
-		return true
-	}
-	if check.protected {
-		m.wait(t, ForJob)
-	} else if check.at != 0 && m.now-check.at <= protectFresh {
-		return true
-	}
-	if !check.asked && (!check.protected || m.due(check.at+min(t.Limits.CheckInterval, 3*time.Second))) {
-		check.asked = true
-		m.emit(t, Action{Verb: CheckJobs})
-	}
-	return false
-}
-
-func (e JobsChecked) apply(m *Machine) {
-	if t := m.byKey[e.Key]; t != nil && t.protect.asked {
-		t.protect = protectCheck{at: m.now, protected: e.Protected}
-		if e.Protected && t.PutOffAt == 0 {
-			t.PutOffAt = m.now
-			m.save(t)
 		}
 	}
 }
@@ -148,7 +113,7 @@ func (m *Machine) releaseSlot(t *Target) {
 
 func (m *Machine) dequeue(t *Target) {
 	if t.QueuedAt != 0 {
-		t.QueuedAt, t.Waiting, t.PutOffAt, t.protect = 0, "", 0, protectCheck{}
+		t.QueuedAt, t.Waiting, t.PutOffAt, t.jobs = 0, "", 0, jobsCheck{}
 		m.save(t)
 	}
 	if t.Restart == nil {

@@ -15,13 +15,7 @@ const (
 	StandbyDone Reason = "standby_done"
 )
 
-// IsHard says whether a restart for this reason waits for no turn.
-func (r Reason) IsHard() bool { return r == HardLimit || r == OOMGuard }
-
-// ForMemory says whether the reason is the target's memory.
-func (r Reason) ForMemory() bool { return r.IsHard() || r == SoftLimit }
-
-// Danger is a worker whose growth is about to take its target to a ceiling.
+// Danger is a worker whose growth is taking its target to a ceiling.
 type Danger struct {
 	Worker WorkerID `json:"worker"`
 	// Group is the cgroup that has the ceiling, or empty for the host. Shared says that it holds more than the target.
@@ -29,8 +23,12 @@ type Danger struct {
 	Shared  bool   `json:"shared"`
 	Free    uint64 `json:"free"`
 	Ceiling uint64 `json:"ceiling"`
+	// Throttles says that the ceiling is memory.high.
+	Throttles bool `json:"throttles,omitempty"`
 	// Rate is in bytes a second.
 	Rate uint64 `json:"rate"`
+	// Urgent says that the restart can wait neither for its turn nor for a moment with no long job.
+	Urgent bool `json:"urgent,omitempty"`
 }
 
 // Outcome is how a restart ended.
@@ -57,7 +55,8 @@ const (
 	ForLease       Wait = "lease"
 	ForStandby     Wait = "standby"
 	ForJob         Wait = "protected_job"
-	ForCeiling     Wait = "ceiling" // the drain of another target under it
+	ForCutJob      Wait = "cut_job" // one that has been cut short before
+	ForLongJob     Wait = "long_job"
 	ForOperator    Wait = "operator"
 )
 
@@ -68,6 +67,7 @@ type Hold string
 const (
 	HoldForRedis       Hold = "redis"         // the jobs could not be pushed back
 	HoldForJob         Hold = "protected_job" // it began just before the quiet signal
+	HoldForCutJob      Hold = "cut_job"       // it has been cut short before
 	HoldForStopTimeout Hold = "stop_timeout"  // see Limits.ShortStopTimeout
 	HoldForSiblings    Hold = "siblings"      // see Limits.ExitEndsOthers
 )
@@ -84,19 +84,25 @@ const (
 	JobsDone         Cause = "jobs_done"
 	WaitIsOver       Cause = "shutdown_wait_over"
 	BackstopReached  Cause = "backstop"
-	MemoryIsLow      Cause = "low_memory"
 	SupervisorSilent Cause = "supervisor_silent"
 	AgentInterrupted Cause = "agent_interrupted"
 	KillAfterIsOver  Cause = "kill_after_over"
 	UpWithoutWorkers Cause = "up_without_workers"
 
-	StandbyIsLate        Cause = "standby_late"
-	StandbyRanAlready    Cause = "standby_ran_already"
-	StandbyHasNoRoom     Cause = "standby_no_room"
-	StandbyCrashed       Cause = "standby_crashed"
-	StandbyRefused       Cause = "standby_refused"
-	StandbyCopiesBusy    Cause = "standby_copies_busy"
-	StandbySharesCeiling Cause = "standby_shares_ceiling"
+	MemoryIsOut       Cause = "out_of_memory"
+	GrowsTooFast      Cause = "grows_too_fast"
+	JobNeedsPlacing   Cause = "job_needs_placing"
+	MayPushBack       Cause = "may_push_back"
+	TimeoutIsOver     Cause = "timeout_over"
+	RoomIsBack        Cause = "room_is_back"
+	KillWouldLoseJobs Cause = "kill_would_lose_jobs"
+
+	StandbyIsLate     Cause = "standby_late"
+	StandbyRanAlready Cause = "standby_ran_already"
+	StandbyHasNoRoom  Cause = "standby_no_room"
+	StandbyCrashed    Cause = "standby_crashed"
+	StandbyRefused    Cause = "standby_refused"
+	StandbyCopiesBusy Cause = "standby_copies_busy"
 
 	NoOwnCeiling    Cause = "no_own_ceiling"
 	CeilingIsRaised Cause = "ceiling_is_raised"
@@ -106,10 +112,10 @@ const (
 // Why is a Cause with its figures.
 type Why struct {
 	Cause Cause
-	// Free is the memory that is left under a cgroup's Ceiling or, where that is 0, on the host. Needed is a standby's size.
-	Free, Ceiling, Needed uint64
-	// Rate is the growth, in bytes a second, that makes Free too little, or 0.
-	Rate uint64
+	// Danger has the room that is left, for a worker that is out of memory or a standby that does not fit.
+	Danger Danger
+	// Needed is that standby's size.
+	Needed uint64
 	// Err is the supervisor's refusal.
 	Err error
 }

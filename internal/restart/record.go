@@ -52,13 +52,17 @@ type Restart struct {
 	Shortened bool          `json:"shortened,omitempty"`
 	// ProtectUntil is how long a protected job may put the stop signal off, or 0.
 	ProtectUntil Time `json:"protect_until,omitempty"`
+	// SparedUntil is the same for a job that has been cut short before.
+	SparedUntil Time `json:"spared_until,omitempty"`
 	// Hold is why the stop signal is being put off, or is empty.
 	Hold Hold `json:"hold,omitempty"`
 	// AskedAt is when the supervisor was asked to stop it, and StopSentAt when the stop signal is known to have gone out.
 	AskedAt    Time `json:"asked_at"`
 	StopSentAt Time `json:"stop_sent_at"`
 	GoneAt     Time `json:"gone_at"`
-	Killed     bool `json:"killed"`
+	// Killed says that a worker has outlived kill_after, and OutOfMemory that one has taken the last of its memory.
+	Killed      bool `json:"killed"`
+	OutOfMemory bool `json:"out_of_memory,omitempty"`
 
 	ReadyBy   Time `json:"ready_by"`
 	Starts    int  `json:"starts"`
@@ -82,6 +86,8 @@ type Restart struct {
 	// idle holds the old workers that are known to hold no job, and idleAt is when the last of them became so.
 	idle   []WorkerID
 	idleAt Time
+	// continuedAt is when a suspended worker was last continued, or 0.
+	continuedAt Time
 	// stopCheck is about the first stop signal.
 	stopCheck question
 	// The rest holds since the last stop signal, which the workers of lastToStop did not get.

@@ -15,7 +15,7 @@ const longest = time.Duration(math.MaxInt64 / 2)
 func (t *Target) Check() error {
 	l := &t.Limits
 	switch {
-	case !plausible(l.Grace, l.CheckInterval, l.ShutdownWait, l.WaitWithoutStandby, l.KillAfter, l.KillLeeway, l.LastFetch, l.MaxAge, l.ProtectFor, l.StartDelay, t.Backoff):
+	case !plausible(l.Grace, l.CheckInterval, l.ShutdownWait, l.WaitWithoutStandby, l.KillAfter, l.KillLeeway, l.LastFetch, l.MaxAge, l.ProtectFor, l.StartDelay, l.Timeout, l.LongestSuspension, t.Backoff):
 		return errors.New("a duration is out of range")
 	case l.ProtectFor != 0 && l.CheckInterval == 0:
 		return errors.New("it protects jobs and has no check_interval")
@@ -91,7 +91,8 @@ func (m *Machine) resumeRestart(t *Target) {
 		// The replacement may be up, and only not found yet.
 		r.ReadyBy = m.now + t.timeToStart()
 	case r.State == Quiet:
-		r.QuietEnds, r.ProtectUntil = min(r.QuietEnds, m.now+t.Limits.ShutdownWait+r.Extension), min(r.ProtectUntil, m.now+t.Limits.ProtectFor)
+		r.QuietEnds = min(r.QuietEnds, m.now+t.shutdownWait(r.Reason)+r.Extension)
+		r.ProtectUntil, r.SparedUntil = min(r.ProtectUntil, m.now+t.Limits.ProtectFor), min(r.SparedUntil, m.now+LongestJob)
 		m.quiet(t, r.Old, AgentInterrupted)
 	default:
 		m.stop(t, Why{Cause: AgentInterrupted})

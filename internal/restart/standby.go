@@ -89,7 +89,7 @@ func (e StandbyFailed) apply(m *Machine) {
 
 // skipStandby falls back to a plain restart. A drain that counted on a copy no longer holds its queue up for so long.
 func (m *Machine) skipStandby(t *Target, why Why) {
-	if r := t.Restart; t.State() == Quiet && t.Limits.hasOwnStandby() {
+	if r := t.Restart; t.State() == Quiet && t.Limits.hasOwnStandby() && r.Reason != OOMGuard {
 		r.QuietEnds = min(r.QuietEnds, max(r.Began+t.Limits.WaitWithoutStandby+r.Extension, m.now))
 		m.due(max(r.QuietEnds, m.now+1))
 	}

@@ -13,7 +13,9 @@ const (
 	supervisorPatience = 5 * time.Second
 	// recheckHold spaces the checks while the stop signal is put off.
 	recheckHold = time.Second
-	// exitTime is what a worker whose kill was put off gets to push its jobs back, or to exit once it has.
+	// recheckLongHold takes its place for the holds that may last for hours, since each check reads the worker's log.
+	recheckLongHold = 5 * time.Second
+	// exitTime is what a worker that was suspended, or whose kill was put off, gets to push its jobs back, or to exit once it has.
 	exitTime = 10 * time.Second
 )
 
@@ -25,10 +27,6 @@ func (m *Machine) endQuiet(t *Target) {
 	case len(busy) > 0 && !m.due(r.QuietEnds):
 	case m.due(r.lastStop()):
 		m.stop(t, Why{Cause: BackstopReached})
-	case len(busy) > 0 && t.Limits.ShortStopTimeout:
-		m.putStopOff(t, HoldForStopTimeout)
-	case len(busy) > 1 && t.Limits.ExitEndsOthers:
-		m.putStopOff(t, HoldForSiblings)
 	case !r.stopCheck.open && (len(busy) == 0 || m.due(r.stopCheck.again)):
 		r.stopCheck.open = true
 		m.emit(t, Action{Verb: CheckStop})
@@ -36,16 +34,19 @@ func (m *Machine) endQuiet(t *Target) {
 }
 
 // lastStop is when the stop signal goes out whatever stands in its way.
-func (r *Restart) lastStop() Time { return max(r.QuietEnds+Backstop, r.ProtectUntil) }
+func (r *Restart) lastStop() Time { return max(r.QuietEnds+Backstop, r.ProtectUntil, r.SparedUntil) }
 
 func (m *Machine) putStopOff(t *Target, hold Hold) {
 	r := t.Restart
+	if hold != HoldForRedis && hold != HoldForJob {
+		r.stopCheck.again = m.now + recheckLongHold
+	}
 	if r.Hold == hold {
 		return
 	}
 	r.Hold = hold
 	m.save(t)
-	until := r.lastStop()
+	until := t.Deadline()
 	if hold == HoldForJob {
 		until = r.ProtectUntil
 	}
@@ -60,6 +61,10 @@ func (e StopChecked) apply(m *Machine) {
 	r := t.Restart
 	r.stopCheck = question{again: m.now + recheckHold}
 	idle := len(r.Busy()) == 0
+	spares := e.Spared > 0 && !m.closing
+	if spares {
+		r.SparedUntil = min(m.now+e.Spared, r.QuietEnds+LongestJob)
+	}
 	switch {
 	case idle && t.Limits.SafeStop && !e.Spreads && t.supervisorMayRestart():
 		m.leaveToSupervisor(t)
@@ -67,6 +72,12 @@ func (e StopChecked) apply(m *Machine) {
 		m.stop(t, Why{Cause: JobsDone})
 	case m.now < r.QuietEnds:
 		// A worker that was booting has joined the drain since the question.
+	case spares:
+		m.putStopOff(t, HoldForCutJob)
+	case t.Limits.ShortStopTimeout:
+		m.putStopOff(t, HoldForStopTimeout)
+	case len(r.Busy()) > 1 && t.Limits.ExitEndsOthers:
+		m.putStopOff(t, HoldForSiblings)
 	case e.Hold == HoldForRedis, e.Hold == HoldForJob && m.now < r.ProtectUntil:
 		m.putStopOff(t, e.Hold)
 	case r.Hold == HoldForRedis:
@@ -75,18 +86,6 @@ func (e StopChecked) apply(m *Machine) {
 		m.save(t)
 	default:
 		m.stop(t, Why{Cause: WaitIsOver})
-	}
-}
-
-func (e LowMemory) apply(m *Machine) {
-	t := m.restarting(e.Key, e.Restart)
-	switch {
-	case t == nil, m.now < t.headroomWork.pendingUntil:
-	case t.State() == Quiet:
-		m.stop(t, Why{Cause: MemoryIsLow, Free: e.Free, Ceiling: e.Ceiling, Rate: e.Rate})
-	case e.Rate != 0: // a forecast is no reason to kill
-	case t.State() == Stopping && t.Restart.killPutOff && !t.Restart.killSent && m.now >= t.Restart.StopSentAt+t.killAfter()+exitTime:
-		m.kill(t, Why{Cause: MemoryIsLow, Free: e.Free, Ceiling: e.Ceiling})
 	}
 }
 

@@ -59,6 +59,12 @@ type Limits struct {
 	Lease         bool           `json:"lease"`
 	Standby       string         `json:"standby"` // its key
 	Handler       Handler        `json:"handler"`
+	OOMGuard      bool           `json:"oom_guard,omitempty"`
+	// HasJobs says that the workers' jobs can be asked about, and Timeout is how long those go on after the stop signal.
+	HasJobs bool          `json:"has_jobs,omitempty"`
+	Timeout time.Duration `json:"timeout,omitempty"`
+	// LongestSuspension is how long a worker can stand still before a watchdog may notice, or 0 if it has none.
+	LongestSuspension time.Duration `json:"longest_suspension,omitempty"`
 	// QuietPhase says that the workers have a signal on which they only stop taking work.
 	QuietPhase bool `json:"quiet_phase"`
 	// LastFetch is how long a worker may still be inside a fetch, which would take a job that is pushed back.
@@ -111,6 +117,7 @@ type Worker struct {
 
 	// unseen is set from Restored until Ready, since someone may have quieted it while no agent ran.
 	unseen bool
+	rescue rescue
 }
 
 // Target is all that the machine knows of one target. Only the machine changes it.
@@ -161,7 +168,7 @@ type Target struct {
 	headroomWork headroomWork
 	leased       bool
 	measureAsked Time
-	protect      protectCheck
+	jobs         jobsCheck
 	standbyCheck question
 	reported     map[Reason]Time
 }
@@ -195,6 +202,10 @@ func (t *Target) Deadline() Time {
 		return t.BackoffUntil
 	case state == Queued && t.Waiting == ForJob:
 		return t.PutOffAt + t.Limits.ProtectFor
+	case state == Queued && t.Waiting == ForCutJob:
+		return t.jobs.at + t.jobs.Spared
+	case state == Quiet && r.Hold == HoldForCutJob:
+		return r.SparedUntil
 	case state == Quiet && r.Hold != "":
 		return r.lastStop()
 	case state == Quiet:
@@ -211,6 +222,11 @@ func (t *Target) Deadline() Time {
 
 // Endangered says that its last size came with a Danger.
 func (t *Target) Endangered() bool { return t.danger != Danger{} }
+
+// isUrgent says whether a restart for this reason waits for no turn.
+func (t *Target) isUrgent(reason Reason) bool {
+	return reason == HardLimit || reason == OOMGuard && t.danger.Urgent
+}
 
 // Worker returns the ready worker with this identity, or nil.
 func (t *Target) Worker(id WorkerID) *Worker {

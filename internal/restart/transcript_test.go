@@ -68,11 +68,13 @@ type player struct {
 	workers map[int]restart.WorkerID
 	sizes   map[restart.WorkerID]uint64
 	disk    map[string]string
+	dangers map[string]restart.Danger
 	// blind says that Measure goes unanswered, as it does until a new agent has found the workers.
 	blind bool
 	// These answer CheckStop and CheckStandby.
 	hold                 restart.Hold
 	spreads, standbyRuns bool
+	sparedUntil          restart.Time
 
 	suspended time.Duration
 	stamp     string
@@ -82,11 +84,11 @@ type player struct {
 func newPlayer(t *testing.T) *player {
 	return &player{
 		t: t, machine: new(restart.Machine), now: time.Hour,
-		workers: map[int]restart.WorkerID{}, sizes: map[restart.WorkerID]uint64{}, disk: map[string]string{},
+		workers: map[int]restart.WorkerID{}, sizes: map[restart.WorkerID]uint64{}, disk: map[string]string{}, dangers: map[string]restart.Danger{},
 		limits: restart.Limits{
 			Rule: "jobs", QuietPhase: true, LastFetch: 5 * time.Second, Soft: 100, Hard: 200, Grace: 15 * time.Minute, CheckInterval: 3 * time.Second,
 			ShutdownWait: 30 * time.Second, KillAfter: 27 * time.Second, MaxConcurrent: 1,
-			Handler: restart.BySupervisor, SafeStop: true, CanStart: true,
+			OOMGuard: true, Timeout: 25 * time.Second, Handler: restart.BySupervisor, SafeStop: true, CanStart: true,
 		},
 	}
 }
@@ -108,10 +110,15 @@ func (p *player) play(words []string) {
 	if u := p.machine.Target(unit); u != nil && u.Restart != nil && !has("stale") {
 		id = u.Restart.ID
 	}
+	spared := must(time.ParseDuration(option(args, "spared", "0")))
 	plain := map[string]restart.Event{
-		"low_memory": restart.LowMemory{Key: unit, Restart: id}, "request": restart.Requested{Key: unit, WhenSafe: has("when_safe")},
+		"out_of_memory": restart.OutOfMemory{Key: unit, TooFast: has("too_fast"), Danger: restart.Danger{Worker: p.workers[pid], Ceiling: 250, Shared: has("shared"), Urgent: true}},
+		"saved": restart.JobsSaved{
+			Key: unit, Worker: p.workers[pid], Safe: has("safe"), NeedsPlacing: has("needs_placing"), ShuttingDown: has("shutting_down"), Relieved: has("relieved"),
+		},
+		"ceiling_raised": restart.CeilingRaised{Key: unit, Restart: id}, "request": restart.Requested{Key: unit, WhenSafe: has("when_safe")},
 		"leased": restart.Leased{Key: unit}, "standby_failed": restart.StandbyFailed{Key: unit}, "closing": restart.Closing{},
-		"jobs": restart.JobsChecked{Key: unit, Protected: has("protected")}, "resume": restart.Resumed{Key: unit},
+		"jobs": restart.JobsChecked{Key: unit, Protected: has("protected"), Long: has("long"), Spared: spared}, "resume": restart.Resumed{Key: unit},
 		"surge_ready": restart.SurgeReady{Key: unit, Replacement: "new"}, "surge_ended": restart.SurgeEnded{Key: unit, Removed: has("removed")},
 		"exit": restart.Exited{Key: unit, Worker: p.workers[pid]}, "quieted": restart.Quieted{Key: unit, Worker: p.workers[pid]},
 	}
@@ -130,6 +137,7 @@ func (p *player) play(words []string) {
 		}
 	case "host": // how the questions that follow are answered
 		p.hold, p.spreads, p.standbyRuns = restart.Hold(option(args, "hold", "")), has("dependents"), has("standby_runs")
+		p.sparedUntil = p.now + spared
 	case "suspend": // the kernel's start times run ahead of the machine's clock from now on
 		p.suspended += must(time.ParseDuration(args[0]))
 	case "ready":
@@ -137,11 +145,12 @@ func (p *player) play(words []string) {
 	case "size":
 		p.sizes[p.workers[pid]] = must(strconv.ParseUint(args[2], 10, 64))
 		var danger restart.Danger
-		if has("endangered") {
-			danger = restart.Danger{Worker: p.workers[pid], Ceiling: 250}
+		if has("leaks") {
+			danger = restart.Danger{Worker: p.workers[pid], Ceiling: 250, Urgent: has("urgently")}
 		}
+		p.dangers[unit] = danger
 		if !has("unseen") {
-			p.measure(restart.Measured{Key: unit, Dipped: has("dipped"), AfterJob: has("after_job"), Danger: danger})
+			p.measure(restart.Measured{Key: unit, Dipped: has("dipped"), AfterJob: has("after_job")})
 		}
 	case "supervisor":
 		run := workload.Run{State: workload.RunState(args[1]), Instance: option(args, "run", "1"), StopRequested: has("stop_job"), Restarting: has("restart_job"), BacksOff: has("backs_off")}
@@ -224,6 +233,7 @@ func (p *player) measure(event restart.Measured) {
 			event.Size, event.Largest = p.sizes[w.ID], w.ID
 		}
 	}
+	event.Danger = p.dangers[event.Key]
 	p.step(event)
 }
 
@@ -296,7 +306,7 @@ func (p *player) step(event restart.Event) {
 		case restart.Measure:
 			p.measure(restart.Measured{Key: a.Key})
 		case restart.CheckStop:
-			p.step(restart.StopChecked{Key: a.Key, Restart: a.Restart.ID, Hold: p.hold, Spreads: p.spreads})
+			p.step(restart.StopChecked{Key: a.Key, Restart: a.Restart.ID, Hold: p.hold, Spared: max(p.sparedUntil-p.now, 0), Spreads: p.spreads})
 		case restart.CheckStandby:
 			p.step(restart.StandbyChecked{Key: a.Key, Standby: a.Standby, Down: !p.standbyRuns})
 		}
@@ -307,7 +317,7 @@ func (p *player) hear(a restart.Action) {
 	words := []any{p.stamp + a.Key, a.Verb}
 	short := func(reason string) string { return strings.TrimPrefix(reason, "rss_memory_") }
 	switch a.Verb {
-	case restart.QuietWorkers, restart.StopWorkers, restart.KillWorkers, restart.FoundQuiet:
+	case restart.QuietWorkers, restart.StopWorkers, restart.KillWorkers, restart.FoundQuiet, restart.SuspendWorkers, restart.SaveJobs, restart.ContinueWorkers:
 		for _, w := range a.Workers {
 			words = append(words, w.PID)
 		}

@@ -82,6 +82,8 @@ type Fates struct {
 	// Jobs is nil for unknown and empty for none.
 	Jobs  []workload.JobFate `json:"jobs"`
 	Death Death              `json:"death,omitempty"`
+	// Process is the name of what the OOM killer has killed.
+	Process string `json:"process,omitempty"`
 }
 
 // Death is an end of a worker that was not in order, and not the agent's doing.
@@ -106,7 +108,7 @@ type Host struct {
 	PausedUntil restart.Time `json:"paused_until"`
 	// PausedNames holds the pauses of targets that had no worker at the time.
 	PausedNames map[string]restart.Time `json:"paused_names,omitempty"`
-	Sightings   restart.Sightings       `json:"sightings"`
+	CutJobs     restart.CutJobs         `json:"sightings"`
 }
 
 type envelope[T any] struct {

@@ -73,8 +73,15 @@ func zeroFields(path string, v reflect.Value) (zero []string) {
 	return zero
 }
 
-func TestEveryFieldIsStored(t *testing.T) {
+func TestVersion2OpensWhole(t *testing.T) {
 	s, _ := fixture(t)
+	expectRoundTrip(t, s)
+}
+
+// testdata/every-field gains each field that is added.
+func TestEveryFieldIsStored(t *testing.T) {
+	s := Open(t.TempDir())
+	check(t, os.CopyFS(s.dir, os.DirFS("testdata/every-field")))
 	expectRoundTrip(t, s)
 	c := loadWhole(t, s, 1)
 	zero := append(zeroFields("Unit", reflect.ValueOf(c.Targets[0])), zeroFields("Host", reflect.ValueOf(c.Host))...)

@@ -6,7 +6,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/memkiller/memkiller/internal/cgroup"
 	"github.com/memkiller/memkiller/internal/discover"
 	"github.com/memkiller/memkiller/internal/loop"
 	"github.com/memkiller/memkiller/internal/process"
@@ -18,7 +17,6 @@ const (
 	// No event tells that a job has ended or started a process, so a drain is looked at this often.
 	idleEvery         = 200 * time.Millisecond
 	subprocessesEvery = time.Second
-	roomEvery         = 500 * time.Millisecond
 	// stopCheckWait is how long a stop waits for the supervisor to name the dependents, and for the list of subprocesses.
 	stopCheckWait = 5 * time.Second
 	// knownDependentsWait takes its place for a target that is known to have dependents, since those that the supervisor
@@ -36,16 +34,7 @@ func (t run) watchIdle(task loop.WatchIdle) {
 	t.send(restart.Idle{Key: task.Key, Restart: task.Restart, Worker: restart.WorkerID(task.Worker.ID)})
 }
 
-// watchRoom is apart from the reads that a thrashing worker can block, since that is when it counts.
-func (t run) watchRoom(task loop.WatchDrain) {
-	for t.sleep(roomEvery) {
-		if room, err := cgroup.LeastRoom(task.Drained.Site.Target.Cgroup); err == nil && room.Tight() {
-			t.send(loop.LowMemory(task.Key, task.Restart, room))
-		}
-	}
-}
-
-func (t run) watchSubprocesses(task loop.WatchDrain) {
+func (t run) watchSubprocesses(task loop.WatchSubprocesses) {
 	for known := task.Known; len(task.Drained.PIDs) > 0; {
 		seen := task.Drained.Subprocesses()
 		// One that has left the workers' branch since is still theirs.
@@ -68,6 +57,8 @@ func (t run) checkStop(task loop.CheckStop) {
 	if protected, unknown := t.runsProtected(task.MayBeProtected, task.Protect); protected || len(unknown) > 0 {
 		checked.Hold = restart.HoldForJob
 	}
+
+	_, checked.Spared = t.runningJobs(task.Busy, task.Cut)
 
 	subprocesses := make(chan []process.ID, 1)
 	go func() { subprocesses <- task.Drained.Subprocesses() }()

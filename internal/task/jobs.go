@@ -1,7 +1,7 @@
 package task
 
 import (
-	"errors"
+	"context"
 	"slices"
 	"sync"
 	"time"
@@ -10,6 +10,7 @@ import (
 	"github.com/memkiller/memkiller/internal/loop"
 	"github.com/memkiller/memkiller/internal/policy"
 	"github.com/memkiller/memkiller/internal/process"
+	"github.com/memkiller/memkiller/internal/restart"
 	"github.com/memkiller/memkiller/internal/workload"
 )
 
@@ -20,8 +21,10 @@ const (
 	// maxAccounts bounds the logs that are read at one time when many workers end together, and accountWait the wait for a turn.
 	maxAccounts = 8
 	accountWait = 30 * time.Second
-	// oomEventLag is how long after a worker's exit the probe's word of its OOM kill may arrive.
-	oomEventLag = 50 * time.Millisecond
+	// maxSaves bounds the workers whose memory is searched at one time while they run on, as after a deploy's TERM to all.
+	maxSaves = 2
+	// longJob is the length from which a job would keep new ones waiting during a drain.
+	longJob = 3 * time.Second
 	// jobLag is how long before the start of FollowJobs the job that crossed the limit may have ended.
 	jobLag = 200 * time.Millisecond
 )
@@ -63,8 +66,60 @@ func (t run) watchForLeaks(task loop.WatchForLeaks) {
 }
 
 func (t run) checkJobs(task loop.CheckJobs) {
-	protected, problems := t.runsProtected(task.Jobs, task.Protect)
-	t.send(loop.JobsChecked{Key: task.Key, Protected: protected || len(task.Jobs) == 0, Problems: problems})
+	checked := loop.JobsChecked{JobsChecked: restart.JobsChecked{Key: task.Key}}
+	if task.Protect != nil {
+		checked.Protected, checked.Problems = t.runsProtected(task.Jobs, task.Protect)
+		checked.Protected = checked.Protected || len(task.Jobs) == 0
+	}
+	checked.Long, checked.Spared = t.runningJobs(task.Jobs, task.Cut)
+	t.send(checked)
+}
+
+// runningJobs says whether a long job runs, and for how much longer one that has been cut short before is spared.
+// A job that cannot be seen holds nothing up.
+func (t run) runningJobs(workers []workload.JobSource, cut restart.CutJobs) (long bool, spared time.Duration) {
+	for _, jobs := range workers {
+		running := jobs.Current(t.ctx)
+		for _, job := range running.Jobs {
+			var age time.Duration
+			if since := running.Since[job.JID]; !since.IsZero() {
+				age = max(time.Since(since), 0)
+			}
+			isLong := max(age, running.Longest[job.Class]) >= longJob
+			left := restart.SparedFor(max(cut.Cuts(job.JID), running.Cuts[job.JID])) - age
+			// An iterable job stops at the quiet signal, and loses nothing by that.
+			if (isLong && !long || left > spared) && !jobs.Resumes(t.ctx, job.JID) {
+				long, spared = long || isLong, max(spared, left)
+			}
+		}
+	}
+	return long, spared
+}
+
+func (t run) saveJobs(task loop.SaveJobs) {
+	ctx, cancel := context.WithTimeout(t.ctx, task.Within)
+	defer cancel()
+	if !task.Suspended {
+		select {
+		case t.saveSlots <- struct{}{}:
+			defer func() { <-t.saveSlots }()
+		case <-ctx.Done():
+		}
+	}
+	request := workload.SaveRequest{Threads: t.jobThreads(task.Worker), Suspended: task.Suspended, Earlier: task.Earlier}
+	t.send(loop.JobsSaved{Worker: task.Worker, Suspended: task.Suspended, Saved: task.Jobs.Save(ctx, request)})
+}
+
+func (t run) jobThreads(worker process.ID) (threads []workload.JobThread) {
+	info, err := process.Stat(worker.PID)
+	lives := err == nil && info.ID == worker
+	for _, thread := range t.JobThreads(worker) {
+		if lives {
+			thread.Grown += int64(process.SubprocessMemory(worker.PID, thread.TID, thread.Started))
+		}
+		threads = append(threads, workload.JobThread{Line: thread.Line, Grown: thread.Grown})
+	}
+	return threads
 }
 
 // runsProtected asks the workers side by side, since each waits for its next heartbeat.
@@ -88,27 +143,20 @@ func (t run) findJobs(task loop.FindJobs, leakSession any) {
 		running := task.Jobs.Running(t.ctx, process.WallTime(task.At))
 		found.Findings.RunningJobs, found.Findings.Source, found.Problems = running.Jobs, running.Source, running.Problems
 	}
-	for _, job := range found.Findings.RunningJobs {
-		if slices.Contains(task.Suspicious, job.JID) && task.Jobs.Resumes(t.ctx, job.JID) {
-			found.Resuming = append(found.Resuming, job.JID)
-		}
-	}
 	t.send(found)
 }
 
 func (t run) account(task loop.AccountForJobs) {
-	ending := workload.Ending{
-		Drained: process.WallTime(task.Drained), Exited: process.WallTime(task.Exited), Known: task.Known, Killed: task.Killed, WasIdle: task.WasIdle,
-	}
+	ending := task.Ending
+	ending.Drained, ending.Exited, ending.Threads = process.WallTime(task.Drained), process.WallTime(task.Exited), t.jobThreads(task.Worker)
 	account := ending.Unaccounted()
-	if t.sleep(oomEventLag) && task.Jobs != nil {
+	if task.Jobs != nil {
 		select {
 		case t.accountSlots <- struct{}{}:
-			account = task.Jobs.Account(t.ctx, ending)
-			<-t.accountSlots
-		case <-time.After(accountWait):
-			account.Problems = []error{errors.New("too many workers have ended at once")}
+			defer func() { <-t.accountSlots }()
+		case <-time.After(accountWait): // it goes on all the same, since a heartbeat expires and its jobs with it
 		}
+		account = task.Jobs.Account(t.ctx, ending)
 	}
 	t.send(loop.Accounted{Worker: task.Worker, Account: account})
 }

@@ -11,6 +11,8 @@ import (
 	"github.com/memkiller/memkiller/internal/blame"
 	"github.com/memkiller/memkiller/internal/discover"
 	"github.com/memkiller/memkiller/internal/loop"
+	"github.com/memkiller/memkiller/internal/probe"
+	"github.com/memkiller/memkiller/internal/process"
 	"github.com/memkiller/memkiller/internal/workload"
 )
 
@@ -25,6 +27,8 @@ type Config struct {
 	// Results takes the events for the loop.
 	Results    chan<- loop.Result
 	LoadPolicy func() loop.PolicyLoaded
+	// JobThreads lists the threads of a worker that run a job, as far as the probe knows.
+	JobThreads func(process.ID) []probe.JobThread
 	// OwnRun asks the agent's own supervisor what it is doing with the agent, and Notify tells it the agent's phase.
 	OwnRun        func(context.Context) workload.Run
 	Notify        func(loop.Phase)
@@ -51,6 +55,7 @@ type Runner struct {
 	leakSlots    chan struct{}
 	leakBudget   *blame.Budget
 	accountSlots chan struct{}
+	saveSlots    chan struct{}
 }
 
 // NewRunner returns a Runner whose tasks end with ctx.
@@ -58,6 +63,7 @@ func NewRunner(ctx context.Context, config Config) *Runner {
 	r := &Runner{
 		Config: config, agent: ctx, cancels: map[loop.TaskID]context.CancelCauseFunc{}, followAgain: map[loop.TaskID]chan struct{}{},
 		inspections: map[string]*queue{}, leakSlots: make(chan struct{}, maxLeakSessions), leakBudget: blame.NewBudget(), accountSlots: make(chan struct{}, maxAccounts),
+		saveSlots: make(chan struct{}, maxSaves),
 	}
 	r.lanes.group = &r.awaited
 	return r
@@ -110,8 +116,9 @@ func (r *Runner) Start(id loop.TaskID, task loop.Task) {
 		r.lanes.run("lease "+task.Key, func() { t.holdLease(task) })
 	case loop.WatchIdle:
 		go t.watchIdle(task)
-	case loop.WatchDrain:
-		go t.watchRoom(task)
+	case loop.SaveJobs:
+		r.awaited.Go(func() { t.saveJobs(task) })
+	case loop.WatchSubprocesses:
 		go t.watchSubprocesses(task)
 	case loop.CheckStop:
 		r.awaited.Go(func() { t.checkStop(task) })

@@ -64,8 +64,8 @@ func (t run) startStandby(task loop.StartStandby) {
 	if t.ctx.Err() != nil {
 		return
 	}
-	if room, err := cgroup.LeastRoom(parentCgroup(task.Original)); err == nil && room.Usable() < task.Size {
-		fail(restart.Why{Cause: restart.StandbyHasNoRoom, Needed: task.Size, Free: room.Usable(), Ceiling: loop.LowMemory("", 0, room).Ceiling})
+	if room, err := cgroup.LeastRoom(parentCgroup(task.Original)); err == nil && room.Spare() < task.Size {
+		fail(restart.Why{Cause: restart.StandbyHasNoRoom, Needed: task.Size, Danger: restart.Danger{Group: room.Group, Free: room.Spare()}})
 		return
 	}
 	t.send(loop.StandbyStarting{Key: task.Key, Name: task.Standby.Name})

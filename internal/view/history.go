@@ -55,6 +55,12 @@ func (h *History) Add(r history.Record) {
 	for _, line := range CutJobs(r.Jobs) {
 		h.table.Note(display.Join(display.Dim.Of("└─ "), line))
 	}
+	if r.Process != "" {
+		h.table.Note(display.Dim.Of("└─ the OOM killer killed " + r.Process))
+	}
+	if r.OutOfMemory {
+		h.table.Note(display.Dim.Of("└─ a worker took the last of its memory"))
+	}
 	if r.Standby != "" {
 		h.table.Note(display.Dim.Of("└─ " + r.Standby + " stood by"))
 	}
@@ -115,7 +121,7 @@ func fates(r *history.Record) display.Line {
 			parts = append(parts, strconv.Itoa(n)+" "+string(fate))
 		}
 	}
-	if r.Count(workload.Lost) > 0 {
+	if r.Count(workload.Lost)+r.Count(workload.Parked) > 0 {
 		style = display.Red
 	}
 	return style.Of(strings.Join(parts, ", "))
@@ -123,7 +129,7 @@ func fates(r *history.Record) display.Line {
 
 func drainTime(r history.Record) display.Line {
 	d := r.DrainTime
-	if r.DryRun || r.Outcome == history.OutcomeDied {
+	if r.DryRun || r.Outcome == history.OutcomeDied || r.Outcome == history.OutcomeOtherProcess {
 		return none
 	}
 	if d >= time.Minute {
@@ -134,6 +140,8 @@ func drainTime(r history.Record) display.Line {
 
 func outcome(r history.Record) display.Line {
 	switch {
+	case r.Outcome == history.OutcomeOtherProcess:
+		return display.Red.Of("a process died")
 	case r.Killed:
 		return display.Red.Of(r.Outcome + " after KILL")
 	case r.EndedBy != "" && r.Outcome != history.OutcomeDied:
@@ -150,6 +158,9 @@ func outcome(r history.Record) display.Line {
 
 // jobs names the most frequent classes: "MailJob×3, ExportJob".
 func jobs(r history.Record) display.Line {
+	if r.Outcome == history.OutcomeOtherProcess {
+		return none
+	}
 	if r.RunningJobs == nil {
 		return display.Dim.Of("unknown")
 	}

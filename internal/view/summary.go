@@ -15,7 +15,9 @@ import (
 // summary counts the rows of a history.
 type summary struct {
 	restarts, deaths, dryRuns byCause
-	fates                     map[workload.Fate]int
+	// otherVictims counts the OOM kills that took no worker.
+	otherVictims int
+	fates        map[workload.Fate]int
 	// unaccounted counts the rows that may have had jobs, and list no fates.
 	unaccounted int
 }
@@ -29,6 +31,9 @@ func (s *summary) add(r *history.Record) {
 	switch {
 	case r.DryRun:
 		s.dryRuns[r.Reason]++
+		return
+	case r.Outcome == history.OutcomeOtherProcess:
+		s.otherVictims++
 		return
 	case r.Outcome == history.OutcomeDied:
 		s.deaths[r.Reason]++
@@ -48,17 +53,23 @@ func (s *summary) lines() []display.Line {
 	if len(s.deaths) > 0 {
 		lines = append(lines, display.Red.Of(s.deaths.words("other end", " of a worker")))
 	}
+	if s.otherVictims > 0 {
+		lines = append(lines, display.Red.Of(Count(s.otherVictims, "OOM kill")+" of a process that is no worker."))
+	}
 	if len(s.dryRuns) > 0 {
 		lines = append(lines, display.Plain.Of(s.dryRuns.words("restart", " left out by a dry run")))
 	}
 	text := fmt.Sprintf("Jobs: %d finished, %d requeued, %d lost", s.fates[workload.Finished], s.fates[workload.Requeued], s.fates[workload.Lost])
+	if n := s.fates[workload.Parked]; n > 0 {
+		text += fmt.Sprintf(", %d parked", n)
+	}
 	if n := s.fates[workload.Unknown]; n > 0 {
 		text += fmt.Sprintf(", %d unknown", n)
 	}
 	if s.unaccounted > 0 {
 		text += "; no fates are on record for " + Count(s.unaccounted, "row")
 	}
-	if s.fates[workload.Lost] > 0 {
+	if s.fates[workload.Lost]+s.fates[workload.Parked] > 0 {
 		return append(lines, display.Red.Of(text+"."))
 	}
 	return append(lines, display.Plain.Of(text+"."))

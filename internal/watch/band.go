@@ -5,7 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/memkiller/memkiller/internal/cgroup"
 	"github.com/memkiller/memkiller/internal/policy"
 	"github.com/memkiller/memkiller/internal/probe"
 	"github.com/memkiller/memkiller/internal/restart"
@@ -44,10 +43,6 @@ func Arm(kernel Kernel, limits *restart.Limits, hover *Hover, workers []*Process
 		if limits.Measure != policy.MeasureRSS {
 			band = shareBand(s.RSS[i], limitBand(s.Total, soft, limits.Hard).High, s.Total, len(workers))
 		}
-		band, wait := w.guard.narrow(band, s.RSS[i], kernel.Now())
-		if wait > 0 {
-			delays = append(delays, wait)
-		}
 		if w == crossing.By {
 			if wider := including(band, crossing.RSS); wider != band {
 				band, delays = wider, append(delays, holdOff)
@@ -63,19 +58,6 @@ func Arm(kernel Kernel, limits *restart.Limits, hover *Hover, workers []*Process
 	}
 	slices.Sort(delays)
 	return cmp.Or(delays...), full
-}
-
-// ArmForRoom has the probe report workers in a drain before they can use up their room.
-func ArmForRoom(kernel Kernel, workers []*Process, room cgroup.Room) {
-	for _, w := range workers {
-		if memory, err := kernel.Memory(w.pid); err == nil && kernel.HasProbe() {
-			band := shareBand(memory.RSS, room.Usable(), 0, len(workers))
-			if w.guard.edge != 0 {
-				band.High = min(band.High, w.guard.edge)
-			}
-			_ = w.setBand(band) // a drain's room is also read by a task
-		}
-	}
 }
 
 // limitBand is the range in which a size passes no limit and does not fall back under the soft one.

@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path"
 	"runtime"
+	"slices"
 	"syscall"
 	"time"
 
@@ -103,7 +105,24 @@ func (*Host) Catches(pid int, signal syscall.Signal) bool {
 }
 
 // Room implements Kernel.
-func (*Host) Room(group string) (cgroup.Room, error) { return cgroup.LeastRoom(group) }
+func (*Host) Room(group string) (cgroup.Room, error) { return cgroup.ReadRoom(group) }
+
+// CeilingsAbove implements Kernel.
+func (*Host) CeilingsAbove(group string) []string {
+	return slices.DeleteFunc(cgroup.Path(path.Dir(group)), func(above string) bool { return !cgroup.HasCeiling(above) })
+}
+
+// Held implements Kernel.
+func (*Host) Held(group string) (uint64, error) {
+	used, err := cgroup.Used(group)
+	return used + cgroup.Swapped(group), err
+}
+
+// SubprocessMemory implements Kernel.
+func (*Host) SubprocessMemory(pid int) uint64 { return process.SubprocessMemory(pid, 0, 0) }
+
+// Dying implements Kernel.
+func (*Host) Dying(pid int) bool { return process.Dying(pid) }
 
 // HasProbe implements Kernel.
 func (h *Host) HasProbe() bool { return h.Probe != nil }
@@ -113,3 +132,34 @@ func (h *Host) SetBand(pid int, band probe.Band) error { return h.Probe.Watch(pi
 
 // DropBand implements Kernel.
 func (h *Host) DropBand(pid int) { h.Probe.Forget(pid) }
+
+// Count implements Kernel.
+func (h *Host) Count(group string) (probe.Counts, error) {
+	id, err := cgroup.ID(group)
+	if err != nil {
+		return probe.Counts{}, err
+	}
+	return h.Probe.Count(group, id)
+}
+
+// Mark implements Kernel.
+func (h *Host) Mark(group string, marks probe.Counts) { h.Probe.Mark(group, marks) }
+
+// DropCeiling implements Kernel.
+func (h *Host) DropCeiling(group string) { h.Probe.DropCeiling(group) }
+
+// Join implements Kernel.
+func (h *Host) Join(pid int, group string, maySuspend bool) error {
+	return h.Probe.Join(pid, group, maySuspend)
+}
+
+// SuspendAt implements Kernel.
+func (h *Host) SuspendAt(pid int, size uint64) error { return h.Probe.SuspendAt(pid, size) }
+
+// JobThreads is as in package probe, and is empty with no probe. Any goroutine may call it.
+func (h *Host) JobThreads(id process.ID) []probe.JobThread {
+	if h.Probe == nil {
+		return nil
+	}
+	return h.Probe.JobThreads(id.PID, id.Born())
+}

@@ -29,17 +29,17 @@ type Measuring struct {
 type Sizes struct {
 	// Total is by its measure.
 	Total uint64
-	// RSS and Anon are each worker's, and 0 for one that is exiting.
-	RSS, Anon []uint64
+	// RSS is each worker's, and 0 for one that is exiting.
+	RSS []uint64
 }
 
 // Read measures a target. It fails if none of its workers has a size.
 func (m Measuring) Read(from Memories) (Sizes, error) {
-	s := Sizes{RSS: make([]uint64, len(m.PIDs)), Anon: make([]uint64, len(m.PIDs))}
+	s := Sizes{RSS: make([]uint64, len(m.PIDs))}
 	var sum process.Memory
 	for i, pid := range m.PIDs {
 		memory, _ := from.Memory(pid)
-		s.RSS[i], s.Anon[i] = memory.RSS, memory.Anon
+		s.RSS[i] = memory.RSS
 		sum.RSS, sum.Anon = sum.RSS+memory.RSS, sum.Anon+memory.Anon
 	}
 	switch {

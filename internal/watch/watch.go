@@ -1,8 +1,10 @@
-// Package watch holds workers by pidfd, reads their sizes, and sets the bands at which the probe wakes the agent.
+// Package watch holds workers by pidfd, reads their sizes, judges the room under their ceilings,
+// and sets the bands and marks at which the probe wakes the agent.
 // Nothing in it waits for a worker, so all of it runs on the loop's goroutine, between a crossing and its signal.
 package watch
 
 import (
+	"math"
 	"syscall"
 	"time"
 
@@ -19,17 +21,30 @@ type Kernel interface {
 	Open(process.ID) (Handle, error)
 	// Catches is true unless the process is known to have no handler for the signal.
 	Catches(pid int, signal syscall.Signal) bool
-	// Room finds the nearest bound on a cgroup's growth.
+	// Room reads the room under a cgroup's own ceiling, or the host's if group is empty.
 	Room(group string) (cgroup.Room, error)
-	// HasProbe says whether SetBand and DropBand may be called.
+	// CeilingsAbove lists the cgroups above this one that have a ceiling.
+	CeilingsAbove(group string) []string
+	// Held is the memory of a cgroup that the kernel cannot drop, in RAM or in swap.
+	Held(group string) (uint64, error)
+	SubprocessMemory(pid int) uint64
+	Dying(pid int) bool
+	// HasProbe says whether the rest may be called. They are as in package probe.
 	HasProbe() bool
 	SetBand(pid int, band probe.Band) error
 	DropBand(pid int)
+	Count(group string) (probe.Counts, error)
+	Mark(group string, marks probe.Counts)
+	DropCeiling(group string)
+	Join(pid int, group string, maySuspend bool) error
+	SuspendAt(pid int, size uint64) error
 }
 
 // Handle is a process that no reuse of its pid can be mistaken for.
 type Handle interface {
 	Signal(syscall.Signal) error
+	// ContinueAtExit has to succeed before the process is suspended.
+	ContinueAtExit() error
 	Exited() bool
 	Close()
 }
@@ -47,7 +62,14 @@ type Process struct {
 	polled bool
 	// lastCrossing is the probe's own reading at its last crossing.
 	lastCrossing uint64
-	guard        guarded
+	joined       membership
+	// early says that SuspendAtHalfItsRoom has taken effect.
+	early bool
+}
+
+type membership struct {
+	group             string
+	maySuspend, valid bool
 }
 
 // Hold starts to watch a process, with a band that it cannot leave.
@@ -87,4 +109,48 @@ func (p *Process) setBand(band probe.Band) error {
 		return nil
 	}
 	return err
+}
+
+// Join has the process's growth count against one ceiling, at whose edge the probe may suspend it.
+func (p *Process) Join(group string, maySuspend bool) {
+	wanted := membership{group: group, maySuspend: maySuspend, valid: true}
+	if wanted != p.joined && p.kernel.HasProbe() {
+		// After a failure it is tried again at the next look, and only the agent's own signal suspends it meanwhile.
+		if p.kernel.Join(p.pid, group, maySuspend && p.ContinueAtExit() == nil) == nil {
+			p.joined = wanted
+		}
+	}
+}
+
+// SuspendAtHalfItsRoom is for a new worker in this cgroup, which takes jobs at once and joins a ceiling only after its inspection.
+func (p *Process) SuspendAtHalfItsRoom(group string) {
+	memory, err := p.kernel.Memory(p.pid)
+	if err != nil || !p.kernel.HasProbe() || p.ContinueAtExit() != nil {
+		return
+	}
+	least := int64(math.MaxInt64)
+	for _, level := range append(p.kernel.CeilingsAbove(group), group, "") {
+		if room, err := p.kernel.Room(level); err == nil && room.Total != 0 {
+			least = min(least, room.Free+room.Swap)
+		}
+	}
+	p.early = p.kernel.SuspendAt(p.pid, memory.Anon+uint64(max(least/2, leastStep))) == nil
+}
+
+// EndEarlyWatch undoes SuspendAtHalfItsRoom for a worker that joins no ceiling.
+func (p *Process) EndEarlyWatch() {
+	if p.early && !p.joined.valid {
+		p.early = p.kernel.SuspendAt(p.pid, 0) != nil
+	}
+}
+
+// Joined is the group of the last Join.
+func (p *Process) Joined() string { return p.joined.group }
+
+// Suspend stops the process, unless it could then be left that way.
+func (p *Process) Suspend() error {
+	if err := p.ContinueAtExit(); err != nil {
+		return err
+	}
+	return p.Signal(syscall.SIGSTOP)
 }

@@ -11,13 +11,15 @@ const (
 	Finished Fate = "finished"
 	// Requeued is a job that was cut short, and is kept to be run again.
 	Requeued Fate = "requeued"
+	// Parked is a job that was cut short, or may have been, and waits in the dead set for an operator to run it again.
+	Parked Fate = "parked"
 	// Lost is a job that was cut short, and that nothing will run again.
 	Lost    Fate = "lost"
 	Unknown Fate = "unknown"
 )
 
 // Fates lists every fate.
-var Fates = []Fate{Finished, Requeued, Lost, Unknown}
+var Fates = []Fate{Finished, Requeued, Parked, Lost, Unknown}
 
 // JobFate is a job with its fate.
 type JobFate struct {
@@ -35,6 +37,37 @@ func WithFate(jobs []JobFate, fate Fate) (with []Job) {
 	return with
 }
 
+// ParkReason is why a job has gone to the dead set, and not back to its queue.
+type ParkReason string
+
+// The reasons, as the log's field "cause" has them.
+const (
+	ParkedPoison          ParkReason = "poison"
+	ParkedSuspect         ParkReason = "suspect"
+	ParkedCrashed         ParkReason = "killed_or_crashed"
+	ParkedMayHaveFinished ParkReason = "may_have_finished"
+	ParkedLocked          ParkReason = "unique_lock"
+	ParkedInexact         ParkReason = "payload_in_doubt"
+)
+
+// Words gives the reason for the dead set's page and for the log.
+func (r ParkReason) Words() string {
+	return map[ParkReason]string{
+		ParkedPoison:          "3 workers were killed or ran out of memory while they ran this job",
+		ParkedSuspect:         "6 workers died while they ran this job beside others, and which of them is the cause is not known",
+		ParkedCrashed:         "its worker crashed or was killed while it ran, and what it had done by then is not known",
+		ParkedMayHaveFinished: "its worker died, and whether it had finished is not known",
+		ParkedLocked:          "its worker died, and sidekiq-unique-jobs may skip it if it comes back without its lock",
+		ParkedInexact:         "its worker died, and its arguments or its queue could not be read for certain",
+	}[r]
+}
+
+// ParkedJob is a job that the agent has put into the dead set.
+type ParkedJob struct {
+	Job
+	Reason ParkReason
+}
+
 // Ending is what the agent saw of a worker's end.
 type Ending struct {
 	// Drained is when the agent began to drain it, or zero. Exited is when its exit was noticed.
@@ -45,6 +78,14 @@ type Ending struct {
 	Killed bool
 	// WasIdle says that it held no job before anyone told it to stop.
 	WasIdle bool
+	// OutOfMemory says that it had taken the last of its memory, or met the OOM killer.
+	OutOfMemory bool
+	// ToldToStop says that it had the stop signal, from whomever, and CutByAgent that it was the agent's to stop.
+	ToldToStop, CutByAgent bool
+	// Saved holds what was kept of its jobs, the latest last. Account releases it.
+	Saved []SavedJobs
+	// Threads are those that ran a job when it exited.
+	Threads []JobThread
 }
 
 // Account says what became of the jobs that a worker ran when it was told to end, or died.
@@ -53,9 +94,11 @@ type Account struct {
 	Jobs []JobFate
 	// Abrupt says that the worker is known not to have shut down in order.
 	Abrupt bool
-	// PushedBack counts the jobs that the agent itself has requeued, and Dead lists those that it has given up on.
+	// PushedBack counts the jobs that the agent itself has requeued.
 	PushedBack int
-	Dead       []Job
+	Parked     []ParkedJob
+	// Culprit is the jid of the one job that can have taken the last of the memory, or is empty.
+	Culprit string
 	// Problems says what could not be read or written.
 	Problems []error
 }

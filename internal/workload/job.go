@@ -23,8 +23,7 @@ var ErrNoStarts = errors.New("the worker's log shows no start of a job")
 // JobSettings are the keys of a rule that are about a worker's jobs. Each may be empty.
 type JobSettings struct {
 	RedisURL, LogFile string
-	// Requeue has Account push back the jobs of a worker that has died.
-	Requeue bool
+	Requeue           Requeue
 }
 
 // JobSource reads the jobs of one worker. It holds nothing open, and all but Redis may block.
@@ -33,6 +32,8 @@ type JobSource interface {
 	Running(ctx context.Context, at time.Time) Running
 	// Current returns the jobs that run now, as far as the sources show them without a wait.
 	Current(ctx context.Context) Running
+	// Save keeps the jobs of a living worker for its Account, as far as it gets before ctx ends.
+	Save(ctx context.Context, request SaveRequest) Saved
 	// Account says what became of the jobs of a worker that has just exited.
 	Account(ctx context.Context, ending Ending) Account
 	// Earlier is the source for a worker of the same target that exited while no agent ran, or nil.
@@ -58,6 +59,8 @@ type Running struct {
 	Since map[string]time.Time
 	// Longest has the longest run of each class that the end of the log shows. Only Current fills it.
 	Longest map[string]time.Duration
+	// Cuts says how often any agent has cut each job short, by jid, where Redis has that. Only Current fills it.
+	Cuts map[string]int
 	// Source is "log+redis", "log", "redis" or "".
 	Source string
 	// Problems says what could not be read.
@@ -104,8 +107,9 @@ type Notice int
 // The notices, in their order.
 const (
 	NoNotice Notice = iota
-	// Quiets is its answer to the quiet signal or the stop signal.
+	// Quiets and ShutsDown are its answers to the quiet signal and the stop signal.
 	Quiets
+	ShutsDown
 	// Cuts says that its timeout has run out with jobs still running.
 	Cuts
 	PushesBack

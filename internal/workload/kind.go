@@ -33,6 +33,8 @@ type Kind struct {
 	Variables []VariableKey
 	// Refuses says why a rule of this kind cannot have a key, or one value of it such as "restart: unit".
 	Refuses map[string]string
+	// GuardedByDefault has the built-in rule cover it too, by oom_guard alone. The first kind has all of that rule.
+	GuardedByDefault bool
 	// RivalGems also restart these workers.
 	RivalGems []string
 

@@ -120,6 +120,12 @@ const (
 	RunDown     RunState = "down"     // not running, with nothing pending
 )
 
+// TimeToFail is the least time for which a worker must be silent to fail a health check so often in a row.
+func TimeToFail(interval, timeout time.Duration, failures int) time.Duration {
+	const most, longest = 100, time.Hour // past these the answer is "long enough", and could overflow
+	return max(time.Duration(min(max(failures, 1), most)-1)*min(interval, longest)+min(timeout, longest), time.Second)
+}
+
 // Supervision is how a target's workers are run, and so how they may be replaced.
 type Supervision struct {
 	// Instance names this run of the target.
@@ -156,6 +162,8 @@ type Supervision struct {
 	StopAdvice string
 	// TimesAnyStop says that StopTimeout also runs after a signal that the supervisor did not send.
 	TimesAnyStop bool
+	// LongestSuspension is how long a worker can stand still before a watchdog or a health check may act, or 0 if it has none.
+	LongestSuspension time.Duration
 	// HasDependents says that a DependentFinder may find any, and DependentsFix how to free one.
 	HasDependents bool
 	DependentsFix string

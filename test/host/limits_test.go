@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/memkiller/memkiller/internal/eventlog"
-	"github.com/memkiller/memkiller/internal/restart"
 )
 
 func TestGraceIsServed(t *testing.T) {
@@ -123,21 +122,28 @@ func TestLimitTooLowBacksOff(t *testing.T) {
 	a.never(eventlog.Signal)
 }
 
-func TestAJobThatComesBackIsPoisonUnlessItIsIterable(t *testing.T) {
+func TestAJobThatHasBeenCutShortIsSparedUnlessItIsIterable(t *testing.T) {
 	h := newHost(t)
-	jobs, a := h.start("jobs", func(u *unit) { u.timeout = 0 }), h.startAgent("hard_limit: 100MiB, shutdown_wait: 1h")
-	a.wait(eventlog.Discovered)
-	for range restart.PoisonAfter {
-		finishPoison, finishIterable := jobs.occupy("PoisonJob"), jobs.occupy("IterableJob")
+	jobs, a := h.start("jobs", func(u *unit) { u.timeout = 0 }), h.startAgent("hard_limit: 100MiB, shutdown_wait: 0, kill_after: 1h")
+	cutShort := func(class string) {
+		a.wait(eventlog.Discovered)
+		jobs.occupy(class)
 		jobs.grow()
-		a.wait(eventlog.LimitExceeded, "running_jobs~PoisonJob")
-		finishPoison()
-		finishIterable()
-		a.wait(eventlog.Restarted)
+		a.wait(eventlog.Restarted, "message~cut short and requeued: "+class)
 	}
-	a.wait(eventlog.PoisonJob, "severity=ERROR", "jid=PoisonJob", "worker_class=PoisonJob", "restarts=3")
-	if reports := a.count(eventlog.PoisonJob); reports != 1 {
-		t.Errorf("%d jobs are called poison", reports)
+	cutShort("IterableJob")
+	cutShort("IterableJob")
+	cutShort("BackupJob")
+
+	a.wait(eventlog.Discovered)
+	a.restart()
+	finish := jobs.occupy("BackupJob")
+	jobs.grow()
+	a.wait(eventlog.TermPutOff, "cause=cut_job", "message~up to 1h more")
+	if unit := a.expectState(jobs, "quiet"); unit.Waiting != "a job that has been cut short before" {
+		t.Errorf("it waits for %q", unit.Waiting)
 	}
-	a.never(eventlog.Backoff)
+	finish()
+	a.wait(eventlog.Restarted, "message~1 job finished")
+	a.never(eventlog.PoisonJob)
 }

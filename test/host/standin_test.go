@@ -176,6 +176,8 @@ func (s jobSource) Account(ctx context.Context, _ workload.Ending) (account work
 	return account
 }
 
+func (jobSource) Save(context.Context, workload.SaveRequest) workload.Saved { return workload.Saved{} }
+
 func (s jobSource) Earlier(id process.ID) workload.JobSource {
 	s.h.locked(func() { s.w = s.h.workers[id.PID] })
 	return s

@@ -29,9 +29,10 @@ var Kind = &workload.Kind{
 		"protect":       "Puma runs no jobs to protect",
 		"restart: unit": "a Puma worker is replaced by its master, never by restarting the unit",
 	},
-	RivalGems:    []string{"puma_worker_killer"},
-	EmbeddingFix: "keep Puma's worker_shutdown_timeout above the longest request plus Sidekiq's timeout",
-	LoneFix:      `run Puma with "workers 1" or more, since in single mode no master replaces it, and add a rule with "kind: puma"`,
+	GuardedByDefault: true,
+	RivalGems:        []string{"puma_worker_killer"},
+	EmbeddingFix:     "keep Puma's worker_shutdown_timeout above the longest request plus Sidekiq's timeout",
+	LoneFix:          `run Puma with "workers 1" or more, since in single mode no master replaces it, and add a rule with "kind: puma"`,
 
 	HasTitle: hasTitle, Classify: classify,
 	ReadConfig: func(*workload.Worker, workload.Launch) workload.Config {

@@ -11,29 +11,78 @@ import (
 	"github.com/memkiller/memkiller/internal/workload"
 )
 
-// Account says what became of the jobs of a worker that has just exited. It blocks for twice sourceTimeout at most.
+const (
+	// redisPatience is how long the jobs that only the agent still has wait for a Redis that does not answer.
+	redisPatience = 2 * time.Minute
+	redisRetry    = 2 * time.Second
+)
+
+// Account says what became of the jobs of a worker that has just exited, and puts back those that it could not.
 func (s Sources) Account(ctx context.Context, ending workload.Ending) workload.Account {
 	found, problems := s.collect(ctx, ending)
 	account := workload.Account{Abrupt: found.abrupt(), Problems: problems}
-	verdicts := found.verdicts()
+	verdicts, fetched := found.verdicts(), found.fetchedJobs(max(s.concurrency, 1))
+	for _, saved := range found.saves {
+		for _, job := range unreadJobs(ctx, saved.connections, saved.at) {
+			fetched = append(fetched, cutJob{payload: job, wasRunning: true, exact: true, unstarted: true})
+		}
+		saved.Release()
+	}
+	for _, job := range fetched {
+		v := inDoubt
+		if v.Job, v.unanswered = job.Job, workload.Unknown; job.wasRunning {
+			v.fate = workload.Lost
+		}
+		verdicts = append(verdicts, v)
+	}
 	if verdicts == nil {
 		return account
 	}
 
-	ctx, cancel := context.WithTimeout(ctx, sourceTimeout)
-	defer cancel()
-	kept, err := s.findKept(ctx, verdicts)
+	mayHoldJobs := found.isItsRedis && len(found.saves) > 0 && slices.ContainsFunc(verdicts, func(v verdict) bool { return v.ask == isKept })
+	err := s.settle(ctx, &found, verdicts, fetched, &account)
+	for end := time.Now().Add(redisPatience); err != nil && mayHoldJobs && time.Now().Before(end) && ctx.Err() == nil; {
+		time.Sleep(redisRetry)
+		err = s.settle(ctx, &found, verdicts, fetched, &account)
+	}
 	if err != nil {
 		account.Problems = append(account.Problems, err)
 	}
+	if suspects := found.end(s.requeue).suspects(cutJobsOf(&account, fetched)); found.OutOfMemory && len(suspects) == 1 {
+		account.Culprit = suspects[0]
+	}
+	return account
+}
+
+// cutJobsOf lists the jobs that had started and did not finish, by their names alone.
+func cutJobsOf(account *workload.Account, fetched []cutJob) (jobs []cutJob) {
+	for _, job := range account.Jobs {
+		if job.Fate != workload.Finished && !slices.ContainsFunc(fetched, func(f cutJob) bool { return f.JID == job.JID }) {
+			jobs = append(jobs, cutJob{payload: payload{Job: job.Job}})
+		}
+	}
+	return jobs
+}
+
+// settle asks Redis for the last word on the verdicts, and places the jobs. After an error it may be called again.
+func (s Sources) settle(ctx context.Context, found *evidence, verdicts []verdict, fetched []cutJob, account *workload.Account) error {
+	ctx, cancel := context.WithTimeout(ctx, sourceTimeout)
+	defer cancel()
+	if found.plan != nil {
+		return s.carryOut(ctx, found, account)
+	}
+	kept, err := s.findKept(ctx, verdicts)
 	account.Jobs = make([]workload.JobFate, len(verdicts))
 	for i, v := range verdicts {
 		account.Jobs[i] = workload.JobFate{Job: v.Job, Fate: kept.settle(v, err)}
 	}
-	if s.requeues && account.Abrupt && found.heartbeat != nil && err == nil && !kept.recovers {
-		s.requeue(ctx, &found, &account)
+	if err != nil || !s.requeue.On() || kept.recovers || s.redisErr != nil {
+		return err
 	}
-	return account
+	if err := s.planPlaces(ctx, found, found.cutJobs(account.Jobs, fetched)); err != nil {
+		return err
+	}
+	return s.carryOut(ctx, found, account)
 }
 
 // Earlier implements workload.JobSource. In a container the pid by which that worker knew itself is not known.
@@ -41,7 +90,7 @@ func (s Sources) Earlier(id process.ID) workload.JobSource {
 	if s.identity.contained {
 		return nil
 	}
-	s.identity.pid, s.identity.started = id.PID, id.StartTime()
+	s.process, s.identity.pid, s.identity.started = id, id.PID, id.StartTime()
 	if journal, is := s.log.(joblog.Journal); is {
 		journal.HostPID = id.PID
 		s.log = journal
@@ -53,16 +102,18 @@ func (s Sources) collect(ctx context.Context, ending workload.Ending) (found evi
 	ctx, cancel := context.WithTimeout(ctx, sourceTimeout)
 	defer cancel()
 	found.Ending, s.identity.exited = ending, ending.Exited
+	found.prefix, found.isItsRedis = s.seen.prefixOf(s.seenAs)
+	found.onThreads, _ = jobsOnThreads(ending.Threads)
+	found.saves = ownSaves(ending.Saved)
 	var err error
 	// A worker's last line proves that the log has caught up. Most have one, and need no more than this.
 	if found.lines, err = s.lastLines(ctx); found.says(workload.Exits) {
 		return found, nil
 	}
+	var candidates []heartbeat
 	if s.redisErr == nil {
 		// Before the wait for the log, since a heartbeat expires.
-		if beat, err := readHeartbeat(ctx, s.redis, s.identity); err == nil {
-			found.heartbeat = &beat
-		}
+		candidates, _ = readHeartbeats(ctx, s.redis, s.identity) // a worker that has shut down in order has none
 	}
 	if found.lines = nil; s.log != nil {
 		if err = s.log.CatchUp(ctx); err == nil {
@@ -71,6 +122,15 @@ func (s Sources) collect(ctx context.Context, ending workload.Ending) (found evi
 	}
 	if err != nil {
 		problems = append(problems, err)
+	}
+	// The log may have used up the time.
+	ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), sourceTimeout)
+	defer cancel()
+	if !found.says(workload.Exits) {
+		found.heartbeat = s.heartbeatOfDead(ctx, candidates, found.lines)
+	}
+	if found.heartbeat != nil {
+		found.isItsRedis, found.prefix = true, found.heartbeat.prefix
 	}
 	return found, problems
 }

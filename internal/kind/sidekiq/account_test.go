@@ -38,7 +38,7 @@ func TestTheFatesOfARealWorkersJobs(t *testing.T) {
 		"killed, and kept":       {"TEXT_LOG=1", syscall.SIGKILL, []string{"lpush", "working:queue:default:web:1:ab", fmt.Sprintf(payload, "long", "")}, workload.Requeued, ""},
 		"killed under Pro":       {"TEXT_LOG=1", syscall.SIGKILL, []string{"sadd", "super_processes", "web:1:ab"}, workload.Unknown, "nowhere"},
 		"requeued":               {"TEXT_LOG=1", syscall.SIGKILL, nil, workload.Requeued, "queue:default"},
-		"its third death":        {"TEXT_LOG=1", syscall.SIGKILL, []string{"set", "memkiller:deaths:long", "2"}, workload.Lost, "dead"},
+		"its third death":        {"TEXT_LOG=1", syscall.SIGKILL, []string{"set", "memkiller:deaths:long", "2"}, workload.Parked, "dead"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -62,7 +62,10 @@ func TestTheFatesOfARealWorkersJobs(t *testing.T) {
 			}
 			process := exec.Command("sidekiq", "-c", "2", "-t", "1", "-r", "./testdata/app.rb")
 			process.Env, process.Stdout = append(os.Environ(), test.format, "REDIS_URL=redis://"+redis.Address), log
-			worker := Worker{Access: confined.Self(), Started: time.Now(), Variables: appenv.Environ(process.Env, "test"), Requeue: test.ends != ""}
+			worker := Worker{Access: confined.Self(), Started: time.Now(), Variables: appenv.Environ(process.Env, "test"), Requeue: workload.RequeueNever}
+			if test.ends != "" {
+				worker.Requeue = workload.RequeueAlways
+			}
 			if err := process.Start(); err != nil {
 				t.Fatal(err)
 			}
@@ -71,8 +74,8 @@ func TestTheFatesOfARealWorkersJobs(t *testing.T) {
 			await("HoldJob", 2)
 			sources := Locate(worker)
 			redistest.Eventually(t, "its heartbeat", func() bool {
-				beat, err := readHeartbeat(t.Context(), sources.redis, sources.identity)
-				return err == nil && (test.ends == "" || len(beat.work) == 2)
+				beats, err := readHeartbeats(t.Context(), sources.redis, sources.identity)
+				return err == nil && (test.ends == "" || len(beats[0].work) == 2)
 			})
 			if current := sources.Current(t.Context()); len(current.Jobs) != 2 || current.Since["long"].Before(worker.Started) {
 				t.Errorf("it runs %+v", current)

@@ -22,6 +22,14 @@ type evidence struct {
 	lines []JobLine
 	// heartbeat is nil unless Redis still lists the worker, which takes itself off that list when it shuts down.
 	heartbeat *heartbeat
+	// onThreads are the jobs whose threads had logged their start, and no end, when it exited.
+	onThreads []Job
+	saves     []*savedJobs
+	// isItsRedis says that the worker has been seen in this Redis, where its keys have this prefix.
+	isItsRedis bool
+	prefix     string
+	// plan holds the placements that have yet to be carried out.
+	plan []placement
 }
 
 // verdict is what the evidence says of one job. Redis may have the last word.
@@ -63,7 +71,9 @@ func (e *evidence) logWorks() bool {
 }
 
 // showsShutdown is false for the formats, such as GitLab's, whose lines about the worker itself name no pid.
-func (e *evidence) showsShutdown() bool { return e.says(workload.Quiets) || e.says(workload.Exits) }
+func (e *evidence) showsShutdown() bool {
+	return e.says(workload.Quiets) || e.says(workload.ShutsDown) || e.says(workload.Exits)
+}
 
 // firstCounted is the place from which the end of a job belongs to the end of the worker.
 func (e *evidence) firstCounted() int {
@@ -74,7 +84,7 @@ func (e *evidence) firstCounted() int {
 	for !since.IsZero() && first > 0 && !e.lines[first-1].At.Before(since) {
 		first--
 	}
-	for _, notice := range []workload.Notice{workload.Quiets, workload.Cuts} {
+	for _, notice := range []workload.Notice{workload.Quiets, workload.ShutsDown, workload.Cuts} {
 		if at := e.place(notice); at >= 0 {
 			first = min(first, at)
 		}
@@ -108,6 +118,11 @@ func (e *evidence) runs() []*jobRun {
 			last.end = i
 		}
 		run.start, run.end, run.stage, byThread[line.Thread] = i, -1, workload.Other, run
+	}
+	if e.abrupt() {
+		for _, job := range e.onThreads {
+			note(job)
+		}
 	}
 	for _, job := range e.Known {
 		note(job).Class = job.Class // Redis always knows the class inside an ActiveJob
@@ -200,6 +215,9 @@ func (e *evidence) judgeCut(run *jobRun, all []*jobRun, cut int) verdict {
 
 // ranToTheLast says whether the lack of a line for a job's end proves that it had none.
 func (e *evidence) ranToTheLast(run *jobRun) bool {
+	if slices.ContainsFunc(e.onThreads, func(job Job) bool { return job.JID == run.JID }) {
+		return true
+	}
 	if !slices.ContainsFunc(e.lines, func(line JobLine) bool { return line.Stage != workload.Other }) {
 		// A job that is older than the log's tail leaves no line, and neither does any job of an app that logs none.
 		return false
@@ -218,7 +236,7 @@ func (e *evidence) ranToTheLast(run *jobRun) bool {
 
 // logLacksAStart finds a job that Redis knows of and the log does not, as when journald drops lines.
 func (e *evidence) logLacksAStart() bool {
-	if !slices.ContainsFunc(e.lines, func(line JobLine) bool { return line.Stage == Started }) {
+	if !showsStarts(e.lines) {
 		return false
 	}
 	return slices.ContainsFunc(e.heartbeat.work, func(held work) bool {

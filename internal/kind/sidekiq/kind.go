@@ -24,7 +24,7 @@ var Kind = &workload.Kind{
 	LastFetch: 5 * time.Second,
 	Variables: gitLabVariables, RivalGems: []string{"sidekiq-worker-killer"},
 
-	HasTitle: BeginsAsTitle, Classify: classify, ReadConfig: readConfig, WatchIdle: watchIdle, Jobs: locateJobs, Advise: adviseOnGitLab,
+	HasTitle: BeginsAsTitle, Classify: classify, ReadConfig: readConfig, WatchIdle: watchIdle, Jobs: new(sightings).locateJobs, Advise: adviseOnGitLab,
 	ShowsQuiet: func(pid int) bool { return ReadTitle(pid).Stopping },
 	EmbeddedIn: func(p *workload.Process) bool { return beats(threadsOf(p.PID)) },
 }
@@ -108,14 +108,16 @@ func watchIdle(w *workload.Worker) func() bool {
 	return func() bool { return census.Idle(w.PID) }
 }
 
-func locateJobs(w *workload.Worker, settings workload.JobSettings) workload.JobSource {
+func (seen *sightings) locateJobs(w *workload.Worker, settings workload.JobSettings) workload.JobSource {
 	worker := Worker{
-		Access: w.Access(), InnerPID: w.Status.InnerPID(), Started: w.StartTime(),
+		Access: w.Access(), InnerPID: w.Status.InnerPID(), Started: w.StartTime(), ID: w.ID, Concurrency: w.Concurrency,
 		Variables: w.Config.Variables, RedisURL: settings.RedisURL, LogFile: settings.LogFile, Recovers: w.Config.App == gitLab, Requeue: settings.Requeue,
 		Output: w.Output, Resolve: w.Resolve,
 	}
 	if unit := w.Target.Outermost(); unit.Journal {
 		worker.Unit, worker.UserUnit, worker.OwnerUID = unit.Name, unit.User, unit.UID
 	}
-	return Locate(worker)
+	sources := Locate(worker)
+	sources.seen, sources.seenAs = seen, w.Target.Key+" "+sources.redis.String()
+	return sources
 }

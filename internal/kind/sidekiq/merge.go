@@ -17,7 +17,7 @@ type work struct {
 	since  time.Time
 	// silent says that it has a log level of its own, and so may log neither its start nor its end.
 	silent bool
-	// key, queue and payload are only for requeue. The payload has the job's arguments.
+	// key, queue and payload are only for putting it back. The payload has the job's arguments.
 	key, queue string
 	payload    []byte
 }

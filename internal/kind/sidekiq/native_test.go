@@ -56,8 +56,8 @@ func TestRunningJobsOfARealWorker(t *testing.T) {
 			worker.Access.PID = process.Process.Pid
 			sources := Locate(worker)
 			redistest.Eventually(t, "the heartbeat has both jobs", func() bool {
-				beat, _ := readHeartbeat(t.Context(), sources.redis, sources.identity)
-				return len(beat.work) == 2
+				beats, err := readHeartbeats(t.Context(), sources.redis, sources.identity)
+				return err == nil && len(beats[0].work) == 2
 			})
 
 			// From here on only Redis knows of the old job, and only the log of the young one.
@@ -118,7 +118,12 @@ func TestHeartbeat(t *testing.T) {
 		"another host's worker of this pid": {7, "web", "", false, ""},
 	} {
 		target, _ := redisconn.ParseURL("redis://reader:pw@" + redis.Address + "?namespace=" + test.namespace)
-		got, err := readHeartbeat(t.Context(), target, identity{pid: test.pid, started: time.Unix(1000, 0), hostnames: []string{test.host}, contained: test.contained})
+		id := identity{pid: test.pid, started: time.Unix(1000, 0), exited: time.Unix(1090, 0), hostnames: []string{test.host}, contained: test.contained}
+		var got heartbeat
+		candidates, err := readHeartbeats(t.Context(), target, id)
+		if len(candidates) == 1 {
+			got = candidates[0]
+		}
 		if test.want == "" && err == nil || test.want != "" && (len(got.work) != 1 || got.work[0].JID != test.want) {
 			t.Errorf("%s: got %+v, %v", name, got, err)
 		}

@@ -3,6 +3,7 @@ package sidekiq
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -56,6 +57,11 @@ func (s Sources) Current(ctx context.Context) Running {
 		} else if start, seen := starts[line.JID]; seen {
 			running.Longest[line.Class] = max(running.Longest[line.Class], line.At.Sub(start))
 		}
+	}
+	if found.isItsRedis {
+		client := s.redis.Open()
+		defer client.Close()
+		running.Cuts, _ = client.Numbers(ctx, cutsKey, slices.Collect(maps.Keys(running.Since))) // the agent's own record stands in
 	}
 	return running
 }
@@ -118,16 +124,35 @@ type gathered struct {
 	lines            []JobLine
 	heartbeat        heartbeat
 	logErr, redisErr error
+	// isItsRedis is true also where the heartbeat cannot be told from another worker's. It then has only its prefix.
+	isItsRedis bool
 }
 
 func (s Sources) gather(ctx context.Context, at time.Time) gathered {
 	found := gathered{redisErr: s.redisErr}
 	var redis sync.WaitGroup
+	var candidates []heartbeat
 	if s.redisErr == nil {
-		redis.Go(func() { found.heartbeat, found.redisErr = readHeartbeat(ctx, s.redis, s.identity) })
+		redis.Go(func() { candidates, found.redisErr = readHeartbeats(ctx, s.redis, s.identity) })
 	}
 	found.lines, found.logErr = s.readLog(ctx, at)
-	redis.Wait()
+	if redis.Wait(); errors.Is(found.redisErr, errNoHeartbeat) {
+		found.heartbeat.prefix, found.isItsRedis = s.seen.prefixOf(s.seenAs)
+	}
+	if found.redisErr != nil {
+		return found
+	}
+	found.isItsRedis = true
+	if proven := provenByLog(candidates, found.lines); len(proven) == 1 {
+		found.heartbeat = proven[0]
+	} else if len(candidates) == 1 {
+		found.heartbeat, found.isItsRedis = candidates[0], candidates[0].onKnownHost
+	} else {
+		found.heartbeat, found.redisErr = heartbeat{prefix: candidates[0].prefix}, errSharedName
+	}
+	if found.isItsRedis {
+		s.seen.note(s.seenAs, found.heartbeat.prefix)
+	}
 	return found
 }
 
@@ -137,8 +162,10 @@ func (g *gathered) jobLines() []JobLine {
 
 func (g *gathered) jobsAt(at time.Time) []work { return merge(g.jobLines(), g.heartbeat.work, at) }
 
-func (g *gathered) showsStarts() bool {
-	return slices.ContainsFunc(g.lines, func(line JobLine) bool { return line.Stage == Started })
+func (g *gathered) showsStarts() bool { return showsStarts(g.lines) }
+
+func showsStarts(lines []JobLine) bool {
+	return slices.ContainsFunc(lines, func(line JobLine) bool { return line.Stage == Started })
 }
 
 // lacksStarts is false for a log with no job in it, which may be that of an idle worker.

@@ -11,6 +11,7 @@ import (
 	"github.com/memkiller/memkiller/internal/appenv"
 	"github.com/memkiller/memkiller/internal/confined"
 	"github.com/memkiller/memkiller/internal/kind/sidekiq/joblog"
+	"github.com/memkiller/memkiller/internal/process"
 	"github.com/memkiller/memkiller/internal/redisconn"
 	"github.com/memkiller/memkiller/internal/workload"
 )
@@ -46,8 +47,11 @@ type Worker struct {
 	// InnerPID is its pid in its own pid namespace, which is the one that it logs and tells Redis.
 	InnerPID int
 	Started  time.Time
-	Unit     string
-	UserUnit bool
+	// ID and Concurrency may be zero where no job is to be saved.
+	ID          process.ID
+	Concurrency int
+	Unit        string
+	UserUnit    bool
 	// OwnerUID is the owner of a user unit.
 	OwnerUID int
 	// Variables needs only those that KeepVariables keeps.
@@ -56,7 +60,7 @@ type Worker struct {
 	RedisURL, LogFile string
 	// Recovers says that the app is known to recover the jobs of a dead worker.
 	Recovers bool
-	Requeue  bool
+	Requeue  workload.Requeue
 	// Output and Resolve are its supervisor's, and may be zero.
 	Output  workload.Output
 	Resolve redisconn.Resolver
@@ -65,11 +69,17 @@ type Worker struct {
 // Sources says where a worker's jobs can be read. It holds nothing open, and still works after the worker
 // has exited unless its files exist only inside a container.
 type Sources struct {
-	log                joblog.Log // nil if there is none
-	redis              redisconn.Target
-	redisErr           error
-	identity           identity
-	recovers, requeues bool
+	log         joblog.Log // nil if there is none
+	redis       redisconn.Target
+	redisErr    error
+	identity    identity
+	process     process.ID
+	concurrency int
+	// seenAs is its target's key in seen.
+	seen     *sightings
+	seenAs   string
+	recovers bool
+	requeue  workload.Requeue
 }
 
 // KeepVariables returns the few variables that Locate and the log event need, so that secrets are not kept.
@@ -86,7 +96,10 @@ func KeepVariables(variables appenv.Variables) appenv.Variables {
 
 // Locate finds the log and the Redis of a living worker. It reads only /proc and a few small local files.
 func Locate(worker Worker) Sources {
-	sources := Sources{log: findLog(worker), identity: newIdentity(worker), recovers: worker.Recovers, requeues: worker.Requeue}
+	sources := Sources{
+		log: findLog(worker), identity: newIdentity(worker), process: worker.ID, concurrency: worker.Concurrency,
+		recovers: worker.Recovers, requeue: worker.Requeue, seen: new(sightings),
+	}
 	if worker.RedisURL == "" {
 		sources.redis, sources.redisErr = redisconn.Find(worker.Access, worker.Variables)
 	} else if sources.redis, sources.redisErr = redisconn.ParseURL(worker.RedisURL); sources.redisErr != nil {

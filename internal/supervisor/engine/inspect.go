@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"strings"
 	"time"
@@ -60,6 +61,7 @@ func supervisionOf(c *container.InspectResponse, around *workload.Surroundings) 
 		s.Commands = [][]string{commandOf(c, around.Worker.Access())}
 	}
 	s.StopTimeout, s.StopAdvice = stopTimeoutOf(c)
+	s.LongestSuspension = longestSuspensionOf(c.Config.Healthcheck)
 	switch {
 	case labels["com.docker.swarm.task.id"] != "":
 		s.CanStart, s.WhyShared, s.SharedFix = false, "it is a task of Swarm", `give it the label memkiller.restart=signal if its restart condition is "any"`
@@ -69,6 +71,15 @@ func supervisionOf(c *container.InspectResponse, around *workload.Surroundings) 
 	}
 	s.Shared = s.WhyShared != ""
 	return s
+}
+
+// longestSuspensionOf is the least time in which a health check can fail often enough to count, or 0 if there is none.
+func longestSuspensionOf(check *container.HealthConfig) time.Duration {
+	const defaultInterval, defaultTimeout, defaultRetries = 30 * time.Second, 30 * time.Second, 3
+	if check == nil || len(check.Test) == 0 || check.Test[0] == "NONE" {
+		return 0
+	}
+	return workload.TimeToFail(cmp.Or(check.Interval, defaultInterval), cmp.Or(check.Timeout, defaultTimeout), cmp.Or(check.Retries, defaultRetries))
 }
 
 // handToUnit has a container be restarted through the unit that runs it.

@@ -80,6 +80,9 @@ func describe(pod *core.Pod, container string, into *workload.Supervision) {
 			policy = string(pod.Spec.RestartPolicy)
 		}
 		into.Commands = [][]string{slices.Concat(c.Command, c.Args)}
+		if probe := c.LivenessProbe; probe != nil {
+			into.LongestSuspension = workload.TimeToFail(time.Duration(probe.PeriodSeconds)*time.Second, time.Duration(probe.TimeoutSeconds)*time.Second, int(probe.FailureThreshold))
+		}
 	}
 	const fix = "run it in a Deployment or a StatefulSet"
 	switch owner := meta.GetControllerOf(pod); {

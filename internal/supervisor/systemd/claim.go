@@ -87,6 +87,8 @@ func supervisionOf(t *workload.Target, around *workload.Surroundings, p *Propert
 		Instance: p.Invocation, MainPID: p.MainPID, CanStart: isService, CanCopy: isService, WhyShared: whyShared(t, around, p),
 		SafeStop: safeStop(around, p), EndsSubprocesses: p.KillMode == "control-group" || p.KillMode == "mixed",
 		StopTimeout: p.StopTimeout, StopSetting: "TimeoutStopSec",
+		// A service answers its watchdog at half its time.
+		LongestSuspension: p.Watchdog / 2,
 		// A worker's STOPPING=1, or the exit of its leader, starts systemd's clock.
 		TimesAnyStop:  p.Type == "notify" || p.Type == "notify-reload" || around.Leader != nil,
 		HasDependents: p.HasDependents, MemoryMax: p.MemoryMax, MemoryHigh: p.MemoryHigh,

@@ -67,8 +67,10 @@ type Properties struct {
 	SendSIGHUP, SendSIGKILL bool
 	OOMPolicy               string
 	StopTimeout             time.Duration
-	HasExecStop             bool
-	ExecStart               [][]string
+	// Watchdog is 0 where there is none.
+	Watchdog    time.Duration
+	HasExecStop bool
+	ExecStart   [][]string
 
 	Environment      []string
 	EnvironmentFiles []string
@@ -151,6 +153,7 @@ func decodeProperties(all map[string]any) Properties {
 		OOMPolicy:         as[string](all["OOMPolicy"]),
 		HasDependents:     len(dependentsIn(all)) > 0,
 		StopTimeout:       time.Duration(min(as[uint64](all["TimeoutStopUSec"]), uint64(Forever.Microseconds()))) * time.Microsecond,
+		Watchdog:          time.Duration(min(limit("WatchdogUSec"), uint64(Forever.Microseconds()))) * time.Microsecond,
 		HasExecStop:       len(as[[][]any](all["ExecStop"])) > 0,
 		ExecStart:         column[[]string](all["ExecStart"], 1),
 		Environment:       as[[]string](all["Environment"]),

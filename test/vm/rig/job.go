@@ -33,6 +33,14 @@ until File.exist?("#{App::DIR}/release-#{jid}")
   sleep 0.25
 end`)
 
+// GrowSteadily takes so many MiB a second without end, and does not catch up after a pause.
+func GrowSteadily(mib float64) Step {
+	return Ruby(fmt.Sprintf("loop { App.grow(%f); sleep 0.05 }", mib/20))
+}
+
+// Once is a step that only the job's first run takes.
+func Once(step Step) Step { return append(Step{"once"}, step...) }
+
 // Grow leaks memory.
 func Grow(mib float64) Step { return Step{"grow", mib} }
 

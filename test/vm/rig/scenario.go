@@ -109,7 +109,18 @@ func (s *Scenario) Must(err error) {
 // WaitFor polls until the condition holds. The condition should be cheap: start no process in it.
 func (s *Scenario) WaitFor(what string, condition func() bool) {
 	s.t.Helper()
-	for start := time.Now(); !condition(); time.Sleep(pollInterval) {
+	s.poll(pollInterval, what, condition)
+}
+
+// WaitOften is WaitFor for a state that lasts only a moment.
+func (s *Scenario) WaitOften(what string, condition func() bool) {
+	s.t.Helper()
+	s.poll(pollInterval/20, what, condition)
+}
+
+func (s *Scenario) poll(every time.Duration, what string, condition func() bool) {
+	s.t.Helper()
+	for start := time.Now(); !condition(); time.Sleep(every) {
 		if time.Since(start) > s.Deadline {
 			s.t.Fatalf("waited %v for %s", s.Deadline, what)
 		}

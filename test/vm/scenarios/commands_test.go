@@ -132,21 +132,26 @@ func TestCoreARestartShowsInStatusHistoryMetricsAndHook(t *testing.T) {
 	}
 }
 
+func scrape(s *rig.Scenario, addr string) string {
+	response, err := http.Get("http://" + addr + "/metrics")
+	s.Must(err)
+	defer response.Body.Close()
+	body, err := io.ReadAll(response.Body)
+	s.Must(err)
+	return string(body)
+}
+
 func expectScrape(t *testing.T, s *rig.Scenario, addr, unit string) {
 	t.Helper()
-	var body []byte
+	var body string
 	s.WaitFor("a scrape to count the restart", func() bool {
-		response, err := http.Get("http://" + addr + "/metrics")
-		s.Must(err)
-		defer response.Body.Close()
-		body, err = io.ReadAll(response.Body)
-		s.Must(err)
-		return strings.Contains(string(body), `memkiller_restarts_total{outcome="restarted",reason="rss_memory_hard_limit",rule="scenario"} 1`)
+		body = scrape(s, addr)
+		return strings.Contains(body, `memkiller_restarts_total{outcome="restarted",reason="rss_memory_hard_limit",rule="scenario"} 1`)
 	})
 	labels := `{rule="scenario",service="",unit="` + unit + `",user=""} `
-	s.Contains(string(body), "memkiller_polling 0", "memkiller_unit_soft_limit_bytes"+labels+"8.388608e+07", "memkiller_unit_restarts_total"+labels+"1",
+	s.Contains(body, "memkiller_polling 0", "memkiller_unit_soft_limit_bytes"+labels+"8.388608e+07", "memkiller_unit_restarts_total"+labels+"1",
 		`memkiller_drain_duration_seconds_count{rule="scenario"} 1`, "memkiller_reaction_duration_seconds_count 1", "process_resident_memory_bytes")
-	if problems, err := promlint.New(strings.NewReader(string(body))).Lint(); err != nil || len(problems) > 0 {
+	if problems, err := promlint.New(strings.NewReader(body)).Lint(); err != nil || len(problems) > 0 {
 		t.Errorf("promlint: %v %v", problems, err)
 	}
 }

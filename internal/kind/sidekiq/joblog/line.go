@@ -133,7 +133,9 @@ func parseJSON(text []byte) (Line, bool) {
 func withMessage(line Line, message string) Line {
 	line.Stage, line.Boot = stageOf(message), strings.HasPrefix(message, bootMessage)
 	switch first, rest, _ := strings.Cut(message, " "); {
-	case message == "Shutting down", strings.HasPrefix(message, "Received TSTP"):
+	case message == "Shutting down":
+		line.Notice = workload.ShutsDown
+	case strings.HasPrefix(message, "Received TSTP"):
 		line.Notice = workload.Quiets
 	case first == "Terminating" && strings.Contains(rest, " busy "):
 		line.Notice = workload.Cuts

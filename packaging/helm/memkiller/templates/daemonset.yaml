@@ -83,7 +83,7 @@ spec:
                 - PERFMON
                 # This signals the workers of any user.
                 - KILL
-                # This follows a worker's root, working directory and open files in /proc.
+                # This follows a worker's root, working directory and open files in /proc, and reads its jobs from its memory.
                 - SYS_PTRACE
                 # This opens what belongs to other users, such as their entries in /proc and a Redis socket.
                 - DAC_OVERRIDE

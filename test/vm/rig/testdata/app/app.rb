@@ -36,6 +36,13 @@ class ScriptedJob
     App.grow(mib)
   end
 
+  def step_once(name, *args)
+    return if File.exist?("#{App::DIR}/once-#{jid}")
+
+    File.write("#{App::DIR}/once-#{jid}", "")
+    send("step_#{name}", *args)
+  end
+
   def step_free
     App::LEAK.each(&:clear).clear
   end

@@ -1,0 +1,29 @@
+package sidekiq
+
+import "sync"
+
+// maxSightings bounds sightings, since each deploy of a container may bring a new target.
+const maxSightings = 4096
+
+// sightings remembers in which Redis the workers of each target have been seen, and the prefix of their keys there.
+// A new worker can run out of memory before its first heartbeat, and its jobs then go where its predecessor's did.
+type sightings struct {
+	mu       sync.Mutex
+	prefixes map[string]string
+}
+
+func (s *sightings) note(key, prefix string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.prefixes == nil || len(s.prefixes) == maxSightings {
+		s.prefixes = map[string]string{}
+	}
+	s.prefixes[key] = prefix
+}
+
+func (s *sightings) prefixOf(key string) (prefix string, seen bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	prefix, seen = s.prefixes[key]
+	return prefix, seen
+}

@@ -1,0 +1,41 @@
+package process
+
+import (
+	"os"
+	"path/filepath"
+	"strconv"
+	"time"
+)
+
+// maxDescendants bounds a walk down the tree of processes.
+const maxDescendants = 256
+
+// SubprocessMemory is the anonymous memory of what one thread has started since an instant of the monotonic clock,
+// and of their descendants. A tid of 0 stands for all threads. Nothing that it reads can be blocked by those processes.
+func SubprocessMemory(pid, tid int, since time.Duration) (total uint64) {
+	var found []int
+	for _, child := range children(pid, tid) {
+		if info, err := Stat(child); err == nil && info.Born()+tick >= since {
+			found = append(found, child)
+		}
+	}
+	for i := 0; i < min(len(found), maxDescendants); i++ {
+		memory, _ := ReadMemory(found[i]) // one that has exited has none
+		total += memory.Anon
+		found = append(found, children(found[i], 0)...)
+	}
+	return total
+}
+
+func children(pid, tid int) (all []int) {
+	thread := "*"
+	if tid != 0 {
+		thread = strconv.Itoa(tid)
+	}
+	files, _ := filepath.Glob(path(pid, "task/"+thread+"/children")) // the pattern is valid
+	for _, file := range files {
+		text, _ := os.ReadFile(file) // a thread that has ended has no children
+		all = append(all, numbers(string(text))...)
+	}
+	return all
+}

@@ -1,0 +1,175 @@
+package watch
+
+import (
+	"slices"
+	"time"
+
+	"github.com/memkiller/memkiller/internal/cgroup"
+	"github.com/memkiller/memkiller/internal/policy"
+	"github.com/memkiller/memkiller/internal/probe"
+)
+
+const (
+	// The agent looks again each time that an 8th of the room may have been taken, within these bounds.
+	looksPerRoom = 8
+	leastStep    = 1 << 20
+	// ownStep is for a target's own cgroup, where each look also finds a limit that has been set since the last.
+	ownStep = 64 << 20
+	// suspendSlack puts the probe's mark a little past the edge, since its count and the cgroup's differ by a few pages.
+	suspendSlack = 512 << 10
+	// emptyLookPause spaces the looks that page cache or buffers cause, which are allocated and take no room.
+	emptyLookPause = 100 * time.Millisecond
+	// trendEvery spaces the looks at a target that has grown a lot and then stands still, which causes no event.
+	trendEvery = 2 * time.Second
+	// Without the probe, the agent looks again before this speed, in bytes a second, could use the room up.
+	pollSpeed   = 1 << 30
+	fastestPoll = 50 * time.Millisecond
+)
+
+// Member is a target under a ceiling.
+type Member struct {
+	Trend   *Trend
+	Guard   policy.OOMGuard
+	Workers []*Process
+	// Cgroup is the target's own, and Exclusive says that it holds no other program.
+	Cgroup    string
+	Exclusive bool
+	// Swap is what swap can take from that cgroup.
+	Swap int64
+	// Restarting says that it is about to give memory back, or has just done so.
+	Restarting bool
+
+	size  int64
+	sizes []int64 // of its workers
+}
+
+// Ceiling is a cgroup that has workers in or below it, or the host. All the targets under it share its one judgement.
+type Ceiling struct {
+	// Room is the last that was read, with only the swap that its members can use.
+	Room cgroup.Room
+	// mostFree is the most that has been free since its members last changed.
+	mostFree int64
+	// before is the last reading at which all was well, and recent one from a few seconds ago.
+	before, recent reading
+	lookedAt       time.Duration
+	step           int64
+}
+
+// reading is the room, with swap, and each member's size at one moment.
+type reading struct {
+	at      time.Duration
+	left    int64
+	members []Member
+}
+
+// NewCeiling returns that of a cgroup, or of the host if group is empty.
+func NewCeiling(group string) *Ceiling { return &Ceiling{Room: cgroup.Room{Group: group}} }
+
+// Reset is called when the members or their workers have changed.
+func (c *Ceiling) Reset() { c.before, c.recent, c.mostFree = reading{}, reading{}, 0 }
+
+// SkipTime keeps the time for which a worker stood still out of its rate of growth.
+func (c *Ceiling) SkipTime(from, until time.Duration) { c.before.at += until - max(from, c.before.at) }
+
+// Left is the room at the last look, with swap.
+func (c *Ceiling) Left() int64 { return c.Room.Free + c.Room.Swap }
+
+// Look reads the room and judges it, and has the probe report in time for the next look. Woken says that the probe has asked for this one.
+func (c *Ceiling) Look(kernel Kernel, members []Member, woken bool) (Verdict, error) {
+	group := c.Room.Group
+	// First, so that what is taken while the room is read counts twice rather than never.
+	counts, polls := probe.Counts{}, !kernel.HasProbe()
+	if !polls {
+		var err error
+		counts, err = kernel.Count(group)
+		polls = err != nil
+	}
+	room, err := kernel.Room(group)
+	if err != nil {
+		return Verdict{}, err
+	}
+	var swap int64
+	for _, m := range members {
+		if swap = max(swap, m.Swap); m.Cgroup == group || group == "" {
+			swap = room.Swap
+		}
+	}
+	room.Swap = min(room.Swap, swap)
+	last, now := c.Left(), kernel.Now()
+	if room.Total != c.Room.Total {
+		c.Reset()
+		last = room.Free + room.Swap
+	}
+	c.Room = room
+
+	verdict, marks := Verdict{}, probe.Counts{Allocated: counts.Allocated + ownStep, Grown: probe.Never}
+	if room.Total != 0 {
+		for i := range members {
+			members[i].measure(kernel, now)
+		}
+		verdict = c.judge(reading{at: now, left: c.Left(), members: members}, last)
+		inVain := woken && last-c.Left() < c.step/2 && now-c.lookedAt < emptyLookPause
+		c.step = c.nextStep(members)
+		marks = probe.Counts{Allocated: counts.Allocated + c.step, Grown: counts.Grown + c.Left() - c.edge() + suspendSlack}
+		switch {
+		case polls:
+			verdict.Again = max(time.Duration(float64(c.step*looksPerRoom)/pollSpeed*float64(time.Second)), fastestPoll)
+		case inVain:
+			verdict.Again, marks.Allocated = emptyLookPause, probe.Never
+		}
+	}
+	if c.lookedAt = now; !polls {
+		kernel.Mark(group, marks)
+	}
+	return verdict, nil
+}
+
+// nextStep is how much may be allocated before the next look.
+func (c *Ceiling) nextStep(members []Member) int64 {
+	step := (c.Left() - c.edge()) / looksPerRoom
+	if c.Room.Swap > 0 {
+		step = min(step, max(c.Room.Free/looksPerRoom, c.reserve())) // a leak is judged without swap
+	}
+	for _, m := range members {
+		if m.Cgroup == c.Room.Group {
+			step = min(step, ownStep)
+		}
+		if toShare := c.Room.Free - c.freeAtShare(m.Guard); m.Guard.IsShare() && toShare >= 0 {
+			step = min(step, toShare)
+		}
+	}
+	return max(step, leastStep)
+}
+
+// measure takes all that the target's cgroup holds, whoever took it. In a cgroup with other programs it can count only the workers.
+func (m *Member) measure(kernel Kernel, now time.Duration) {
+	m.sizes = make([]int64, len(m.Workers))
+	for i, w := range m.Workers {
+		memory, _ := kernel.Memory(w.pid) // one that is exiting has none
+		m.sizes[i] = int64(memory.Anon)
+		m.size += m.sizes[i]
+	}
+	if m.Exclusive {
+		if held, err := kernel.Held(m.Cgroup); err == nil {
+			m.size = int64(held)
+		}
+	}
+	m.Trend.note(now, m.size)
+}
+
+// Largest is the index of the worker that was the largest at the look.
+func (m Member) Largest() int { return slices.Index(m.sizes, slices.Max(m.sizes)) }
+
+// Taker is the worker of a member that has taken most lately, together with its subprocesses.
+func (v Verdict) Taker(kernel Kernel, m Member) int {
+	taken := slices.Clone(m.sizes)
+	for i, w := range m.Workers {
+		if len(m.Workers) > 1 {
+			taken[i] += int64(kernel.SubprocessMemory(w.pid))
+		}
+		if earlier := v.since.members; len(earlier) > v.Member && i < len(earlier[v.Member].sizes) {
+			taken[i] -= earlier[v.Member].sizes[i]
+		}
+	}
+	return slices.Index(taken, slices.Max(taken))
+}

@@ -17,6 +17,8 @@ typedef _Bool bool;
 #define SEC(name) __attribute__((section(name), used))
 #define INLINE static inline __attribute__((always_inline))
 #define READ_ONCE(x) (*(volatile typeof(x) *)&(x))
+// OPAQUE makes the compiler forget what it knows of a value, so that a check of it stays where the verifier needs it.
+#define OPAQUE(x) asm volatile("" : "+r"(x))
 
 // A map is described to the loader by the types of a struct's members.
 #define MAP_NUMBER(name, value) int (*name)[value]

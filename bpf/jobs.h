@@ -81,7 +81,8 @@ int on_write(u64 *args)
 	if (stage == STAGE_OTHER && !is_json)
 		return 0;
 	struct job_thread *draft = bpf_map_lookup_elem(&job_thread_draft, &(u32){ 0 });
-	if (!draft || bpf_probe_read_user(draft->line, length, text) != 0)
+	OPAQUE(length);
+	if (!draft || length > LINE_SIZE || bpf_probe_read_user(draft->line, length, text) != 0)
 		return 0;
 	if (is_json && (stage = stage_in_json(draft->line, length)) == STAGE_OTHER)
 		return 0;

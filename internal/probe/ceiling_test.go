@@ -49,6 +49,23 @@ func TestAWorkerIsSuspendedAtTheMarkWithNoHelpFromTheAgent(t *testing.T) {
 	wantSilence(t, p, c.pid)
 }
 
+func TestANewWorkerIsSuspendedAtASizeOfItsOwn(t *testing.T) {
+	p, c := loadProbe(t), startChild(t)
+	must(t, p.Watch(c.pid, Band{}))
+	must(t, p.SuspendAt(c.pid, 48*mib))
+	c.do("grow 16")
+	fmt.Fprintln(c.commands, "grow 64")
+	_, err := unix.Wait4(c.pid, nil, unix.WUNTRACED, nil)
+	must(t, err)
+	wantOne(t, p, c.pid, Suspended)
+
+	must(t, p.SuspendAt(c.pid, 0))
+	must(t, unix.Kill(c.pid, unix.SIGCONT))
+	if !c.answers.Scan() {
+		t.Fatal("it has not finished")
+	}
+}
+
 func TestMemoryThatIsInNoWorkerWakesTheAgentOnce(t *testing.T) {
 	p, c := loadProbe(t), startChild(t)
 	counts, err := p.Count("", 0)

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/memkiller/memkiller/internal/eventlog"
 	"github.com/memkiller/memkiller/test/vm/rig"
@@ -78,6 +79,7 @@ func TestCoreBurstCostsNoJob(t *testing.T) {
 	agent := guard(s)
 	expectBurstCostsNoJob(t, s, agent, worker.App, rig.Grow(400))
 	agent.Never(eventlog.OOMKill)
+	agent.Never(eventlog.JobThreadsUnseen)
 }
 
 func TestLongBurstInAContainerCostsNoJob(t *testing.T) {
@@ -245,4 +247,33 @@ func TestLongKillParksTheDeadWorkersJobAndLeavesItsTwinsAlone(t *testing.T) {
 	if kept.WaitDoneOnce(); len(deadJobs(s)) != 1 || deadJobs(s)[cut.JID] == "" {
 		t.Errorf("the dead set holds %v", deadJobs(s))
 	}
+}
+
+// Short jobs flow all the while, so that some are fetched, started or ended at the very moment of a burst.
+func TestLongFiftyBurstsCostNoJob(t *testing.T) {
+	s := rig.New(t)
+	worker := s.StartWorker(rig.Options{Args: "-c 5", Unit: []string{"MemoryMax=160M", "MemorySwapMax=0"}})
+	agent := guard(s)
+	var jobs []*rig.Job
+	for round := range 50 {
+		jobs = append(jobs, worker.Enqueue("ReportJob", rig.Sleep(2*time.Second)), worker.Enqueue("ExportJob", rig.Once(rig.Grow(400))))
+		s.WaitFor("the restart", func() bool {
+			if s.Redis().Do("LLEN", "queue:"+worker.Queue).(int64) < 2 {
+				jobs = append(jobs, worker.Enqueue("MailJob"))
+			}
+			return len(slices.DeleteFunc(s.Records(), func(r rig.Record) bool { return r.Stage != "boot" })) > round+1
+		})
+		agent.Wait("restarted")
+	}
+	s.WaitFor("every job to finish or be parked", func() bool {
+		ended := deadJobs(s)
+		for _, record := range s.Records() {
+			if record.Stage == "done" {
+				ended[record.JID] = "done"
+			}
+		}
+		return !slices.ContainsFunc(jobs, func(job *rig.Job) bool { return ended[job.JID] == "" })
+	})
+	t.Logf("%d jobs, of which %d are parked: %v", len(jobs), len(deadJobs(s)), deadJobs(s))
+	agent.Never(eventlog.OOMKill)
 }

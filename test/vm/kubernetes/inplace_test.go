@@ -29,7 +29,7 @@ func TestWithNoValuesALeakCostsNoJob(t *testing.T) {
 	}
 	k.wait("restarted", "message~3 jobs cut short and requeued")
 	status := k.WaitReady(cluster.Selector(app), 1)[0].Status.ContainerStatuses[0]
-	if ended := status.LastState["terminated"]; status.RestartCount != 1 || ended.Reason != "Completed" {
+	if ended := status.LastState["terminated"]; status.RestartCount != 1 || ended.Reason == "OOMKilled" {
 		t.Errorf("the container has %+v", status)
 	}
 	k.s.Contains(k.Kubectl("describe", "pod", pod), "LimitExceeded", "memory limit of 250 MiB", "running ReportJob, ExportJob, LeakJob", "Restarted")
@@ -50,6 +50,26 @@ func TestWithNoValuesALeakCostsNoJob(t *testing.T) {
 	}
 	k.wait("start_delayed", "message~CrashLoopBackOff")
 	k.never("restart_failed")
+	k.never("oom_kill")
+}
+
+func TestWithNoValuesABurstCostsNoJobAndOnlyItsCauseIsParked(t *testing.T) {
+	k := install(t, "{}")
+	k.s.Deadline = 5 * time.Minute // kubelet backs off.
+	app := k.s.NewApp(rig.Options{Args: "-c 5"})
+	k.deploy(app, cluster.Workload{MemoryLimit: "300Mi"})
+
+	bystanders := []*rig.Job{hold(app, "ReportJob"), hold(app, "MailJob")}
+	export := app.Enqueue("ExportJob", rig.Grow(400))
+	k.wait("restarted", "reason=oom_guard", "message~3 jobs cut short and requeued")
+	k.wait("poison_job", "jid="+export.JID, "dead=true")
+	for _, job := range bystanders {
+		job.Release()
+		job.Wait("done")
+	}
+	if dead := k.s.DeadJobs(); len(dead) != 1 || dead[export.JID] == "" || export.Count("start") != 3 {
+		t.Errorf("after %d starts the dead set holds %v", export.Count("start"), dead)
+	}
 	k.never("oom_kill")
 }
 

@@ -1,6 +1,7 @@
 package rig
 
 import (
+	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -16,6 +17,20 @@ type FateTally struct {
 	Wrong []string
 }
 
+// DeadJobs returns the reason of each job in the dead set, by jid.
+func (s *Scenario) DeadJobs() map[string]string {
+	reasons := map[string]string{}
+	for _, entry := range s.Redis().Do("ZRANGE", "dead", 0, -1).([]any) {
+		var job struct {
+			JID    string
+			Reason string `json:"error_message"`
+		}
+		s.Must(json.Unmarshal([]byte(entry.(string)), &job))
+		reasons[job.JID] = job.Reason
+	}
+	return reasons
+}
+
 // CheckFates is for a scenario whose queues are empty, so that a job which was pushed back has started again.
 func (s *Scenario) CheckFates(agent *Agent) (tally FateTally) {
 	s.t.Helper()
@@ -25,11 +40,11 @@ func (s *Scenario) CheckFates(agent *Agent) (tally FateTally) {
 			byJID[record.JID] = append(byJID[record.JID], record)
 		}
 	}
-	listed := map[string]bool{}
+	listed, dead := map[string]bool{}, s.DeadJobs()
 	_, err := history.Read(agent.StateDir, history.Filter{}, func(r history.Record, _ []byte) error {
 		for _, job := range r.Jobs {
 			listed[job.JID] = true
-			switch truth := fateIn(r.PID, byJID[job.JID]); job.Fate {
+			switch truth := fateIn(r.PID, byJID[job.JID], dead[job.JID] != ""); job.Fate {
 			case truth:
 				tally.Right++
 			case workload.Unknown:
@@ -42,7 +57,7 @@ func (s *Scenario) CheckFates(agent *Agent) (tally FateTally) {
 	})
 	s.Must(err)
 	for jid, records := range byJID {
-		if truth := fateIn(records[0].PID, records); truth != workload.Finished && !listed[jid] {
+		if truth := fateIn(records[0].PID, records, dead[jid] != ""); truth != workload.Finished && !listed[jid] {
 			tally.Wrong = append(tally.Wrong, fmt.Sprintf("%s of worker %d is %s, and in no record", jid, records[0].PID, truth))
 		}
 	}
@@ -51,7 +66,7 @@ func (s *Scenario) CheckFates(agent *Agent) (tally FateTally) {
 }
 
 // fateIn is what one job's records say of its run in one worker.
-func fateIn(pid int, records []Record) workload.Fate {
+func fateIn(pid int, records []Record, dead bool) workload.Fate {
 	first := slices.IndexFunc(records, func(r Record) bool { return r.PID == pid })
 	switch {
 	case first < 0:
@@ -60,6 +75,8 @@ func fateIn(pid int, records []Record) workload.Fate {
 		return workload.Requeued
 	case slices.ContainsFunc(records, func(r Record) bool { return r.PID == pid && (r.Stage == "done" || r.Stage == "fail") }):
 		return workload.Finished
+	case dead:
+		return workload.Parked
 	}
 	return workload.Lost
 }

@@ -23,16 +23,13 @@ func expectLeakOfAppCostsNoJob(t *testing.T, s *rig.Scenario, agent *rig.Agent, 
 	jobs := []*rig.Job{hold(app, "ReportJob"), hold(app, "ExportJob"), app.Enqueue("LeakJob", rig.LeakSteadily)}
 	event := agent.Wait("limit_exceeded", "reason=oom_guard")
 	expectRunning(t, event, jobs...)
-	term := agent.Wait("signal", "memwd_signal=TERM")
+	edge := agent.Wait("out_of_memory")
 	agent.Wait("drained")
-	for _, job := range jobs {
-		job.Release()
-		job.Wait("done")
-	}
-	agent.Wait("restarted", "message~3 jobs cut short and requeued", "message~standby: auto")
+	expectAllFinish(t, jobs...)
+	agent.Wait("restarted", "message~3 jobs cut short and requeued")
 	agent.Never(eventlog.OOMKill)
 	waitRecorded(s, agent, `"reason":"oom_guard"`)
-	t.Logf("%s\n%s", event.Message, term.Message)
+	t.Logf("%s\n%s", event.Message, edge.Message)
 }
 
 func TestCoreDefaultsKeepALeakFromItsMemoryMax(t *testing.T) {
@@ -51,9 +48,7 @@ func TestLongNoPolicyKeepsALeakFromTheEndOfASmallHost(t *testing.T) {
 
 func TestLongOnlyTheWorkerThatGrowsIsRestartedUnderASharedCeiling(t *testing.T) {
 	s := rig.New(t)
-	slice := strings.ReplaceAll(s.Name, "-", "_") + ".slice"
-	s.WriteFile("/run/systemd/system/"+slice, "[Slice]\nMemoryMax=560M\n")
-	inSlice := []string{"Slice=" + slice}
+	inSlice := []string{"Slice=" + newSlice(s, "560M")}
 	flat := s.StartWorker(rig.Options{Name: "flat", BootMiB: 200, Unit: inSlice})
 	worker := s.StartWorker(rig.Options{Unit: inSlice})
 	agent := s.StartAgent("soft_limit: 90%")
@@ -93,7 +88,7 @@ func TestLongHeadroomLastsForTheDrainAlone(t *testing.T) {
 func TestLongRequeueSavesJobsFromTheOOMKiller(t *testing.T) {
 	s := rig.New(t)
 	worker := s.StartWorker(rig.Options{Unit: []string{"MemoryMax=200M", "MemorySwapMax=0", "Restart=always"}})
-	agent := s.StartAgent("requeue: true")
+	agent := s.StartAgent("requeue: true", "oom_guard: off")
 	agent.Wait("discovered")
 	report := occupy(worker, "ReportJob")
 	once := `App.grow(400) if File.exist?("#{App::DIR}/first") && File.delete("#{App::DIR}/first") # secret-argument`

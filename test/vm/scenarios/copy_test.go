@@ -35,7 +35,7 @@ func TestCoreStandbyAutoCopiesAUnitAndLeavesItsThingsAlone(t *testing.T) {
 	s.WriteFile("/run/systemd/system/"+unit.Name+".d/limit.conf", "[Service]\nMemoryMax=500M\n")
 	unit.Systemctl("start")
 	old := app.WaitReady()
-	agent := s.StartAgent("hard_limit: 80MiB", "standby: auto")
+	agent := s.StartAgent("soft_limit: 80MiB", "grace_time: 1s", "standby: auto")
 	agent.Wait("discovered")
 
 	report := app.Enqueue("ReportJob", rig.Grow(64), rig.Block)
@@ -107,7 +107,7 @@ func TestLongNoCopyLingers(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			s := rig.New(t)
 			worker := s.StartWorker(patientWorker)
-			agent := s.StartAgent("hard_limit: 80MiB", "standby: auto")
+			agent := s.StartAgent("hard_limit: 80MiB", "shutdown_wait: 1h", "standby: auto")
 			agent.Wait("discovered")
 			report := worker.Enqueue("ReportJob", rig.Grow(64), rig.Block)
 			pid := agent.Wait("discovered", "unit="+copyOf(s, worker.Name).Name).Int("pid")
@@ -135,7 +135,7 @@ func TestLongStandbyAutoAndHeadroomForAUserUnit(t *testing.T) {
 	unit := s.UnitName("jobs")
 	uid := startUserUnit(s, unit, "MemoryMax=200M", "WorkingDirectory="+app.Dir, "ExecStart="+app.Command, "Environment="+strings.Join(app.Environment, " "))
 	old := app.WaitReady()
-	agent := s.StartAgent("hard_limit: 80MiB", "standby: auto", "headroom: 100MiB")
+	agent := s.StartAgent("hard_limit: 80MiB", "shutdown_wait: 1h", "standby: auto", "headroom: 100MiB")
 	agent.Wait("discovered")
 	limitOf := func(pid int) string {
 		return strings.TrimSpace(s.ReadFile("/sys/fs/cgroup" + strings.TrimPrefix(strings.TrimSpace(cgroupOfProcess(s, pid)), "0::") + "/memory.max"))

@@ -168,7 +168,7 @@ func TestLongKamalRoleKeepsItsPauseAndItsCopyIsNotKamals(t *testing.T) {
 			"--label", "service="+s.Name, "--label", "role=job", "--label", "destination=staging", "--hostname", "web1-"+version)
 	}
 	agent := s.StartAgentWith(rig.AgentOptions{Policy: fmt.Sprintf(
-		"rules:\n  - {name: jobs, labels: {service: %s, role: j*}, hard_limit: 80MiB, standby: auto, headroom: 100MiB}\n", s.Name)})
+		"rules:\n  - {name: jobs, labels: {service: %s, role: j*}, hard_limit: 80MiB, shutdown_wait: 1h, standby: auto, headroom: 100MiB}\n", s.Name)})
 	old := deploy("aaa111")
 	agent.Wait("discovered", "container="+old, "workload="+role)
 	agent.Run("pause", old)

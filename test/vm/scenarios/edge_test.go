@@ -3,7 +3,6 @@
 package scenarios
 
 import (
-	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -41,20 +40,6 @@ func expectAllFinish(t *testing.T, jobs ...*rig.Job) {
 	}
 }
 
-// deadJobs returns the reason of each job in the dead set, by jid.
-func deadJobs(s *rig.Scenario) map[string]string {
-	reasons := map[string]string{}
-	for _, entry := range s.Redis().Do("ZRANGE", "dead", 0, -1).([]any) {
-		var job struct {
-			JID    string
-			Reason string `json:"error_message"`
-		}
-		s.Must(json.Unmarshal([]byte(entry.(string)), &job))
-		reasons[job.JID] = job.Reason
-	}
-	return reasons
-}
-
 // expectBurstCostsNoJob has one bystander that is too young for Sidekiq's heartbeat.
 func expectBurstCostsNoJob(t *testing.T, s *rig.Scenario, agent *rig.Agent, app *rig.App, burst rig.Step) {
 	t.Helper()
@@ -68,7 +53,7 @@ func expectBurstCostsNoJob(t *testing.T, s *rig.Scenario, agent *rig.Agent, app 
 	expectAllFinish(t, old, young, export)
 	waitRecorded(s, agent, `"out_of_memory":true`)
 	found, _ := s.Try("grep", "-r", "secret-argument", agent.StateDir, agent.RuntimeDir)
-	if dead := deadJobs(s); len(dead) > 0 || found != "" || len(agent.Lines("message~secret-argument")) > 0 {
+	if dead := s.DeadJobs(); len(dead) > 0 || found != "" || len(agent.Lines("message~secret-argument")) > 0 {
 		t.Errorf("the dead set holds %v, or an argument has been written: %s", dead, found)
 	}
 }
@@ -140,7 +125,7 @@ func TestLongOnlyTheJobThatAlwaysExplodesIsParked(t *testing.T) {
 			agent.Wait("poison_job", "jid="+export.JID, "dead=true")
 			agent.Wait("restarted", "message~1 job parked in the dead set: ExportJob")
 			expectAllFinish(t, bystanders...)
-			if dead := deadJobs(s); len(dead) != 1 || !strings.Contains(dead[export.JID], "ran out of memory") || export.Count("start") != 3 {
+			if dead := s.DeadJobs(); len(dead) != 1 || !strings.Contains(dead[export.JID], "ran out of memory") || export.Count("start") != 3 {
 				t.Errorf("after %d starts the dead set holds %v", export.Count("start"), dead)
 			}
 			if accused := len(agent.Events("poison_job")) + len(agent.Events("parked")); accused != 1 {
@@ -244,8 +229,8 @@ func TestLongKillParksTheDeadWorkersJobAndLeavesItsTwinsAlone(t *testing.T) {
 	agent.Wait("parked", "jid="+cut.JID, "cause=killed_or_crashed")
 	waitRecorded(s, agent, `"fate":"parked"`)
 	kept.Release()
-	if kept.WaitDoneOnce(); len(deadJobs(s)) != 1 || deadJobs(s)[cut.JID] == "" {
-		t.Errorf("the dead set holds %v", deadJobs(s))
+	if kept.WaitDoneOnce(); len(s.DeadJobs()) != 1 || s.DeadJobs()[cut.JID] == "" {
+		t.Errorf("the dead set holds %v", s.DeadJobs())
 	}
 }
 
@@ -266,7 +251,7 @@ func TestLongFiftyBurstsCostNoJob(t *testing.T) {
 		agent.Wait("restarted")
 	}
 	s.WaitFor("every job to finish or be parked", func() bool {
-		ended := deadJobs(s)
+		ended := s.DeadJobs()
 		for _, record := range s.Records() {
 			if record.Stage == "done" {
 				ended[record.JID] = "done"
@@ -274,6 +259,6 @@ func TestLongFiftyBurstsCostNoJob(t *testing.T) {
 		}
 		return !slices.ContainsFunc(jobs, func(job *rig.Job) bool { return ended[job.JID] == "" })
 	})
-	t.Logf("%d jobs, of which %d are parked: %v", len(jobs), len(deadJobs(s)), deadJobs(s))
+	t.Logf("%d jobs, of which %d are parked: %v", len(jobs), len(s.DeadJobs()), s.DeadJobs())
 	agent.Never(eventlog.OOMKill)
 }

@@ -99,7 +99,9 @@ func TestLongHostNearlyOutOfMemory(t *testing.T) {
 	s.TakeHostMemory(120 * rig.MiB)
 	agent.Reload(s.Policy(append(keys, "grace_time: 1s")...))
 	agent.Wait("standby", "message~without its standby", "message~of memory to spare")
-	agent.Wait("signal", "memwd_signal=TERM", "message~TERM comes early because the host has only")
+	// Memory that is short but flat is no reason to cut the job.
+	worker.WaitQuiet(old)
+	s.Contains(agent.Run("status"), "TERM within 59m")
 	job.Release()
 
 	agent.Wait("restarted")
@@ -110,14 +112,13 @@ func TestLongHostNearlyOutOfMemory(t *testing.T) {
 	}
 }
 
-func TestLongCoreEarlyTERMNearMemoryMaxAndOOMKillLogged(t *testing.T) {
+func TestLongCoreDrainThatNearsMemoryMaxCutsNoJobUntilTheMemoryIsOut(t *testing.T) {
 	s := rig.New(t)
-	worker := s.StartWorker(rig.Options{Args: patientWorker.Args, Unit: append([]string{"MemoryMax=160M"}, patientWorker.Unit...)})
+	worker := s.StartWorker(rig.Options{Args: patientWorker.Args, Unit: append([]string{"MemoryMax=160M", "MemorySwapMax=0"}, patientWorker.Unit...)})
 	agent := s.StartAgent("hard_limit: 80MiB", "shutdown_wait: 1h")
-	// Nine tenths of the MemoryMax are 144 MiB.
-	nearing := worker.Enqueue("NearingJob", rig.Block, rig.Ruby(`App.grow(1) while File.read("/proc/self/status")[/RssAnon:\s*(\d+)/, 1].to_i < 147 * 1024`))
+	nearing := worker.Enqueue("NearingJob", rig.Block, growTo(140))
 	nearing.Wait("blocked")
-	fatal := worker.Enqueue("FatalJob", rig.Block, rig.Grow(64))
+	fatal := worker.Enqueue("FatalJob", rig.Block, rig.Once(rig.Grow(64)))
 	fatal.Wait("blocked")
 	old := worker.WaitReady()
 	bloat(worker)
@@ -125,14 +126,13 @@ func TestLongCoreEarlyTERMNearMemoryMaxAndOOMKillLogged(t *testing.T) {
 	expectState(t, agent, worker, "quiet")
 
 	nearing.Release()
-	agent.Wait("signal", "memwd_signal=TERM", "message~TERM comes early", "message~MemoryMax of 160 MiB")
 	expectFinishedIn(t, nearing, old)
-	agent.Never(eventlog.OOMKill)
+	agent.Never(eventlog.Signal, "memwd_signal=TERM")
 
 	fatal.Release()
-	if kill := agent.Wait("oom_kill", "unit="+worker.Name, "severity=ERROR"); kill.Int("pid") != old {
-		t.Errorf("the OOM kill names pid %d, not %d", kill.Int("pid"), old)
-	}
+	agent.Wait("out_of_memory", "message~MemoryMax of 160 MiB")
+	fatal.Wait("done")
+	agent.Never(eventlog.OOMKill)
 	agent.Wait("restarted")
 	worker.WaitReady(old)
 }

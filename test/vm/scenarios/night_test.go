@@ -21,7 +21,9 @@ func TestCoreHistoryHasTheFateOfEveryJobOfANight(t *testing.T) {
 	worker := s.StartWorker(rig.Options{Args: "-t 8", Unit: []string{"Restart=always", "TimeoutStopSec=3", "MemoryMax=250M", "MemorySwapMax=0"}})
 	metricsAddr := fmt.Sprint("127.0.0.1:", rig.FreePort())
 	more := fmt.Sprintf("log_format: json\nmetrics_listen: %s\non_event: [%s]\n", metricsAddr, s.WriteFile("hook", "#!/bin/sh\ncat >>\"$STATE_DIRECTORY/events\"\n"))
-	policy := func(wait string) string { return s.Policy("hard_limit: 80MiB", "shutdown_wait: "+wait) + more }
+	policy := func(wait string, keys ...string) string {
+		return s.Policy(append(keys, "hard_limit: 80MiB", "shutdown_wait: "+wait)...) + more
+	}
 	agent := s.StartAgentWith(rig.AgentOptions{Policy: policy("10m")})
 	agent.Wait("warning", "message~a deploy or a reboot loses long jobs")
 	want := map[string]workload.Fate{}
@@ -46,15 +48,17 @@ func TestCoreHistoryHasTheFateOfEveryJobOfANight(t *testing.T) {
 	backup.Wait("done")
 
 	agent.Reload(policy("10m"))
-	start("ExportJob", workload.Lost, rig.Block)
-	start("ExportJob", workload.Lost, rig.Grow(64), rig.Block)
+	exports := []*rig.Job{start("ExportJob", workload.Requeued, rig.Block), start("ExportJob", workload.Requeued, rig.Once(rig.Grow(64)), rig.Block)}
 	agent.Wait("limit_exceeded")
 	worker.Systemctl("restart")
-	agent.Wait("restart_abandoned", "severity=ERROR", "outcome=superseded", "message~2 jobs LOST")
+	agent.Wait("restart_abandoned", "severity=WARN", "outcome=superseded", "message~2 jobs cut short and requeued")
+	expectAllFinish(t, exports...)
 	if lines := agent.Events("signal", "memwd_explanation=its jobs are done"); len(lines) != 1 {
 		t.Errorf("only the first drain's jobs were done: %v", lines)
 	}
 
+	// Only an operator who turns the agent away still loses jobs.
+	agent.Reload(policy("10m", "requeue: false"))
 	agent.Run("pause", worker.Name)
 	start("ImportJob", workload.Lost, rig.Block)
 	start("LeakJob", workload.Lost, rig.Block, rig.Grow(400)).Release()
@@ -70,14 +74,14 @@ func TestCoreHistoryHasTheFateOfEveryJobOfANight(t *testing.T) {
 	for jid, fate := range want {
 		s.Contains(agent.Run("history", "--json"), fmt.Sprintf(`{"jid":%q,"worker_class":"%s","fate":%q}`, jid, classOf(s, jid), fate))
 	}
-	s.Contains(agent.Run("history", s.Name+"-*", "--since", "yesterday"), "3 restarts: 2 hard limit, 1 requested.", "1 other end of a worker: 1 OOM kill.", "Jobs: 1 finished, 1 requeued, 4 lost.")
+	s.Contains(agent.Run("history", s.Name+"-*", "--since", "yesterday"), "3 restarts: 2 hard limit, 1 requested.", "1 other end of a worker: 1 OOM kill.", "Jobs: 1 finished, 3 requeued, 2 lost.")
 
 	response, err := http.Get("http://" + metricsAddr + "/metrics")
 	s.Must(err)
 	defer response.Body.Close()
 	scrape, err := io.ReadAll(response.Body)
 	s.Must(err)
-	s.Contains(string(scrape), `memkiller_jobs_total{fate="lost",rule="scenario"} 4`, `memkiller_oom_kills_total{rule="scenario"} 1`)
+	s.Contains(string(scrape), `memkiller_jobs_total{fate="lost",rule="scenario"} 2`, `memkiller_oom_kills_total{rule="scenario"} 1`)
 	s.WaitFor("the hook to hear each end", func() bool {
 		events, _ := os.ReadFile(agent.StateDir + "/events")
 		return strings.Count(string(events), `"jobs":[{`) == 4

@@ -48,6 +48,8 @@ var faults = []fault{
 	{"Docker stalled", func(s *soak) { suspend(s.Unit("docker.service"), stall) }},
 	{"Docker killed", func(s *soak) { kill(s.Unit("docker.service")) }},
 	{"worker killed", (*soak).killVictim},
+	{"job bursts once", (*soak).burstOnce},
+	{"job always explodes", (*soak).explodeAlways},
 	{"D-Bus restarted", func(s *soak) { s.Run("systemctl", "restart", "dbus.service") }},
 	{"ring full", (*soak).fillRing},
 	{"clock jump", (*soak).jumpClock},
@@ -84,7 +86,7 @@ func (s *soak) stallSystemd() {
 }
 
 // withRedisAway has a worker pass its limit during an outage. The queue is empty then, because Sidekiq
-// itself loses a job that Redis hands to a connection which has timed out or broken.
+// itself loses a job that Redis hands to a connection which has timed out or broken, as a control run shows.
 func (s *soak) withRedisAway(outage func(*rig.Redis)) {
 	s.feeding.Lock()
 	defer s.feeding.Unlock()
@@ -111,19 +113,40 @@ func (s *soak) killRedis(redis *rig.Redis) {
 	redis.Systemctl("start")
 }
 
-// killVictim waits for the heartbeat, since "requeue" can save only a job that is in it.
+// killVictim waits for the heartbeat, since a KILL with no warning leaves no other trace of a job.
 func (s *soak) killVictim() {
 	pid := s.victim.WaitReady()
 	job := s.enqueue(s.victim.App, rig.Block)
-	s.killedJobs[job.JID] = true
+	s.toBeParked[job.JID] = true
 	s.WaitFor("the heartbeat to have the job", func() bool {
 		keys := s.Redis().Do("KEYS", fmt.Sprintf("*:%d:*:work", pid)).([]any)
 		return len(keys) == 1 && strings.Contains(fmt.Sprint(s.Redis().Do("HVALS", keys[0])), job.JID)
 	})
 	s.Must(syscall.Kill(pid, syscall.SIGKILL))
 	s.WaitFor("the worker to be gone", func() bool { return !rig.Alive(pid) })
-	job.Release()
-	job.Wait("done")
+	s.WaitFor("the job to be parked", func() bool { return s.DeadJobs()[job.JID] != "" })
+}
+
+func (s *soak) burstOnce() {
+	s.runOutOfMemory(rig.Once(rig.Grow(400)), 1, func(job *rig.Job) { job.Wait("done") })
+}
+
+func (s *soak) explodeAlways() {
+	s.runOutOfMemory(rig.Grow(400), 3, func(job *rig.Job) {
+		s.toBeParked[job.JID] = true
+		s.WaitFor("the job to be parked", func() bool { return s.DeadJobs()[job.JID] != "" })
+	})
+}
+
+// runOutOfMemory has a job end its worker so many times, beside another that has only just begun.
+func (s *soak) runOutOfMemory(step rig.Step, times int, awaitEnd func(*rig.Job)) {
+	bystander := s.enqueue(s.bursting.App, rig.Block)
+	bystander.Wait("blocked")
+	job := s.enqueue(s.bursting.App, step)
+	s.reruns[bystander.JID], s.reruns[job.JID] = times, min(times, 2)
+	awaitEnd(job)
+	bystander.Release()
+	bystander.Wait("done")
 }
 
 // damageState cuts short the record of a unit with Restart=always. A unit that only the agent

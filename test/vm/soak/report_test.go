@@ -59,9 +59,9 @@ func (s *soak) sampleAtRest() sample {
 	}
 }
 
-// tallyJobs describes the jobs that have not finished, and counts those that were started more than once without having been killed.
+// tallyJobs describes the jobs that have neither finished nor been rightly parked, and counts those that were started too often.
 func (s *soak) tallyJobs() (lost []string, repeated int) {
-	starts, done := map[string]int{}, map[string]bool{}
+	starts, done, dead := map[string]int{}, map[string]bool{}, s.DeadJobs()
 	for _, record := range s.Records() {
 		switch record.Stage {
 		case "start":
@@ -72,13 +72,10 @@ func (s *soak) tallyJobs() (lost []string, repeated int) {
 	}
 	for _, job := range s.jobs {
 		jid := job.jid
-		if !done[jid] {
-			lost = append(lost, fmt.Sprintf("%s, enqueued at %.1f s and started %d times", jid, job.at.Seconds(), starts[jid]))
+		if parked := dead[jid] != ""; parked != s.toBeParked[jid] || parked == done[jid] {
+			lost = append(lost, fmt.Sprintf("%s, enqueued at %.1f s and started %d times %s", jid, job.at.Seconds(), starts[jid], dead[jid]))
 		}
-		if s.killedJobs[jid] {
-			starts[jid]--
-		}
-		if starts[jid] > 1 {
+		if starts[jid] > 1+s.reruns[jid] {
 			repeated++
 		}
 	}
@@ -144,7 +141,7 @@ func (s *soak) report(calmAgent int, before, after sample) {
 	row := func(name string, value any) { fmt.Fprintf(&text, "%-30s %v\n", name, value) }
 	lost, repeated := s.tallyJobs()
 	quiet, outages := s.leftQuiet(), s.outages()
-	kills := len(s.agent.Events("signal", "memwd_signal=KILL"))
+	kills := len(s.agent.Events("signal", "memwd_signal=KILL")) - len(s.agent.Events("signal", "memwd_signal=KILL", "unit="+s.bursting.Name))
 	row("seed", s.seed)
 	row("time", time.Since(s.began).Round(time.Second))
 	row("restarts", s.restartCount())
@@ -154,14 +151,16 @@ func (s *soak) report(calmAgent int, before, after sample) {
 	}
 	row("  begun by oom_guard", len(s.agent.Events("limit_exceeded", "reason=oom_guard")))
 	row("  taken up by a later agent", len(s.agent.Events("resumed_drain")))
-	row("  that needed KILL", kills)
+	row("  out of memory", len(s.agent.Events("out_of_memory")))
+	row("  others that needed KILL", kills)
 	row("jobs", len(s.jobs))
-	row("jobs killed on purpose", len(s.killedJobs))
+	row("jobs parked", len(s.DeadJobs()))
+	row("  killed or always exploding", len(s.toBeParked))
 	row("jobs lost", len(lost))
 	for _, job := range lost {
 		row("", job)
 	}
-	row("jobs run twice", repeated)
+	row("jobs run twice without cause", repeated)
 	fates := s.CheckFates(s.agent)
 	row("fates in the history: right", fates.Right)
 	row("  unknown", fates.Unknown)

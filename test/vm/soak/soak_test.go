@@ -18,6 +18,9 @@ import (
 	"github.com/memkiller/memkiller/test/vm/rig"
 )
 
+// roundsBetweenExplosions is how many restarts of other workers pass between two jobs that always explode.
+const roundsBetweenExplosions = 20
+
 // soak is one run.
 type soak struct {
 	*rig.Scenario
@@ -27,11 +30,13 @@ type soak struct {
 	random  *rand.Rand // of the faults
 	agent   *rig.Agent
 	workers []*rig.Worker
-	// apps are those of the workers, of the victim and of the container.
+	// apps are those of all workers, the container's too.
 	apps []*rig.App
-	// victim has a queue of its own, and is killed while it holds a job. killedJobs has those jobs, by jid.
-	victim     *rig.Worker
-	killedJobs map[string]bool
+	// Each of these two has a queue of its own. victim is killed while it holds a job, and bursting runs out of memory.
+	victim, bursting *rig.Worker
+	// reruns says how often a job may be started again, by jid. toBeParked has the jobs that belong in the dead set.
+	reruns     map[string]int
+	toBeParked map[string]bool
 	faults     map[string]int
 	// feeding is held to keep new jobs back.
 	feeding sync.Mutex
@@ -67,8 +72,13 @@ func TestSoak(t *testing.T) {
 	s.injectFaults(restarts / 2)
 	calmAgent, calmFrom := s.agent.MainPID(), s.restartCount()
 	s.say("no more faults; agent %d runs to the end", calmAgent)
-	for s.restartCount() < max(calmFrom+restarts/3, restarts) {
-		s.awaitNextRestart()
+	for round := 1; s.restartCount() < max(calmFrom+restarts/3, restarts); round++ {
+		switch s.awaitNextRestart(); round % roundsBetweenExplosions {
+		case 1:
+			s.burstOnce()
+		case roundsBetweenExplosions / 2:
+			s.explodeAlways()
+		}
 	}
 	stopLoad()
 	background.Wait()
@@ -88,7 +98,8 @@ func setting(t *testing.T, name string, fallback int) int {
 func begin(t *testing.T, seed uint64) *soak {
 	s := &soak{
 		Scenario: rig.Exclusive(t), t: t, began: time.Now(), seed: seed, random: rand.New(rand.NewPCG(seed, 0)),
-		faults: map[string]int{}, restarts: map[string]bool{}, restarting: map[string]bool{}, killedJobs: map[string]bool{},
+		faults: map[string]int{}, restarts: map[string]bool{}, restarting: map[string]bool{},
+		reruns: map[string]int{}, toBeParked: map[string]bool{},
 	}
 	s.say("seed %d", seed)
 	s.RedisOptions = "--appendonly yes --appendfsync no"

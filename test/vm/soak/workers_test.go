@@ -24,12 +24,12 @@ var units = []struct {
 	{name: "standby-plain"},
 }
 
-// skipCleanup avoids a crash of Sidekiq's own, for which Redis must be away in a worker's first
+// skipCleanup avoids a crash of Sidekiq's own, which a control run shows. For it, Redis must be away in a worker's first
 // 15 s. That is rare in production, but most workers here are that young.
 const skipCleanup = `require "sidekiq/scheduled"; Sidekiq::Scheduled::Poller.prepend(Module.new { def cleanup = 0 })`
 
 func (s *soak) policy() string {
-	return "defaults: {requeue: true}\nrules:\n" +
+	return "rules:\n" +
 		s.Rule("hard", "hard-*", "hard_limit: 56MiB", "shutdown_wait: 1s") +
 		s.Rule("soft", "soft-*", "soft_limit: 56MiB", "hard_limit: 200MiB", "grace_time: 500ms", "max_concurrent: 2", "lease: {slots: 2}") +
 		s.Rule("guard", "guard-*") +
@@ -51,6 +51,7 @@ func (s *soak) startWorkers() {
 	for _, unit := range units {
 		s.workers = append(s.workers, start(rig.Options{Name: unit.name, Queue: queue, Unit: unit.lines}, unit.inJournal))
 	}
+	s.bursting = start(rig.Options{Name: "guard-bursting", Args: "-c 5", Unit: []string{"MemoryMax=160M", "MemorySwapMax=0"}}, true)
 	s.victim = start(rig.Options{Name: "guard-victim", Unit: []string{"Restart=always"}}, false)
 
 	s.WriteFile("/etc/docker/daemon.json", `{"live-restore": true}`)

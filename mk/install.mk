@@ -24,7 +24,7 @@ install-files: $(BIN)
 	install -D -m 644 -t $(SHARE)/man/man8 packaging/man/memkiller.8
 	install -D -m 644 -t $(SHARE)/man/man5 packaging/man/memkiller-policy.5
 	install -D -m 644 -t $(SHARE)/memkiller $(filter-out %_test.go %_test.yml %_test.yaml %/testdata,$(wildcard packaging/monitoring/*))
-	install -D -m 644 -t $(SHARE)/doc/memkiller README.md
+	install -D -m 644 -t $(SHARE)/doc/memkiller README.md CHANGELOG.md
 	install -D -m 644 -t $(SHARE)/doc/memkiller/docs $(wildcard docs/*.md docs/*.svg)
 	$(BIN) completion bash | install -D -m 644 /dev/stdin $(BASH_COMPLETION)
 	$(BIN) completion zsh | install -D -m 644 /dev/stdin $(ZSH_COMPLETION)

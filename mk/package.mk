@@ -24,7 +24,7 @@ package-tree:
 	GOOS=linux GOARCH=$(ARCH) $(BUILD) -o $(TREE)/usr/bin/memkiller ./cmd/agent
 	chmod 755 $(TREE)/usr/bin/memkiller
 	gzip -9n $(TREE)/usr/share/man/man?/*
-	printf 'memkiller (%s) unstable; urgency=medium\n\n  * The history is in the git log.\n\n -- %s  %s\n' \
+	printf 'memkiller (%s) unstable; urgency=medium\n\n  * CHANGELOG.md lists the changes.\n\n -- %s  %s\n' \
 		'$(VERSION)' '$(MAINTAINER)' "$$(git log -1 --format=%cD 2>/dev/null || date -R)" | gzip -9n >$(TREE)/changelog.gz
 
 $(TOOLS)/nfpm-%/nfpm:

@@ -2,7 +2,8 @@
 #
 # As shipped, all of this file is comments and the built-in rule applies: every
 # Sidekiq on the host is restarted gracefully before it runs out of memory, or
-# once its RSS has stayed over 2000000 KiB (1.9 GiB) for 15 minutes.
+# once its RSS has stayed over 2000000 KiB (1.9 GiB) for 15 minutes. Puma is
+# guarded only against running out of memory.
 #
 # To use a setting, remove the "#" before it and before the key that it stands
 # under. Then run:
@@ -34,15 +35,16 @@
 #  grace_time: 15m
 #  hard_limit: 0
 #
-#  # Restart in time before the unit's MemoryMax or the host's memory runs out.
-#  # off, or a share of that ceiling such as 85%.
+#  # Restart in time before the unit's MemoryMax or the host's memory runs out,
+#  # and save the jobs if it does. off, or a share of that ceiling such as 85%.
 #  oom_guard: auto
 #
 #  # Raise the unit's MemoryMax by a size such as 256MiB for a drain.
 #  headroom: off
 #
-#  # Push back the jobs of a worker that is killed. A job may then run twice.
-#  requeue: false
+#  # auto requeues the jobs of a worker that ran out of memory, and puts those of
+#  # a crash into the dead set. true requeues those too, and false does neither.
+#  requeue: auto
 #
 #  # auto runs a copy of the unit during a restart, so that no job is cut short
 #  # or waits, and gives shutdown_wait a default of 1h.
@@ -100,7 +102,7 @@
 #    # Restart at about this age, whatever the size.
 #    max_age: 2d
 #
-#  # Puma is watched only by a rule of its kind. These are GitLab's figures.
+#  # Beside other rules, Puma needs one of its kind. These are GitLab's figures.
 #  - name: web
 #    kind: puma
 #    soft_limit: 1500MiB

@@ -3,6 +3,7 @@ package metrics
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"net/http"
@@ -175,5 +176,20 @@ func TestListenMovesStopsAndSurvivesABadAddress(t *testing.T) {
 	must(t, m.Listen(""))
 	if serves(first) {
 		t.Error("still serving")
+	}
+}
+
+func TestVictimsAreCountedByABoundedNumberOfNames(t *testing.T) {
+	m, address := serve(t, sampleStatus)
+	for i := range maxVictimNames + 2 {
+		m.OOMKilled("all", fmt.Sprint("tool", i))
+	}
+	m.OOMKilled("all", "tool0")
+	_, body := get(t, "http://"+address+"/metrics")
+	counted := func(name string) bool {
+		return strings.Contains(body, `oom_victims_total{process="`+name+`",rule="all"} 2`)
+	}
+	if series := strings.Count(body, "oom_victims_total{"); !counted("tool0") || !counted(otherVictims) || series != maxVictimNames+1 {
+		t.Errorf("%d series in:\n%s", series, body)
 	}
 }

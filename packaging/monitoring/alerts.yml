@@ -18,6 +18,13 @@ groups:
         annotations:
           summary: "A worker under the rule {{ $labels.rule }} has lost a job. memkiller history names it."
 
+      - alert: MemkillerJobParked
+        expr: sum without (fate) (increase(memkiller_jobs_total{fate="parked"}[30m])) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "A job under the rule {{ $labels.rule }} waits in Sidekiq's dead set. memkiller history names it."
+
       - alert: MemkillerOOMKill
         expr: increase(memkiller_oom_kills_total[30m]) > 0
         labels:
@@ -56,7 +63,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: "A worker under the rule {{ $labels.rule }} ignored TERM and was killed. Its running jobs may be lost."
+          summary: "A worker under the rule {{ $labels.rule }} ran out of memory or ignored TERM, and was killed. memkiller history says what became of its jobs."
 
       - alert: MemkillerLimitTooLow
         # The back-off ends for each new attempt, which must not resolve the alert.

@@ -56,7 +56,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, rule: all}
             exp_annotations:
-              summary: A worker under the rule all ignored TERM and was killed. Its running jobs may be lost.
+              summary: A worker under the rule all ran out of memory or ignored TERM, and was killed. memkiller history says what became of its jobs.
       - {alertname: MemkillerWorkerKilled, eval_time: 45m}
 
   - interval: 1m
@@ -131,8 +131,16 @@ tests:
     input_series:
       - {series: 'memkiller_jobs_total{rule="all", fate="lost"}', values: 0x9 2x60}
       - {series: 'memkiller_jobs_total{rule="fine", fate="requeued"}', values: 0+1x70}
+      - {series: 'memkiller_jobs_total{rule="exports", fate="parked"}', values: 0x9 1x60}
       - {series: 'memkiller_oom_kills_total{rule="all"}', values: 0x9 1x60}
     alert_rule_test:
+      - {alertname: MemkillerJobParked, eval_time: 9m}
+      - alertname: MemkillerJobParked
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, rule: exports}
+            exp_annotations:
+              summary: A job under the rule exports waits in Sidekiq's dead set. memkiller history names it.
       - {alertname: MemkillerJobLost, eval_time: 9m}
       - {alertname: MemkillerOOMKill, eval_time: 9m}
       - alertname: MemkillerJobLost

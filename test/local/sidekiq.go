@@ -28,6 +28,9 @@ const (
 	Rails App = "rails"
 )
 
+// Burst has classes of its own, which take all the memory.
+const Burst App = "burst.rb"
+
 // Enqueue writes the Redis command that enqueues a job. Every class takes a size and a pause.
 func (a App) Enqueue(queue io.Writer, class string, serial, kib int, pauseSeconds float64) {
 	arguments := fmt.Sprintf("[%d,%.4f]", kib, pauseSeconds)

@@ -20,6 +20,14 @@ import (
 // farBand is one that nothing here leaves.
 var farBand = probe.Band{High: 16 << 30}
 
+// guard has the probe do all that it does for a worker under the defaults.
+func guard(t *testing.T, p *probe.Probe, pid int) {
+	_, err := p.Count("", 0)
+	bench.Must(t, err)
+	bench.Must(t, p.Watch(pid, farBand))
+	bench.Must(t, p.Join(pid, "", true))
+}
+
 // attachEmptyProgram shows what the kernel charges for calling any program at the probe's tracepoint.
 func attachEmptyProgram(t *testing.T) io.Closer {
 	program, err := ebpf.NewProgram(&ebpf.ProgramSpec{
@@ -54,9 +62,9 @@ func TestTax(t *testing.T) {
 		p, err := probe.Load(sidekiq.Kind.Threads)
 		bench.Must(t, err)
 		unused = append(unused, faultTime()-base)
-		bench.Must(t, p.Watch(os.Getpid(), farBand))
+		guard(t, p, os.Getpid())
 		unwatched = append(unwatched, faultTime()-base)
-		bench.Must(t, p.Watch(worker.PID, farBand))
+		guard(t, p, worker.PID)
 		watched = append(watched, faultTime()-base)
 		bench.Must(t, p.Close())
 	}

@@ -70,7 +70,7 @@ func takeCompileTurn(t *testing.T, worker local.Sidekiq, watched bool) (k compil
 	p, err := probe.Load(sidekiq.Kind.Threads)
 	bench.Must(t, err)
 	if watched {
-		bench.Must(t, p.Watch(worker.PID, farBand))
+		guard(t, p, worker.PID)
 		defer p.Close()
 	} else {
 		bench.Must(t, p.Close())

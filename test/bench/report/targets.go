@@ -20,6 +20,7 @@ const (
 
 func (r results) targets() [][]string {
 	reaction := func(where, subject string) float64 { return r["reaction-"+where].Value(subject, "Median, ms") }
+	suspension := func(subject string) float64 { return r["edge"].Value(subject, "Worst suspension, s") }
 	idle := func(subject string) float64 { return r["idle"].Value(subject, "CPU, ms") }
 	footprint := func(column string) float64 {
 		return max(r["footprint"].Value("memkiller after start-up", column), r["footprint"].Value("memkiller after 50 restarts", column))
@@ -31,6 +32,7 @@ func (r results) targets() [][]string {
 		{"Times faster than the poller, native", reaction("native", "poller at 3 s") / reaction("native", "memkiller"), atLeast, 1000},
 		{"Times faster than monit, in the guest", reaction("guest", "monit at 1 s") / reaction("guest", "memkiller"), atLeast, 30},
 		{"Native median overshoot, MiB", r["overshoot"].Value("memkiller", "Median, MiB"), atMost, 4},
+		{"Suspension of a 2 GiB worker at the edge, the worst, s", max(suspension("2 GiB of large strings"), suspension("2 GiB of small hashes with JSON")), atMost, 1},
 		{"Idle CPU, as a share of earlyoom's", max(idle("memkiller, idle workers"), idle("memkiller, busy workers")) / idle("earlyoom"), atMost, 0.5},
 		{"Anonymous memory, MiB", footprint(anonymous), atMost, 10},
 		{"RSS, MiB", footprint("RSS, MiB"), atMost, 12},

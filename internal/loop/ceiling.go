@@ -185,11 +185,12 @@ func (c *ceiling) dangerTo(t *target, w *worker, rate uint64) restart.Danger {
 // noteDanger has the target measured, which tells the state machine, if the danger has come, gone or changed in kind.
 func (l *Loop) noteDanger(t *target, c *ceiling, danger restart.Danger) {
 	before := t.dangers[c.Room.Group]
-	if danger == (restart.Danger{}) {
+	switch {
+	case danger == (restart.Danger{}):
 		delete(t.dangers, c.Room.Group)
-	} else if t.dangers == nil {
+	case t.dangers == nil:
 		t.dangers = map[string]restart.Danger{c.Room.Group: danger}
-	} else {
+	default:
 		t.dangers[c.Room.Group] = danger
 	}
 	if danger.Worker != before.Worker || danger.Urgent != before.Urgent {

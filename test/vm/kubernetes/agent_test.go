@@ -67,9 +67,9 @@ func (k *stage) wait(event string, conditions ...string) {
 	})
 }
 
-func (k *stage) never(event string, conditions ...string) {
+func (k *stage) never(event string) {
 	k.t.Helper()
-	for _, i := range k.lines(event, conditions...) {
+	for _, i := range k.lines(event) {
 		k.t.Errorf("unexpected: %s", k.log[i].Message)
 	}
 }

@@ -53,14 +53,18 @@ INLINE enum stage stage_in_text(u64 last_word)
 	return last_word == WORD(": done\n") || last_word == WORD(": fail\n") ? STAGE_ENDS : STAGE_OTHER;
 }
 
+// A job may write JSON of its own, so only Sidekiq's key "msg" and GitLab's "job_status" count.
 INLINE enum stage stage_in_json(const u8 *line, u32 length)
 {
-	for (u32 i = 0; i < LINE_SIZE && i + sizeof(u64) <= length; i++) {
-		u64 word = *(const u64 *)&line[i];
-		if (word == WORD(":\"start\""))
+	for (u32 i = sizeof(u64); i < LINE_SIZE && i + sizeof(u64) <= length; i++) {
+		u64 key = *(const u64 *)&line[i - sizeof(u64)];
+		if (key >> 24 != WORD("\"msg\"\0\0") && key != WORD("_status\""))
+			continue;
+		u64 value = *(const u64 *)&line[i];
+		if (value == WORD(":\"start\""))
 			return STAGE_STARTS;
-		if (word == WORD("\":\"done\"") || word == WORD("\":\"fail\""))
-			return STAGE_ENDS;
+		value = value << 8 >> 8;
+		return value == WORD(":\"done\"") || value == WORD(":\"fail\"") ? STAGE_ENDS : STAGE_OTHER;
 	}
 	return STAGE_OTHER;
 }

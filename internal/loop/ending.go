@@ -102,7 +102,8 @@ func (l *Loop) startAccounts() {
 // noteStopSignal saves the jobs of a worker that is shutting down, since its supervisor may kill it before it pushes them back.
 func (l *Loop) noteStopSignal(w *worker) {
 	if !w.hadStopSignal && !w.idleAtStop && !w.ranOut {
-		l.saveInAdvance(w)
+		saveWhileStopping{w.ID}.handle(l)
+		l.after(lastStart, saveWhileStopping{w.ID})
 	}
 	w.hadStopSignal = true
 }

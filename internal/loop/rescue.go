@@ -27,6 +27,8 @@ const (
 	// saveEvery spaces the saves of a worker that runs on, and savedFor is how long one is kept.
 	saveEvery = time.Second
 	savedFor  = time.Minute
+	// lastStart is how long after its stop signal a busy worker may still start a job.
+	lastStart = 2500 * time.Millisecond
 	// keptSaves is two, since the worker's death may cut the last one short.
 	keptSaves = 2
 	// recheckSuspended spaces the looks at a worker that waits for another to give memory back.
@@ -83,7 +85,18 @@ func (l *Loop) inRescueUnder(c *ceiling) *worker {
 // saveInAdvance leaves the worker running.
 func (l *Loop) saveInAdvance(w *worker) {
 	recent := w.saves.lastAt != 0 && l.Kernel.Now()-w.saves.lastAt < saveEvery
-	if w.jobs != nil && w.jobSettings.Requeue.On() && w.saves.underWay == 0 && !recent {
+	if w.hasJobsToSave() && w.saves.underWay == 0 && !recent {
+		l.startSave(w, SaveJobs{Within: longestSave})
+	}
+}
+
+func (w *worker) hasJobsToSave() bool { return w.jobs != nil && w.jobSettings.Requeue.On() }
+
+// saveWhileStopping does not rely on a recent save, which lacks the jobs that have begun since.
+type saveWhileStopping struct{ worker process.ID }
+
+func (e saveWhileStopping) handle(l *Loop) {
+	if w := l.held(e.worker); w != nil && w.hasJobsToSave() && !w.ranOut {
 		l.startSave(w, SaveJobs{Within: longestSave})
 	}
 }

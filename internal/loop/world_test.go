@@ -331,6 +331,8 @@ func (w *world) queue(u *unit, job string) {
 		timeout := 15 * time.Second
 		if u.limits.SafeStop {
 			timeout = 2 * time.Minute
+		} else if w.runsJobs {
+			timeout = heartbeatAge / 2 // so that only a save has the youngest jobs
 		}
 		w.termAll(u, timeout)
 	case job == "restart":

@@ -64,7 +64,9 @@ func TestCoreBurstCostsNoJob(t *testing.T) {
 	agent := guard(s)
 	expectBurstCostsNoJob(t, s, agent, worker.App, rig.Grow(400))
 	agent.Never(eventlog.OOMKill)
-	agent.Never(eventlog.JobThreadsUnseen)
+	if suspects := s.Redis().Do("KEYS", "memkiller:deaths:*").([]any); len(suspects) != 1 {
+		t.Errorf("one job has taken the memory, and these are suspected: %v", suspects)
+	}
 }
 
 func TestLongBurstInAContainerCostsNoJob(t *testing.T) {
@@ -127,6 +129,9 @@ func TestLongOnlyTheJobThatAlwaysExplodesIsParked(t *testing.T) {
 			expectAllFinish(t, bystanders...)
 			if dead := s.DeadJobs(); len(dead) != 1 || !strings.Contains(dead[export.JID], "ran out of memory") || export.Count("start") != 3 {
 				t.Errorf("after %d starts the dead set holds %v", export.Count("start"), dead)
+			}
+			if counts := s.Redis().Do("KEYS", "memkiller:deaths:*").([]any); len(counts) > 0 {
+				t.Errorf("bystanders are suspected: %v", counts)
 			}
 			if accused := len(agent.Events("poison_job")) + len(agent.Events("parked")); accused != 1 {
 				t.Errorf("%d lines accuse a job", accused)

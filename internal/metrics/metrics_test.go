@@ -46,6 +46,7 @@ func countRestart(m *Metrics) {
 		DrainTime: 4 * time.Second, TotalTime: 11 * time.Second,
 	})
 	m.WorkerEnded("all", []workload.JobFate{{Fate: workload.Lost}}, true)
+	m.OOMKilled("all", "ruby")
 	m.Reacted(500 * time.Microsecond)
 }
 

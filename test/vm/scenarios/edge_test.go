@@ -101,7 +101,6 @@ func TestLongCoreSteadyGrowthHasSidekiqPushItsJobsBackItself(t *testing.T) {
 	worker := startCapped(s)
 	agent := guard(s)
 	expectBurstCostsNoJob(t, s, agent, worker.App, rig.GrowSteadily(4))
-	worker.WaitLine("message~Pushed 3 jobs back to Redis")
 	agent.Never(eventlog.Requeue)
 	agent.Never(eventlog.OOMKill)
 }

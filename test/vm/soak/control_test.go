@@ -46,7 +46,7 @@ func hasScheduler(pid int) bool {
 
 func TestControlSidekiqLosesQueuedJobsWhenRedisStalls(t *testing.T) {
 	s := rig.Exclusive(t)
-	expectJobsToVanish(t, s, func(enqueue func()) {
+	expectJobsToVanish(t, s, func(_ *rig.Worker, enqueue func()) {
 		enqueue()
 		suspend(s.Redis().Unit, stall)
 	})
@@ -54,22 +54,22 @@ func TestControlSidekiqLosesQueuedJobsWhenRedisStalls(t *testing.T) {
 
 func TestControlSidekiqLosesNewJobsWhenTheClockIsSetBack(t *testing.T) {
 	s := rig.Exclusive(t)
-	expectJobsToVanish(t, s, func(enqueue func()) {
+	expectJobsToVanish(t, s, func(worker *rig.Worker, enqueue func()) {
 		defer s.SetClockBack(clockJump)()
-		for began := time.Now(); time.Since(began) < stall; time.Sleep(time.Second) {
-			enqueue()
-		}
+		// Sidekiq leaves the connection of a fetch that it has given up open for a second.
+		worker.WaitLine("message~Error fetching job")
+		enqueue()
 	})
 }
 
 // expectJobsToVanish repeats a fault until a job has left the queue and has never started.
-func expectJobsToVanish(t *testing.T, s *rig.Scenario, inject func(enqueue func())) {
+func expectJobsToVanish(t *testing.T, s *rig.Scenario, inject func(worker *rig.Worker, enqueue func())) {
 	t.Helper()
 	worker := s.StartWorker(rig.Options{Args: "-c 10", Initializer: skipCleanup})
 	worker.WaitReady()
-	for round := 1; round <= 10; round++ {
+	for round := 1; round <= 5; round++ {
 		var jobs []*rig.Job
-		inject(func() {
+		inject(worker, func() {
 			for range 40 {
 				jobs = append(jobs, worker.Enqueue("MailJob", rig.Sleep(time.Second)))
 			}

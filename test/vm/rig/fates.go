@@ -69,6 +69,8 @@ func (s *Scenario) CheckFates(agent *Agent) (tally FateTally) {
 func fateIn(pid int, records []Record, dead bool) workload.Fate {
 	first := slices.IndexFunc(records, func(r Record) bool { return r.PID == pid })
 	switch {
+	case first < 0 && len(records) > 0:
+		return workload.Requeued // The worker had fetched it, and another has run it.
 	case first < 0:
 		return "not started"
 	case slices.ContainsFunc(records[first:], func(r Record) bool { return r.PID != pid && r.Stage == "start" }):

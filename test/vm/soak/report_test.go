@@ -13,6 +13,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/memkiller/memkiller/internal/history"
+	"github.com/memkiller/memkiller/internal/workload"
 	"github.com/memkiller/memkiller/test/vm/rig"
 )
 
@@ -82,6 +84,21 @@ func (s *soak) tallyJobs() (lost []string, repeated int) {
 	return lost, repeated
 }
 
+// allowRerunsAtTheEdge counts the leaks that have used up their memory, as one can whose growth a new agent has not seen.
+func (s *soak) allowRerunsAtTheEdge() (count int) {
+	_, err := history.Read(s.agent.StateDir, history.Filter{}, func(r history.Record, _ []byte) error {
+		if r.OutOfMemory && r.Unit != s.bursting.Name {
+			count++
+			for _, job := range workload.WithFate(r.Jobs, workload.Requeued) {
+				s.reruns[job.JID]++
+			}
+		}
+		return nil
+	})
+	s.Must(err)
+	return count
+}
+
 // leftQuiet names the units whose worker is quiet or gone.
 func (s *soak) leftQuiet() (units []string) {
 	for _, app := range s.apps {
@@ -139,9 +156,12 @@ func typical(samples []sample) sample {
 func (s *soak) report(calmAgent int, before, after sample) {
 	var text strings.Builder
 	row := func(name string, value any) { fmt.Fprintf(&text, "%-30s %v\n", name, value) }
+	leaksAtTheEdge := s.allowRerunsAtTheEdge()
 	lost, repeated := s.tallyJobs()
 	quiet, outages := s.leftQuiet(), s.outages()
-	kills := len(s.agent.Events("signal", "memwd_signal=KILL")) - len(s.agent.Events("signal", "memwd_signal=KILL", "unit="+s.bursting.Name))
+	kills := len(slices.DeleteFunc(s.agent.Events("signal", "memwd_signal=KILL"), func(kill rig.Line) bool {
+		return len(s.agent.Events("out_of_memory", "correlation_id="+kill.Fields["correlation_id"])) > 0
+	}))
 	row("seed", s.seed)
 	row("time", time.Since(s.began).Round(time.Second))
 	row("restarts", s.restartCount())
@@ -151,8 +171,8 @@ func (s *soak) report(calmAgent int, before, after sample) {
 	}
 	row("  begun by oom_guard", len(s.agent.Events("limit_exceeded", "reason=oom_guard")))
 	row("  taken up by a later agent", len(s.agent.Events("resumed_drain")))
-	row("  out of memory", len(s.agent.Events("out_of_memory")))
-	row("  others that needed KILL", kills)
+	row("  out of memory in a leak", leaksAtTheEdge)
+	row("  KILLs with memory to spare", kills)
 	row("jobs", len(s.jobs))
 	row("jobs parked", len(s.DeadJobs()))
 	row("  killed or always exploding", len(s.toBeParked))

@@ -73,6 +73,7 @@ func (l *Loop) followUp(t *target, action restart.Action, decided restart.Time) 
 		for _, w := range t.living(action.Workers) {
 			w.ranOut = action.Why.Cause != restart.RoomIsBack
 		}
+		l.enqueue(restart.Signalled{Key: t.key, Restart: r.ID, Decided: decided})
 	case restart.CheckStop:
 		l.enqueue(checkStop{t.key, r.ID})
 	case restart.CheckStandby:

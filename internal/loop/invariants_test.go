@@ -101,8 +101,8 @@ func (w *world) judge(event restart.Event, action restart.Action, step []restart
 			if room, _ := w.leastRoom(u); room < nearlyOut && p.suspendedAt != 0 {
 				return // the kernel would be next, and losesNoJob judges what becomes of its jobs
 			}
-			w.require(p.termAt != 0 && w.now >= p.termAt+p.killAfter, killOnTime, u, "is killed early")
-			w.require(p.jobsEnd <= w.now || w.now >= p.termAt+p.killAfter+u.limits.KillLeeway, killOnTime, u, "is killed with jobs, and without its leeway")
+			w.require(p.termAt != 0 && w.now+wakeLag >= p.termAt+p.killAfter, killOnTime, u, "is killed early")
+			w.require(p.jobsEnd <= w.now || w.now+wakeLag >= p.termAt+p.killAfter+u.limits.KillLeeway, killOnTime, u, "is killed with jobs, and without its leeway")
 		})
 	case restart.RestartTarget:
 		w.require(!u.supervised, needsCause, u, "is shared, and systemd is asked to restart it")

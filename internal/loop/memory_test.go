@@ -116,6 +116,9 @@ func (w *world) suspend(p *proc) {
 	}
 }
 
+// wakeLag is how long a worker may take to run after CONT, which the agent cannot see.
+const wakeLag = time.Millisecond
+
 // resume is CONT, which cancels a TSTP that is pending.
 func (w *world) resume(p *proc) {
 	if p.suspendedAt == 0 || p.dead {
@@ -125,7 +128,7 @@ func (w *world) resume(p *proc) {
 	pending := p.pending
 	p.suspendedAt, p.pending = 0, nil
 	for _, do := range pending {
-		w.after(w.upTo(time.Millisecond), func() { w.whenRunning(p, do) })
+		w.after(w.upTo(wakeLag), func() { w.whenRunning(p, do) })
 	}
 }
 

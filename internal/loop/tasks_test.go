@@ -271,7 +271,7 @@ func (a *agent) surge(id loop.TaskID, task loop.Surge) {
 
 func (w *world) removePod(u *unit) {
 	for _, p := range u.procs {
-		w.require(!p.drained || p.termAt != 0 || p.jobsEnd <= w.now, sparesJobs, u, "is deleted while its quiet worker runs jobs")
+		w.require(!p.drained || p.termSent || p.jobsEnd <= w.now, sparesJobs, u, "is deleted while its quiet worker runs jobs")
 	}
 	if u.drainedAt = 0; u.stoppedAt == 0 && len(u.procs) > 0 {
 		w.setState(u, workload.RunStopping, "restart")

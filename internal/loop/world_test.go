@@ -123,6 +123,9 @@ type unit struct {
 }
 
 type proc struct {
+	// termSent is set before termAt in a suspended worker, which acts on the signal only when it runs again.
+	termSent bool
+
 	unit       *unit
 	id         restart.WorkerID
 	group      int
@@ -250,7 +253,7 @@ func (w *world) stopFetching(p *proc) {
 }
 
 func (w *world) term(p *proc) {
-	if w.agent != nil {
+	if p.termSent = true; w.agent != nil {
 		w.agent.hearStopSignal(p)
 	}
 	w.whenRunning(p, func() { w.actOnTerm(p) })

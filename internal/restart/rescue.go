@@ -45,8 +45,8 @@ type rescue struct {
 	saved JobsSaved
 	// toldToStop and waitedOut say which of its two chances the worker has had.
 	toldToStop, waitedOut bool
-	// until is when awaitingTimeout ends.
-	until Time
+	// since is when its suspension began, and until when awaitingTimeout ends.
+	since, until Time
 }
 
 type rescuePhase int
@@ -105,6 +105,9 @@ func (e OutOfMemory) apply(m *Machine) {
 }
 
 func (m *Machine) suspend(t *Target, w *Worker) {
+	if !w.Suspended() {
+		w.rescue.since = m.now
+	}
 	w.rescue.phase = saving
 	m.emit(t, Action{Verb: SuspendWorkers, Workers: []WorkerID{w.ID}})
 	switch danger := w.rescue.cause.Danger; {
@@ -204,7 +207,12 @@ func (m *Machine) mayAwaitTimeout(t *Target, w *Worker) bool {
 
 func (m *Machine) resume(t *Target, w *Worker, next rescuePhase, cause Cause) {
 	m.emit(t, Action{Verb: ContinueWorkers, Workers: []WorkerID{w.ID}, Why: w.rescue.why(cause)})
-	t.Restart.continuedAt = m.now
+	r := t.Restart
+	// A stop signal that has come meanwhile reaches the worker only now, so its time to shut down begins now.
+	if r.continuedAt = m.now; r.StopSentAt >= w.rescue.since && r.StopSentAt < m.now && cause != TimeoutIsOver {
+		r.StopSentAt = m.now
+		m.save(t)
+	}
 	if w.rescue.phase, w.rescue.saved = next, (JobsSaved{}); next == notInRescue {
 		w.rescue = rescue{}
 	}

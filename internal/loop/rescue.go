@@ -31,6 +31,8 @@ const (
 	lastStart = 2500 * time.Millisecond
 	// keptSaves is two, since the worker's death may cut the last one short.
 	keptSaves = 2
+	// keptInRescue outlasts the saves of one rescue, whose KILL may rest on a job that only the first has found.
+	keptInRescue = 8
 	// recheckSuspended spaces the looks at a worker that waits for another to give memory back.
 	recheckSuspended = 50 * time.Millisecond
 	// inspectionWait bounds the suspension of a new worker that grows fast before its inspection has ended.
@@ -143,7 +145,11 @@ func (e JobsSaved) handle(l *Loop) {
 		return
 	}
 	if w.saves.underWay--; e.Jobs != nil {
-		dropped := max(len(w.saves.kept)+1-keptSaves, 0)
+		most := keptSaves
+		if w.ranOut {
+			most = keptInRescue
+		}
+		dropped := max(len(w.saves.kept)+1-most, 0)
 		release(w.saves.kept[:dropped]...)
 		w.saves.kept = append(w.saves.kept[dropped:], e.Jobs)
 	}

@@ -8,8 +8,11 @@ import (
 	"slices"
 )
 
-// pagePresent is the bit of an entry of /proc/PID/pagemap that says that the page is in RAM.
-const pagePresent = 1 << 63
+// These bits of an entry of /proc/PID/pagemap say where the page is.
+const (
+	pageInRAM  = 1 << 63
+	pageInSwap = 1 << 62
+)
 
 // Span is a range of addresses.
 type Span struct{ Start, End int64 }
@@ -19,29 +22,38 @@ type Heap struct {
 	// File reads at an address. process_vm_readv would be faster, but it gives the process its own
 	// copy of each page that it shares with its parent, and so takes memory that may not be there.
 	*os.File
-	// Spans has only what is in RAM, since reading the rest would bring it in. The smallest comes first.
-	Spans []Span
+	pid int
 }
 
 // OpenHeap opens a process's heap.
-func OpenHeap(id ID) (_ *Heap, err error) {
-	heap := new(Heap)
-	if heap.File, err = os.Open(path(id.PID, "mem")); err != nil {
-		return nil, fmt.Errorf("read the memory of process %d: %w", id.PID, err)
-	}
-	heap.Spans, err = presentSpans(id.PID)
-	if info, statErr := Stat(id.PID); statErr != nil || info.ID != id {
-		err = os.ErrProcessDone
-	}
+func OpenHeap(id ID) (*Heap, error) {
+	file, err := os.Open(path(id.PID, "mem"))
 	if err != nil {
-		heap.Close()
 		return nil, fmt.Errorf("read the memory of process %d: %w", id.PID, err)
 	}
-	slices.SortFunc(heap.Spans, func(a, b Span) int { return cmp.Compare(a.End-a.Start, b.End-b.Start) })
-	return heap, nil
+	if info, err := Stat(id.PID); err != nil || info.ID != id {
+		file.Close()
+		return nil, fmt.Errorf("read the memory of process %d: %w", id.PID, os.ErrProcessDone)
+	}
+	return &Heap{File: file, pid: id.PID}, nil
 }
 
-func presentSpans(pid int) (spans []Span, err error) {
+// InRAM lists what can be read without bringing anything in, the smallest span first.
+func (h *Heap) InRAM() ([]Span, error) { return h.spans(pageInRAM) }
+
+// WithSwap also lists what is in swap. Reading that brings it into RAM, at the process's expense.
+func (h *Heap) WithSwap() ([]Span, error) { return h.spans(pageInRAM | pageInSwap) }
+
+func (h *Heap) spans(where uint64) ([]Span, error) {
+	spans, err := spansOf(h.pid, where)
+	if err != nil {
+		return nil, fmt.Errorf("read the memory of process %d: %w", h.pid, err)
+	}
+	slices.SortFunc(spans, func(a, b Span) int { return cmp.Compare(a.End-a.Start, b.End-b.Start) })
+	return spans, nil
+}
+
+func spansOf(pid int, where uint64) (spans []Span, err error) {
 	p, err := open(pid)
 	if err != nil {
 		return nil, err
@@ -57,7 +69,7 @@ func presentSpans(pid int) (spans []Span, err error) {
 	defer pagemap.Close()
 	for _, m := range mappings {
 		if m.Perms.Write && m.Perms.Private && m.Inode == 0 {
-			if spans, err = appendPresent(spans, pagemap, Span{int64(m.StartAddr), int64(m.EndAddr)}); err != nil {
+			if spans, err = appendSpans(spans, pagemap, where, Span{int64(m.StartAddr), int64(m.EndAddr)}); err != nil {
 				return nil, err
 			}
 		}
@@ -65,7 +77,7 @@ func presentSpans(pid int) (spans []Span, err error) {
 	return spans, nil
 }
 
-func appendPresent(spans []Span, pagemap *os.File, mapping Span) ([]Span, error) {
+func appendSpans(spans []Span, pagemap *os.File, where uint64, mapping Span) ([]Span, error) {
 	const entrySize = 8
 	var buffer [4096 * entrySize]byte
 	page := int64(os.Getpagesize())
@@ -76,7 +88,7 @@ func appendPresent(spans []Span, pagemap *os.File, mapping Span) ([]Span, error)
 		}
 		for entry := range slices.Chunk(entries, entrySize) {
 			switch last := len(spans) - 1; {
-			case binary.NativeEndian.Uint64(entry)&pagePresent == 0:
+			case binary.NativeEndian.Uint64(entry)&where == 0:
 			case last >= 0 && spans[last].End == address:
 				spans[last].End += page
 			default:

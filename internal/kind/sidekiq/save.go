@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -107,8 +108,25 @@ func (s Sources) fill(ctx context.Context, saved *savedJobs, running map[string]
 	for jid := range running {
 		wanted[jid] = true
 	}
-	if saved.payloads = findPayloads(ctx, heap, heap.Spans, wanted); saved.stillSuspended {
-		saved.connections, err = process.Connections(s.process)
+	inRAM, err := heap.InRAM()
+	if err != nil {
+		return err
+	}
+	if saved.payloads = findPayloads(ctx, heap, inRAM, wanted); !saved.stillSuspended {
+		return nil
+	}
+	saved.connections, err = process.Connections(s.process)
+	return errors.Join(err, addSwapped(ctx, heap, inRAM, wanted, saved.payloads))
+}
+
+// addSwapped searches the swap too, unless each running job is known to have been found in RAM.
+func addSwapped(ctx context.Context, heap *process.Heap, inRAM []process.Span, wanted map[string]bool, found payloads) error {
+	if len(wanted) > 0 && !slices.ContainsFunc(slices.Collect(maps.Keys(wanted)), func(jid string) bool { return found[jid] == nil }) {
+		return nil
+	}
+	all, err := heap.WithSwap()
+	if err == nil && !slices.Equal(all, inRAM) {
+		maps.Copy(found, findPayloads(ctx, heap, all, wanted))
 	}
 	return err
 }

@@ -49,20 +49,21 @@ func (e reportLater) handle(l *Loop) { l.report(e.target, e.fact) }
 // followUp starts the tasks and queues the events that an action calls for.
 func (l *Loop) followUp(t *target, action restart.Action, decided restart.Time) {
 	r, commanded := action.Restart, t.site.Target.Commanded()
+	signalled := func() restart.Event { return restart.Signalled{Key: t.key, Restart: r.ID, Decided: decided} }
 	switch action.Verb {
 	case restart.StopWorkers, restart.KillWorkers, restart.RestartTarget, restart.StopTarget:
 		t.noteStop(action)
 	}
-	if action.Verb == restart.StopWorkers {
-		for _, w := range t.living(action.Workers) {
-			l.noteStopSignal(w) // with no probe, nothing else reports it
-		}
-	}
 	switch action.Verb {
 	case restart.Measure, restart.Enqueued:
 		l.enqueue(measure{key: t.key})
-	case restart.QuietWorkers, restart.StopWorkers:
-		l.enqueue(restart.Signalled{Key: t.key, Restart: r.ID, Decided: decided})
+	case restart.StopWorkers:
+		for _, w := range t.living(action.Workers) {
+			l.noteStopSignal(w) // with no probe, nothing else reports it
+		}
+		l.enqueue(signalled())
+	case restart.QuietWorkers:
+		l.enqueue(signalled())
 	case restart.CheckJobs:
 		l.start(CheckJobs{Key: t.key, Jobs: t.jobSources(), Protect: t.plan.Settings.Protect, Cut: slices.Clone(l.cutJobs)})
 	case restart.SaveJobs:
@@ -73,7 +74,7 @@ func (l *Loop) followUp(t *target, action restart.Action, decided restart.Time) 
 		for _, w := range t.living(action.Workers) {
 			w.ranOut = action.Why.Cause != restart.RoomIsBack
 		}
-		l.enqueue(restart.Signalled{Key: t.key, Restart: r.ID, Decided: decided})
+		l.enqueue(signalled())
 	case restart.CheckStop:
 		l.enqueue(checkStop{t.key, r.ID})
 	case restart.CheckStandby:

@@ -56,11 +56,11 @@ func (l *Loop) meetShortage(c *ceiling, t *target, w *worker, verdict watch.Verd
 		verdict.TooFast = verdict.TooFast || leaving != w
 		t, w = leaving.target, leaving
 	}
-	m := l.machine.Target(t.key)
-	if m == nil || m.Worker(w.id()) == nil {
+	m, known := l.inMachine(w)
+	if known == nil {
 		return
 	}
-	if verdict.Finding == watch.OutOfMemory && l.machine.MayRescue(m, m.Worker(w.id()), l.Kernel.Now()) {
+	if verdict.Finding == watch.OutOfMemory && l.machine.MayRescue(m, known, l.Kernel.Now()) {
 		danger := c.dangerTo(t, w, verdict.Rate)
 		danger.Urgent = true
 		sizes, _ := t.measuring().Read(l.Kernel) // without one, the last size stands
@@ -237,10 +237,7 @@ func (e checkSuspended) handle(l *Loop) {
 }
 
 func (l *Loop) isRescueSuspended(w *worker) bool {
-	if w.target == nil || l.machine.Target(w.target.key) == nil {
-		return false
-	}
-	known := l.machine.Target(w.target.key).Worker(w.id())
+	_, known := l.inMachine(w)
 	return known != nil && known.Suspended()
 }
 
@@ -264,13 +261,11 @@ func (l *Loop) continueWorker(w *worker) error {
 			c.SkipTime(since, now)
 		}
 	}
-	if err := w.process.Signal(syscall.SIGCONT); err != nil || w.target == nil || w.Kind.Quiet == 0 {
+	if err := w.process.Signal(syscall.SIGCONT); err != nil || w.Kind.Quiet == 0 {
 		return err
 	}
-	if m := l.machine.Target(w.target.key); m != nil && m.Worker(w.id()) != nil {
-		if m.Draining(w.id()) && m.State() == restart.Quiet || m.Worker(w.id()).QuietedExternally {
-			return w.process.SignalIfCaught(w.Kind.Quiet)
-		}
+	if m, known := l.inMachine(w); known != nil && (m.Draining(known.ID) && m.State() == restart.Quiet || known.QuietedExternally) {
+		return w.process.SignalIfCaught(w.Kind.Quiet)
 	}
 	return nil
 }

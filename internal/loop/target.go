@@ -104,6 +104,18 @@ func (l *Loop) held(id process.ID) *worker {
 	return nil
 }
 
+// inMachine returns the state machine's own records of a worker's target and of the worker. The second is nil if it has none.
+func (l *Loop) inMachine(w *worker) (*restart.Target, *restart.Worker) {
+	if w.target == nil {
+		return nil, nil
+	}
+	m := l.machine.Target(w.target.key)
+	if m == nil {
+		return nil, nil
+	}
+	return m, m.Worker(w.id())
+}
+
 // heldOrEnding also finds a worker that has exited, until its jobs are accounted for.
 func (l *Loop) heldOrEnding(id process.ID) *worker {
 	if i := slices.IndexFunc(l.endings, func(e *ending) bool { return e.worker.ID == id }); i >= 0 {

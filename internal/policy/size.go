@@ -7,9 +7,9 @@ import (
 	"math/bits"
 	"strconv"
 	"strings"
+	"unicode"
 
 	"github.com/memkiller/memkiller/internal/workload"
-	"unicode"
 )
 
 const (

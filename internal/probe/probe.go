@@ -158,14 +158,14 @@ func (p *Probe) attach() (err error) {
 	}
 	p.closers = append(p.closers, attached)
 
-	// A trial, so that a kernel which refuses it is known now and not at the first worker.
-	// It stays attached, since Linux 5.10 attaches such a program only once.
+	// This one stays attached, since Linux 5.10 attaches such a program only once.
 	if p.WhyNoJobThreads == nil {
 		var attached link.Link
 		if attached, p.WhyNoJobThreads = link.AttachTracing(link.TracingOptions{Program: p.optional.OnWrite}); p.WhyNoJobThreads == nil {
 			p.closers = append(p.closers, attached)
 		}
 	}
+	// A trial, so that a kernel which refuses these is known now and not at the first worker.
 	err = p.arm(0)
 	clear(p.faults.armed)
 	p.faults.close()

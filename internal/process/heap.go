@@ -31,7 +31,7 @@ func OpenHeap(id ID) (*Heap, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read the memory of process %d: %w", id.PID, err)
 	}
-	if info, err := Stat(id.PID); err != nil || info.ID != id {
+	if !id.Exists() {
 		file.Close()
 		return nil, fmt.Errorf("read the memory of process %d: %w", id.PID, os.ErrProcessDone)
 	}

@@ -54,6 +54,12 @@ func Stat(pid int) (Info, error) {
 	return infoOf(p)
 }
 
+// Exists says whether this very process still has its pid. A zombie does.
+func (id ID) Exists() bool {
+	info, err := Stat(id.PID)
+	return err == nil && info.ID == id
+}
+
 func infoOf(p procfs.Proc) (Info, error) {
 	stat, err := p.Stat()
 	if err != nil {

@@ -71,13 +71,14 @@ type OtherVictim struct {
 
 func (v OtherVictim) report(r *Reporter, s Subject) {
 	name := ProcessName(v.Name)
+	process := cmp.Or(name, history.UnknownProcess)
 	message := fmt.Sprintf("%s: the kernel's OOM killer killed one of its processes, and no worker", s.Target)
 	if v.PID != 0 {
 		message = fmt.Sprintf("%s: the kernel's OOM killer killed its process \"%s\" (pid %d) at %s", s.Target, name, v.PID, size(v.Size))
 	}
-	r.logOf(v.PID, s, newEntry(eventlog.Error, eventlog.OOMKill, message, "process", cmp.Or(name, history.UnknownProcess), "is_worker", false, "memwd_rss_bytes", v.Size))
-	r.Metrics.OOMKilled(s.Rule, cmp.Or(name, history.UnknownProcess))
-	record := recordOf(s, state.Fates{Death: state.OOMKilled, Process: cmp.Or(name, history.UnknownProcess)})
+	r.logOf(v.PID, s, newEntry(eventlog.Error, eventlog.OOMKill, message, "process", process, "is_worker", false, "memwd_rss_bytes", v.Size))
+	r.Metrics.OOMKilled(s.Rule, process)
+	record := recordOf(s, state.Fates{Death: state.OOMKilled, Process: process})
 	record.Time, record.PID, record.Size, record.Reason, record.Outcome = time.Now(), v.PID, v.Size, string(state.OOMKilled), history.OutcomeOtherProcess
 	r.Record(record)
 }

@@ -39,7 +39,7 @@ func (t run) watchSubprocesses(task loop.WatchSubprocesses) {
 		seen := task.Drained.Subprocesses()
 		// One that has left the workers' branch since is still theirs.
 		for _, id := range known {
-			if info, err := process.Stat(id.PID); err == nil && info.ID == id && !slices.Contains(seen, id) {
+			if id.Exists() && !slices.Contains(seen, id) {
 				seen = append(seen, id)
 			}
 		}

@@ -111,8 +111,7 @@ func (t run) saveJobs(task loop.SaveJobs) {
 }
 
 func (t run) jobThreads(worker process.ID) (threads []workload.JobThread) {
-	info, err := process.Stat(worker.PID)
-	lives := err == nil && info.ID == worker
+	lives := worker.Exists()
 	for _, thread := range t.JobThreads(worker) {
 		if lives {
 			thread.Grown += int64(process.SubprocessMemory(worker.PID, thread.TID, thread.Started))

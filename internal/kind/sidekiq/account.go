@@ -48,7 +48,10 @@ func (s Sources) Account(ctx context.Context, ending workload.Ending) workload.A
 	if err != nil {
 		account.Problems = append(account.Problems, err)
 	}
-	if suspects := found.end(s.requeue).suspects(cutJobsOf(&account, fetched)); found.OutOfMemory && len(suspects) == 1 {
+	if !found.OutOfMemory {
+		return account
+	}
+	if suspects := found.end(s.requeue).suspects(cutJobsOf(&account, fetched)); len(suspects) == 1 {
 		account.Culprit = suspects[0]
 	}
 	return account

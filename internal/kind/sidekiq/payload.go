@@ -102,6 +102,15 @@ func (all payloads) add(p payload) bool {
 	return true
 }
 
+func (all payloads) hasAll(jids map[string]bool) bool {
+	for jid := range jids {
+		if all[jid] == nil {
+			return false
+		}
+	}
+	return true
+}
+
 // best returns the likeliest version of a job. It is certain unless another is as likely.
 func (all payloads) best(jid string) (p payload, found, certain bool) {
 	versions := slices.SortedStableFunc(slices.Values(all[jid]), func(a, b payload) int { return compareVersions(b, a) })

@@ -121,7 +121,7 @@ func (s Sources) fill(ctx context.Context, saved *savedJobs, running map[string]
 
 // addSwapped searches the swap too, unless each running job is known to have been found in RAM.
 func addSwapped(ctx context.Context, heap *process.Heap, inRAM []process.Span, wanted map[string]bool, found payloads) error {
-	if len(wanted) > 0 && !slices.ContainsFunc(slices.Collect(maps.Keys(wanted)), func(jid string) bool { return found[jid] == nil }) {
+	if len(wanted) > 0 && found.hasAll(wanted) {
 		return nil
 	}
 	all, err := heap.WithSwap()

@@ -4,8 +4,6 @@ package scenarios
 
 import (
 	"fmt"
-	"io"
-	"net/http"
 	"os"
 	"strings"
 	"testing"
@@ -76,12 +74,7 @@ func TestCoreHistoryHasTheFateOfEveryJobOfANight(t *testing.T) {
 	}
 	s.Contains(agent.Run("history", s.Name+"-*", "--since", "yesterday"), "3 restarts: 2 hard limit, 1 requested.", "1 other end of a worker: 1 OOM kill.", "Jobs: 1 finished, 3 requeued, 2 lost.")
 
-	response, err := http.Get("http://" + metricsAddr + "/metrics")
-	s.Must(err)
-	defer response.Body.Close()
-	scrape, err := io.ReadAll(response.Body)
-	s.Must(err)
-	s.Contains(string(scrape), `memkiller_jobs_total{fate="lost",rule="scenario"} 2`, `memkiller_oom_kills_total{rule="scenario"} 1`)
+	s.Contains(scrape(s, metricsAddr), `memkiller_jobs_total{fate="lost",rule="scenario"} 2`, `memkiller_oom_kills_total{rule="scenario"} 1`)
 	s.WaitFor("the hook to hear each end", func() bool {
 		events, _ := os.ReadFile(agent.StateDir + "/events")
 		return strings.Count(string(events), `"jobs":[{`) == 4

@@ -3,15 +3,13 @@
 package soak
 
 import (
-	"os"
-	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
 
+	"github.com/memkiller/memkiller/internal/process"
 	"github.com/memkiller/memkiller/test/vm/rig"
 )
 
@@ -37,11 +35,8 @@ func TestControlSidekiqCrashesAtTSTPIfRedisWasAwayAtItsFirstCleanup(t *testing.T
 }
 
 func hasScheduler(pid int) bool {
-	files, _ := filepath.Glob("/proc/" + strconv.Itoa(pid) + "/task/*/comm")
-	return slices.ContainsFunc(files, func(file string) bool {
-		name, _ := os.ReadFile(file) // A thread that has ended has no name.
-		return strings.HasPrefix(string(name), "sidekiq.sched")
-	})
+	threads, _ := process.Threads(pid) // A thread that ends meanwhile is only left out.
+	return slices.ContainsFunc(threads, func(thread process.Info) bool { return strings.HasPrefix(thread.Name, "sidekiq.sched") })
 }
 
 func TestControlSidekiqLosesQueuedJobsWhenRedisStalls(t *testing.T) {

@@ -31,7 +31,7 @@ install-files: $(BIN)
 	$(BIN) completion fish | install -D -m 644 /dev/stdin $(FISH_COMPLETION)
 	test -e $(DESTDIR)/etc/memkiller/policy.yaml || install -D -m 644 packaging/policy.yaml $(DESTDIR)/etc/memkiller/policy.yaml
 	install -d -m 755 $(DESTDIR)/etc/memkiller/policy.d
-	test -e $(DESTDIR)/etc/default/memkiller || install -D -m 644 packaging/default $(DESTDIR)/etc/default/memkiller
+	test -e $(DESTDIR)/etc/default/memkiller || install -D -m 600 packaging/default $(DESTDIR)/etc/default/memkiller
 
 # The policy and the history stay.
 uninstall:

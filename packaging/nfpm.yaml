@@ -21,7 +21,7 @@ contents:
   - { dst: /etc/memkiller, type: dir }
   - { dst: /etc/memkiller/policy.d, type: dir }
   - { src: packaging/policy.yaml, dst: /etc/memkiller/policy.yaml, type: config|noreplace }
-  - { src: packaging/default, dst: /etc/default/memkiller, type: config|noreplace }
+  - { src: packaging/default, dst: /etc/default/memkiller, type: config|noreplace, file_info: { mode: 0600 } }
   - { src: LICENSE, dst: /usr/share/licenses/memkiller/LICENSE, type: license, packager: rpm }
   - { src: LICENSE, dst: /usr/share/doc/memkiller/copyright, packager: deb }
   - { src: "${TREE}/changelog.gz", dst: /usr/share/doc/memkiller/changelog.gz, packager: deb, expand: true }

@@ -22,6 +22,10 @@
 # A command that gets events as JSON, such as ["/usr/local/bin/notify", "ops"].
 #on_event: off
 
+# The least severity that on_event is run for: info, warn or error. With warn it
+# hears nothing of a restart that has cost no job.
+#on_event_severity: info
+
 # What every rule starts from, the built-in rule too. The values shown are the
 # built-in ones. A key that is set here beats GitLab's variables.
 #defaults:

@@ -26,7 +26,7 @@ func newHistoryCommand(opts *options) *cobra.Command {
 		Short: "List past restarts, and what became of their jobs",
 		Long: `List past restarts, oldest first, with their cause, sizes and outcome, and say
 whether each job finished, went back to its queue or was lost. The list also has
-OOM kills, and any other exit of a worker that lost a job. The latest 100,000
+OOM kills, and any other exit of a worker that ran jobs. The latest 100,000
 are kept. This needs root, and works while the agent is stopped.
 
 UNIT is the name of a service, a container or a pod's container, or a glob.`,

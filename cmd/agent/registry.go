@@ -19,12 +19,9 @@ var registry = workload.Registry{
 	// From the outermost to the innermost.
 	Supervisors: []workload.Supervisor{
 		systemd.Supervisor{},
-		engine.Docker(),
+		engine.Docker(systemd.Supervisor{}),
 		engine.Podman(systemd.Supervisor{}),
 		supervisord.Supervisor{},
 		parent.Supervisor{},
 	},
 }
-
-// ownRun asks the agent's own supervisor what it is doing with the agent.
-var ownRun = systemd.OwnRun

@@ -11,6 +11,5 @@ import (
 
 // The image's program is built apart, so that a host does not pay for Kubernetes' client.
 func init() {
-	pods := kubernetes.InCluster()
-	registry.Supervisors, ownRun = []workload.Supervisor{pods, supervisord.Supervisor{}, parent.Supervisor{}}, pods.OwnRun
+	registry.Supervisors = []workload.Supervisor{kubernetes.InCluster(), supervisord.Supervisor{}, parent.Supervisor{}}
 }

@@ -10,10 +10,11 @@ import (
 
 	"github.com/memkiller/memkiller/internal/agent"
 	"github.com/memkiller/memkiller/internal/appenv"
+	"github.com/memkiller/memkiller/internal/supervisor/systemd"
 )
 
 func newRunCommand(opts *options) *cobra.Command {
-	var finishOnly, reloadOnChange bool
+	var finishOnly, reloadOnChange, takeOver bool
 	var healthListen string
 	cmd := &cobra.Command{
 		Use:   "run",
@@ -36,7 +37,7 @@ or hands them to the next agent if it is itself being restarted.`,
 			signal.Ignore(syscall.SIGPIPE) // journald may go away
 			return agent.Run(agent.Config{
 				Registry:   here,
-				OwnRun:     ownRun,
+				OwnRun:     systemd.OwnRun,
 				PolicyPath: opts.policy,
 				Variables:  appenv.Environ(os.Environ(), "/etc/default/memkiller"),
 				RuntimeDir: opts.runtimeDir,
@@ -47,12 +48,14 @@ or hands them to the next agent if it is itself being restarted.`,
 				FinishOnly: finishOnly,
 
 				ReloadOnChange: reloadOnChange,
+				TakeOver:       takeOver,
 				HealthListen:   healthListen,
 			})
 		},
 	}
 	cmd.Flags().BoolVar(&finishOnly, "finish", false, "only finish the restarts of an agent that died while its service was being stopped")
 	cmd.Flags().BoolVar(&reloadOnChange, "reload-on-change", false, "reload the policy whenever its file changes")
+	cmd.Flags().BoolVar(&takeOver, "take-over", false, "wait for the running agent to exit, and take over its restarts")
 	cmd.Flags().StringVar(&healthListen, "health-listen", "", "serve /healthz and /readyz on this `HOST:PORT`")
 	return cmd
 }

@@ -9,8 +9,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/memkiller/memkiller/internal/control"
 	"github.com/memkiller/memkiller/internal/display"
 	"github.com/memkiller/memkiller/internal/history"
+	"github.com/memkiller/memkiller/internal/policy"
 	"github.com/memkiller/memkiller/internal/suggest"
 )
 
@@ -21,10 +23,11 @@ func newSuggestCommand(opts *options) *cobra.Command {
 	return &cobra.Command{
 		Use:   "suggest",
 		Short: "Print a policy that suits this host's workers",
-		Long: `Propose a policy from what the agent has seen of each worker: its size after
-boot, its growth, the memory that it may use and its longest jobs. A comment
-gives the reason for each value, or says how much longer the agent has to watch.
-This only prints the policy, and changes nothing.`,
+		Long: `Print the policy in force with limits that suit what the agent has seen of each
+worker: its size after boot, its growth, the memory that it may use and its
+longest jobs. A comment gives the reason for each value, or says how much longer
+the agent has to watch. The output can replace the policy's file as it stands.
+This only prints it, and changes nothing.`,
 		Example: `  sudo memkiller suggest
   sudo memkiller suggest > new-policy.yaml && memkiller check new-policy.yaml`,
 		Args: arguments(0, 0, ""),
@@ -53,13 +56,34 @@ This only prints the policy, and changes nothing.`,
 			if err := addRestarts(opts.stateDir, units); err != nil {
 				return err
 			}
+			text, err := suggestion(status, units)
+			if err != nil {
+				return err
+			}
 			var lines []display.Line
-			for line := range strings.Lines(suggest.Policy(units, status.RAM, time.Now())) {
+			for line := range strings.Lines(text) {
 				lines = append(lines, display.Plain.Of(strings.TrimSuffix(line, "\n")))
 			}
 			return display.NewScreen(cmd.OutOrStdout()).Print(lines...)
 		},
 	}
+}
+
+func suggestion(status control.Status, units []suggest.Unit) (string, error) {
+	for _, gap := range status.Gaps {
+		if gap.Kind == control.GapPolicyChanged || gap.Kind == control.GapPolicyRefused {
+			return "", errors.New(gap.Message + "; first: " + gap.Fix)
+		}
+	}
+	source, err := policy.Read(status.Policy)
+	if err != nil {
+		return "", err
+	}
+	inForce, err := source.Parse(nil, registry.Kinds)
+	if err != nil {
+		return "", err
+	}
+	return suggest.Policy(suggest.Host{Units: units, RAM: status.RAM, Now: time.Now(), Policy: inForce, Text: source.Text})
 }
 
 func addRestarts(stateDir string, units []suggest.Unit) error {
@@ -69,7 +93,7 @@ func addRestarts(stateDir string, units []suggest.Unit) error {
 		}
 		// Other measures count other memory than a worker's RSS.
 		if i := slices.IndexFunc(units, func(u suggest.Unit) bool {
-			return cmp.Or(u.Workload, u.Name) == cmp.Or(r.Workload, r.Unit) && u.User == r.User
+			return cmp.Or(u.Workload, u.Name) == cmp.Or(r.Workload, r.Unit) && u.User == r.User && cmp.Or(r.Kind, u.Kind) == u.Kind
 		}); i >= 0 && r.Measure == "rss" {
 			units[i].Restarts = append(units[i].Restarts, r)
 		}

@@ -4,11 +4,13 @@ package agent
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
 	"os"
 	"slices"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -56,6 +58,8 @@ type Config struct {
 	FinishOnly bool
 	// ReloadOnChange is for a place where nobody can send SIGHUP after an edit.
 	ReloadOnChange bool
+	// TakeOver has the agent wait for the one before it to exit, and hand over only to one that waits in the same way.
+	TakeOver bool
 	// HealthListen is a HOST:PORT for the health checks, or empty.
 	HealthListen string
 }
@@ -71,7 +75,8 @@ type agent struct {
 	hooks   *hook.Runner
 	metrics *metrics.Metrics
 	// calls are those of the commands, which the loop's goroutine runs.
-	calls chan func()
+	calls             chan func()
+	awaitsPredecessor atomic.Bool
 
 	// The rest belongs to the loop's goroutine.
 	loop       *loop.Loop
@@ -82,8 +87,8 @@ type agent struct {
 // Run runs an agent until it is signalled to stop. With no policy to fall back to, it only
 // finishes the drains that an earlier agent left, and returns the problem.
 func Run(config Config) error {
-	if config.OwnRun == nil {
-		config.OwnRun = func(context.Context) workload.Run { return workload.Run{} }
+	if config.OwnRun == nil || config.TakeOver {
+		config.OwnRun = func(context.Context) workload.Run { return runBySuccessor(config.RuntimeDir) }
 	}
 	store := state.Open(config.RuntimeDir)
 	if config.FinishOnly && !leftUnfinished(config, store) {
@@ -104,15 +109,6 @@ func Run(config Config) error {
 	defer a.hooks.Close()
 	defer a.metrics.Close()
 
-	source, loaded := a.readPolicy()
-	// Before the state is read: this fails if another agent owns it.
-	_ = os.MkdirAll(config.RuntimeDir, 0o755) // Listen reports a directory that cannot be had
-	server, err := control.Listen(config.RuntimeDir, a)
-	if err != nil {
-		return cmp.Or(loaded.Err, err)
-	}
-	defer server.Close()
-
 	if config.HealthListen != "" {
 		health, err := a.serveHealth()
 		if err != nil {
@@ -120,6 +116,18 @@ func Run(config Config) error {
 		}
 		defer health.Close()
 	}
+
+	// Before the state is read: this fails if another agent owns it.
+	_ = os.MkdirAll(config.RuntimeDir, 0o755) // Listen reports a directory that cannot be had
+	server, err := a.listen()
+	if errors.Is(err, errStoppedWaiting) {
+		return nil
+	}
+	source, loaded := a.readPolicy()
+	if err != nil {
+		return cmp.Or(loaded.Err, err)
+	}
+	defer server.Close()
 
 	var policyErr error
 	if config.FinishOnly {

@@ -28,6 +28,11 @@ func (a *agent) serveHealth() (*http.Server, error) {
 	mux := http.NewServeMux()
 	for path, least := range map[string]loop.Phase{"/healthz": loop.Starting, "/readyz": loop.Running} {
 		mux.HandleFunc("GET "+path, func(w http.ResponseWriter, r *http.Request) {
+			// The agent before this one is stopped only once this one is ready.
+			if a.awaitsPredecessor.Load() {
+				fmt.Fprintln(w, "ok")
+				return
+			}
 			ctx, cancel := context.WithTimeout(r.Context(), healthTimeout)
 			defer cancel()
 			phase, err := onLoop(ctx, a, func() (loop.Phase, error) { return a.loop.Phase(), nil })

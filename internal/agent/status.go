@@ -70,6 +70,7 @@ func describeGuard(status *control.Status, snapshot loop.Snapshot, name string) 
 	for _, absent := range snapshot.Absent {
 		if t := absent.Target; name == "" {
 			status.Absent = append(status.Absent, control.Absent{
+				Rule: snapshot.Policy.RuleFor(t, absent.Kind).Name,
 				Name: t.Name, User: t.Labels[workload.LabelUser], Service: t.Labels[workload.LabelService], Since: process.WallTime(absent.Since),
 			})
 		}
@@ -123,9 +124,8 @@ func statusOf(t loop.TargetSnapshot, titles map[int]string) control.Unit {
 	if m.OwnStandby != "" {
 		unit.Standby = target.SiblingOfKey(m.OwnStandby).Name
 	}
-	if r := m.Restart; r != nil && r.State == restart.Quiet && r.Hold == restart.HoldForCutJob {
-		unit.Waiting = report.WaitWords(restart.ForCutJob)
-	}
+	unit.Waiting = cmp.Or(report.DrainWaitWords(m.Restart), unit.Waiting)
+	unit.CeilingCgroup, unit.ShutdownWait = t.Site.CeilingCgroup, t.Plan.Limits.ShutdownWait.Seconds()
 	if m.Surge != nil {
 		unit.Standby = cmp.Or(m.Surge.Replacement, "its replacement")
 	}
@@ -140,15 +140,38 @@ func statusOf(t loop.TargetSnapshot, titles map[int]string) control.Unit {
 		if i := slices.Index(t.Measuring.PIDs, w.ID.PID); i >= 0 {
 			worker.RSS = sizes.RSS[i]
 		}
+		if status, err := process.ReadStatus(w.ID.PID); err == nil {
+			worker.Swap = status.Swap
+		}
 		unit.BootSize, unit.Workers = max(unit.BootSize, w.BootSize), append(unit.Workers, worker)
 		if w.QuietedExternally && m.Restart == nil {
 			unit.Warnings = append(unit.Warnings, "someone else has quieted a worker, which takes no jobs")
 		}
 	}
-	for _, warning := range t.Plan.Warnings {
+	for _, warning := range slices.Concat(memoryWarnings(t, &unit), t.Plan.Warnings) {
 		unit.Warnings = append(unit.Warnings, warning.String())
 	}
 	return unit
+}
+
+// memoryWarnings has what the kernel does to a unit at this moment, and its size does not show.
+func memoryWarnings(t loop.TargetSnapshot, unit *control.Unit) (warnings []workload.Warning) {
+	if high := t.Site.MemoryHigh; high != 0 && unit.MemoryCurrent > high {
+		warnings = append(warnings, workload.Warning{
+			Problem: "the kernel throttles it for being over its MemoryHigh= of " + policy.FormatSize(high) + ", so it may take minutes to act on a signal",
+			Fix:     "raise or remove MemoryHigh=",
+		})
+	}
+	const noticeableSwap = 16 << 20
+	swaps := slices.ContainsFunc(unit.Workers, func(w control.Worker) bool { return w.Swap > max(w.RSS/4, noticeableSwap) })
+	if swaps && unit.Measure == string(policy.MeasureRSS) && unit.SoftLimit+unit.HardLimit != 0 {
+		warning := workload.Warning{Problem: "much of it is in swap, which its limits do not count"}
+		if t.Site.Exclusive {
+			warning.Fix = `set "measure: anon" in its rule`
+		}
+		warnings = append(warnings, warning)
+	}
+	return warnings
 }
 
 func settingsOf(t loop.TargetSnapshot) []policy.Setting {

@@ -183,3 +183,13 @@ func LeastRoom(group string) (Room, error) {
 	least.Max = leastMax
 	return least, nil
 }
+
+// WithMax returns the highest cgroup on the way up from this one whose memory.max has this value, or "".
+func WithMax(group string, limit uint64) (found string) {
+	for ; limit != 0 && len(group) > 1; group = path.Dir(group) {
+		if memory, err := ReadMemory(group); err == nil && memory.Max == limit {
+			found = group
+		}
+	}
+	return found
+}

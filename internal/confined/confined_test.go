@@ -74,15 +74,3 @@ func TestReadDir(t *testing.T) {
 		t.Errorf("over the limit: %v", err)
 	}
 }
-
-func TestDialTCPRefusesTheLoopbackOfAnotherNetwork(t *testing.T) {
-	_, port, _ := net.SplitHostPort(listen(t, "tcp", "127.0.0.1:0").Addr().String())
-	conn, err := Self().DialTCP(t.Context(), "127.0.0.1:"+port, false)
-	must(t, err)
-	conn.Close()
-	for _, host := range []string{"127.0.0.1", "localhost", "0.0.0.0", "", "[::ffff:127.0.0.1]"} {
-		if _, err := Self().DialTCP(t.Context(), host+":"+port, true); !errors.Is(err, ErrPrivateLoopback) {
-			t.Errorf("%q: %v", host, err)
-		}
-	}
-}

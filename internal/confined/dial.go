@@ -5,15 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"net/netip"
 	"os"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 )
-
-// ErrPrivateLoopback reports an address that means one thing to the worker and another to the agent.
-var ErrPrivateLoopback = errors.New("the worker has a network of its own, whose loopback the agent cannot reach")
 
 // DialUnix connects to a Unix socket. The peer sees the user, not root.
 func (a Access) DialUnix(ctx context.Context, path string) (conn net.Conn, err error) {
@@ -30,22 +26,9 @@ func (a Access) DialUnix(ctx context.Context, path string) (conn net.Conn, err e
 	return conn, err
 }
 
-// DialTCP connects from the agent's network with a socket that the user owns, so that firewall rules on
-// the owner hold. With ownNetwork it refuses the loopback, where it would meet somebody else's server.
-func (a Access) DialTCP(ctx context.Context, address string, ownNetwork bool) (conn net.Conn, err error) {
-	dialer := net.Dialer{
-		FallbackDelay: -1, // racing two addresses would dial from other threads
-		Control: func(_, resolved string, _ syscall.RawConn) error {
-			if !ownNetwork {
-				return nil
-			}
-			peer, err := netip.ParseAddrPort(resolved)
-			if ip := peer.Addr().Unmap(); err != nil || ip.IsLoopback() || ip.IsUnspecified() {
-				return ErrPrivateLoopback
-			}
-			return nil
-		},
-	}
+// DialTCP connects from the agent's network with a socket that the user owns, so that firewall rules on the owner hold.
+func (a Access) DialTCP(ctx context.Context, address string) (conn net.Conn, err error) {
+	dialer := net.Dialer{FallbackDelay: -1} // racing two addresses would dial from other threads
 	err = a.asUser(func() error {
 		conn, err = dialer.DialContext(ctx, "tcp", address)
 		return err

@@ -29,6 +29,8 @@ type GapKind string
 // The kinds of gap, which docs/guarded.md describes.
 const (
 	GapUncovered         GapKind = "uncovered_worker"
+	GapOnlyReported      GapKind = "only_reported"
+	GapEmbedded          GapKind = "embedded_worker"
 	GapUnusedRule        GapKind = "unused_rule"
 	GapPolicyChanged     GapKind = "policy_changed"
 	GapPolicyRefused     GapKind = "policy_refused"
@@ -42,7 +44,8 @@ const (
 
 // GapKinds lists them all.
 var GapKinds = []GapKind{
-	GapUncovered, GapUnusedRule, GapPolicyChanged, GapPolicyRefused, GapLeftQuiet, GapReplacementFailed, GapHalted, GapPausedOverHard, GapMetrics, GapHook,
+	GapUncovered, GapOnlyReported, GapEmbedded, GapUnusedRule, GapPolicyChanged, GapPolicyRefused, GapLeftQuiet,
+	GapReplacementFailed, GapHalted, GapPausedOverHard, GapMetrics, GapHook,
 }
 
 // Fallback names the policy that is in force because the file was refused at start-up.

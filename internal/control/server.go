@@ -36,6 +36,9 @@ func Listen(runtimeDir string, a Agent) (*Server, error) {
 	return s, nil
 }
 
+// ErrTaken says that the runtime directory has an agent.
+var ErrTaken = errors.New("another agent is already listening")
+
 type uidKey struct{}
 
 func uidOf(r *http.Request) int { return r.Context().Value(uidKey{}).(int) }
@@ -43,7 +46,7 @@ func uidOf(r *http.Request) int { return r.Context().Value(uidKey{}).(int) }
 func (s *Server) start(path string) error {
 	if conn, err := net.Dial("unix", path); err == nil {
 		_ = conn.Close()
-		return fmt.Errorf("another agent is already listening on %s", path)
+		return fmt.Errorf("%w on %s", ErrTaken, path)
 	}
 	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err

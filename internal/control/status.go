@@ -46,6 +46,7 @@ type Absent struct {
 	Name    string    `json:"name"`
 	User    string    `json:"user,omitempty"`
 	Service string    `json:"service,omitempty"`
+	Rule    string    `json:"rule,omitempty"`
 	Since   time.Time `json:"since"`
 }
 
@@ -80,6 +81,10 @@ type Unit struct {
 	Ceiling  uint64 `json:"ceiling_bytes"`
 	Headroom uint64 `json:"headroom_bytes,omitempty"`
 	OOMGuard string `json:"oom_guard"`
+	// CeilingCgroup is the one that has that memory.max, and is the same for the units that share it.
+	CeilingCgroup string `json:"ceiling_cgroup,omitempty"`
+	// ShutdownWait is the one that applies to it, in seconds.
+	ShutdownWait float64 `json:"shutdown_wait_s,omitempty"`
 	// Standby is the one that the agent runs for it now, and StandbyFor is the unit of which it is a copy.
 	Standby    string `json:"standby,omitempty"`
 	StandbyFor string `json:"standby_for,omitempty"`
@@ -99,6 +104,7 @@ type Unit struct {
 type Worker struct {
 	PID     int       `json:"pid"`
 	RSS     uint64    `json:"rss_bytes"`
+	Swap    uint64    `json:"swap_bytes,omitempty"`
 	Title   string    `json:"title"`
 	Started time.Time `json:"started"`
 	Quiet   bool      `json:"quiet"`

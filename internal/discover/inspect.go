@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"syscall"
 
 	"github.com/memkiller/memkiller/internal/cgroup"
 	"github.com/memkiller/memkiller/internal/policy"
@@ -29,6 +30,12 @@ type Site struct {
 	Program string
 	// RAM is the host's, and Ceiling the least memory.max on the way up from the worker, or 0.
 	RAM, Ceiling uint64
+	// CeilingCgroup is the one that has that limit.
+	CeilingCgroup string
+	// Lone is as in workload.Traits.
+	Lone bool
+	// StopFailure says why the supervisor's own stop does not reach the workers, or is zero.
+	StopFailure workload.Warning
 	// Problems says what could not be read.
 	Problems []string
 }
@@ -73,9 +80,9 @@ func (f Finder) Inspect(ctx context.Context, before *workload.Worker) (*workload
 	}
 	host, _ := cgroup.ReadRoom("") // without it, a limit in percent is reported as unusable
 	room, _ := cgroup.LeastRoom(w.Target.Cgroup)
-	site.RAM, site.Ceiling = host.Total, room.Max
+	site.RAM, site.Ceiling, site.CeilingCgroup = host.Total, room.Max, cgroup.WithMax(w.Target.Cgroup, room.Max)
 
-	w.Group, w.Instance, w.Output, w.Resolve = w.PID, site.Instance, site.Output, site.Resolve
+	w.Group, w.Instance, w.Output, w.Resolve, w.WhyEnded = w.PID, site.Instance, site.Output, site.Resolve, site.WhyEnded
 	if around.Leader != nil {
 		w.Group = around.Leader.PID
 	}
@@ -95,6 +102,33 @@ func (site *Site) noteObstacles(around *workload.Surroundings, unanswered error)
 		site.Shared, site.Respawns, site.WhyShared = true, false, runner+" ends all its programs when one of them exits"
 		site.SharedFix = `give the worker a service or a container of its own, as "foreman export systemd" does`
 	}
+	// Its master has started it, and most masters start another.
+	if above := around.Above; site.Shared && !site.Respawns && above != nil && around.Way[0].Forked && above.PID == around.Way[0].Parent {
+		site.SharedFix = ""
+	}
+	if site.Lone = around.Worker.Lone; site.Lone {
+		site.Shared, site.Respawns, site.WhyShared, site.SharedFix = true, false, site.Kind.Lone.Problem, site.Kind.Lone.Fix
+	}
+	site.StopFailure = site.stopFailure(around)
+}
+
+func (site *Site) stopFailure(around *workload.Surroundings) workload.Warning {
+	const consequence = ", so a deploy or a reboot loses its running jobs"
+	sent, supervisor := workload.SignalName(site.StopSignal), site.Target.Commanded().Supervisor
+	failure := workload.Warning{Check: "stop_signal"}
+	switch wrapper := around.StopsSignal(site.StopSignal); {
+	case site.StopSignal == 0:
+		return workload.Warning{}
+	case site.StopSignal != site.Kind.Stop && site.StopSignal != syscall.SIGINT:
+		failure.Problem = fmt.Sprintf("%s stops it with %s, on which %s does not shut down in order", supervisor, sent, site.Kind.Title) + consequence
+		failure.Fix = "have " + supervisor + " stop it with " + workload.SignalName(site.Kind.Stop)
+	case site.SignalsFirstOnly && wrapper != nil:
+		failure.Problem = fmt.Sprintf("the %s from %s stops at %q (pid %d) and never reaches the worker", sent, supervisor, wrapper.Name, wrapper.PID) + consequence
+		failure.Fix = `put "exec" before the last command of each script or "sh -c" that leads to the worker`
+	default:
+		return workload.Warning{}
+	}
+	return failure
 }
 
 // askSupervisors goes from the outermost to the innermost.

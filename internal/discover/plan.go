@@ -17,6 +17,8 @@ const (
 	killMargin = 2 * time.Second
 	// StopMargin is the time past that timeout which a supervisor's own stop should allow.
 	StopMargin = 5 * time.Second
+	// turnMargin is what a restart takes beyond its waits: the stop, and the start of a standby.
+	turnMargin = time.Minute
 	// unruledInterval stands for check_interval where no rule matches, as for a standby.
 	unruledInterval = 3 * time.Second
 )
@@ -31,9 +33,11 @@ type Plan struct {
 	Place bool
 	// NeedsAccounting says that the cgroup has no size until it is asked for one.
 	NeedsAccounting bool
-	// StopKillsJobs says that a warning names the supervisor's stop timeout.
+	// StopKillsJobs says that a warning names the supervisor's stop.
 	StopKillsJobs bool
-	Warnings      []workload.Warning
+	// OnlyReported says why nothing would replace its workers. It is zero otherwise.
+	OnlyReported workload.Warning
+	Warnings     []workload.Warning
 }
 
 // Plan applies a policy to the site. It does no I/O.
@@ -84,6 +88,11 @@ func (site *Site) Plan(p *policy.Policy) *Plan {
 	return plan
 }
 
+// IsUnguarded says whether a rule is meant to restart the workers, and cannot.
+func (plan *Plan) IsUnguarded() bool {
+	return plan.Rule != nil && !plan.Settings.DryRun && plan.Limits.Handler == restart.ByNobody && !plan.OnlyReported.Minor
+}
+
 // CanHaveOwnStandby says whether "standby: auto" would work.
 func (site *Site) CanHaveOwnStandby() bool {
 	return (site.CanCopy || site.CanSurge) && !site.Shared && site.Kind.Quiet != 0 && !site.Target.IsCopy()
@@ -108,6 +117,9 @@ func (plan *Plan) setLimits(site *Site) {
 	if s.Protect != nil {
 		plan.Limits.ProtectFor = s.Protect.MaxDelay
 	}
+	if c := site.Target.Container; c != nil && plan.Rule != nil {
+		plan.Limits.Tenant, plan.Limits.HostTurn = cmp.Or(c.App, site.Target.Key), hostTurn(plan.Rule)
+	}
 	switch {
 	case s.Standby == "":
 	case s.Standby != policy.StandbyAuto:
@@ -127,6 +139,16 @@ func (plan *Plan) setLimits(site *Site) {
 			plan.warn("it is restarted without a standby, since it cannot be copied: "+why, `name a service of your own as "standby"`)
 		}
 	}
+}
+
+// hostTurn is how long a restart takes at most by a rule alone, whatever a container says of itself.
+func hostTurn(rule *policy.Rule) time.Duration {
+	host, _ := rule.Resolve(policy.Context{}) // its problems are about sizes
+	turn := host.ShutdownWait + host.KillAfter + turnMargin
+	if host.Protect != nil {
+		turn += host.Protect.MaxDelay
+	}
+	return turn
 }
 
 // JobSettings are the rule's keys that are about jobs.
@@ -156,10 +178,18 @@ func (plan *Plan) chooseHandler(site *Site) restart.Handler {
 		return restart.BySignal
 	}
 	fix := `set "restart: signal" in its rule if something starts the worker again`
-	if site.CanStart && site.Target.Container == nil {
+	if own := site.OwnSettings; own.Prefix != "" && plan.Rule != nil && plan.Rule.LeavesToContainer("restart") {
+		fix = own.Advice("restart: signal") + " if something starts the worker again, as a master that has forked it may"
+	} else if site.CanStart && site.Target.Container == nil {
 		fix += `, or "restart: unit" if all of the unit may be restarted`
 	}
-	plan.warn("it will only be reported, never restarted: "+site.WhyShared+", and no known supervisor would replace the worker", cmp.Or(site.SharedFix, fix))
+	plan.OnlyReported = workload.Warning{
+		Problem: "it will only be reported, never restarted: " + site.WhyShared + ", and no known supervisor would replace the worker",
+		Fix:     cmp.Or(site.SharedFix, fix),
+		// It is the usual way to run a web server, and nobody has asked for its restart.
+		Minor: site.Lone && plan.Settings.BuiltIn,
+	}
+	plan.Warnings = append(plan.Warnings, plan.OnlyReported)
 	return restart.ByNobody
 }
 
@@ -203,6 +233,9 @@ func (plan *Plan) guardJobs(site *Site) {
 	case !found.Known:
 		plan.note(fmt.Sprintf("%s cannot be read (%s), and jobs are lost if it is longer than kill_after", its, found.Source), useAuto)
 		timeout = explicit - killMargin
+	}
+	if site.StopsAlone() && site.StopFailure.Problem != "" {
+		plan.StopKillsJobs, plan.Warnings = true, append(plan.Warnings, site.StopFailure)
 	}
 	if plan.Limits.Handler == restart.BySupervisor && site.TimesAnyStop && site.StopTimeout <= timeout {
 		plan.StopKillsJobs, plan.Limits.ShortStopTimeout = true, explicit == 0

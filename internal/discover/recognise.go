@@ -50,7 +50,16 @@ func (f Finder) claim(w *workload.Worker) (*workload.Worker, error) {
 	if w.JustRead = nil; w.Target == nil {
 		return nil, workload.ErrNotAWorker
 	}
+	w.Target = apartIfLone(w)
 	return w, nil
+}
+
+// apartIfLone keeps a worker that is only reported out of the target of any other kind in its unit.
+func apartIfLone(w *workload.Worker) *workload.Target {
+	if w.Lone {
+		return w.Target.Part(w.Kind.Name)
+	}
+	return w.Target
 }
 
 // Identify asks the supervisors to name a worker whose claim is provisional. With an error, what it returns is still provisional.
@@ -77,6 +86,7 @@ func (f Finder) Identify(ctx context.Context, claimed *workload.Worker) (_ *work
 	if w.Target == nil {
 		return claimed, workload.ErrNotAWorker
 	}
+	w.Target = apartIfLone(&w)
 	return &w, unanswered
 }
 

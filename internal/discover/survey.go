@@ -18,6 +18,8 @@ type Surveyed struct {
 	Site    *Site
 	Plan    *Plan
 	Workers []*workload.Worker
+	// Embeds is the kind of a worker that runs inside these, or nil.
+	Embeds *workload.Kind
 }
 
 // Survey inspects every ready worker on the host, matched by a rule or not, and changes nothing.
@@ -49,43 +51,9 @@ func (f Finder) Survey(ctx context.Context, p *policy.Policy) ([]*Surveyed, []er
 		}
 		plan := site.Plan(p)
 		if site.Target = site.TargetFor(plan, occupant); sites[site.Target.Key] == nil {
-			sites[site.Target.Key] = &Surveyed{Site: site, Plan: plan}
+			sites[site.Target.Key] = &Surveyed{Site: site, Plan: plan, Embeds: f.Kinds.EmbeddedIn(w)}
 		}
 		sites[site.Target.Key].Workers = append(sites[site.Target.Key].Workers, w)
 	}
 	return slices.SortedFunc(maps.Values(sites), func(a, b *Surveyed) int { return strings.Compare(a.Site.Target.Key, b.Site.Target.Key) }), problems
-}
-
-// Embedding is a process of one kind that runs a worker of another inside it.
-type Embedding struct {
-	PID          int
-	Outer, Inner *workload.Kind
-	// Target is the one that the process would have as a worker.
-	Target *workload.Target
-}
-
-// Embeddings lists those on the host. The inner worker shows no title, and takes no signal of its own.
-func (f Finder) Embeddings() []Embedding {
-	pids, _ := process.All() // Survey reports a /proc that cannot be read
-	var found []Embedding
-	for _, pid := range pids {
-		title := process.Title(pid)
-		i := slices.IndexFunc(f.Kinds, func(kind *workload.Kind) bool { return kind.HasTitle(title) })
-		if i < 0 {
-			continue
-		}
-		p, err := workload.ReadProcess(pid, f.Kinds[i])
-		if err != nil {
-			continue
-		}
-		for _, inner := range f.Kinds {
-			if inner == f.Kinds[i] || inner.EmbeddedIn == nil || !inner.EmbeddedIn(p) {
-				continue
-			}
-			if w, err := f.claim(&workload.Worker{ID: p.ID, Traits: p.Traits, Kind: f.Kinds[i], Status: p.Status, Parent: p.Parent}); err == nil {
-				found = append(found, Embedding{PID: pid, Outer: w.Kind, Inner: inner, Target: w.Target})
-			}
-		}
-	}
-	return found
 }

@@ -66,6 +66,8 @@ type Facts struct {
 	// Policy is nil if it has PolicyProblems.
 	Policy         *policy.Policy
 	PolicyProblems policy.Problems
+	// OpenSecrets are the files of the policy that hold a password, and that every user can read.
+	OpenSecrets []string
 	// Hook says why the on_event command cannot be run.
 	Hook error
 	// HookTest is the result of a test event, if HookTested.
@@ -80,7 +82,6 @@ type Facts struct {
 	Surveyed     bool
 	Units        []Unit
 	SurveyErrors []error
-	Embeddings   []discover.Embedding
 }
 
 // Supervisor says whether one runs on this host.
@@ -113,7 +114,6 @@ func Diagnose(facts Facts) Report {
 			all = append(all, finding.about(unit.Site.Target))
 		}
 	}
-	all = append(all, diagnoseEmbeddings(facts)...)
 	report := Report{Findings: all}
 	for _, finding := range all {
 		if finding.Level == LevelWarning || finding.Level == LevelError {
@@ -140,5 +140,5 @@ func (f *findings) require(err error, level Level, check, fine, fix string) {
 
 // mebibytes spells a size as both the policy and systemd read it.
 func mebibytes(bytes uint64) string {
-	return fmt.Sprintf("%dM", max(1, bytes>>20))
+	return fmt.Sprintf("%dM", (bytes+1<<20-1)>>20)
 }

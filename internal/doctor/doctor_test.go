@@ -3,7 +3,6 @@ package doctor
 import (
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -80,7 +79,7 @@ func TestEachFaultGivesOneFindingWithItsFix(t *testing.T) {
 		{"hook fails", "", withGap(report.Gap{Kind: control.GapHook, Err: errors.New("Read-only file system")}), "warning on_event", "Read-only", "ReadWritePaths="},
 		{"hook fails its test", "", func(f *Facts, _ *Unit) { f.Agent.Hook, f.HookTested, f.HookTest = "x", true, broken }, "error on_event", "broken", "--test-hook"},
 		{"failed replacement", "rules: [{name: a, units: [down]}, {name: rest}]", func(f *Facts, u *Unit) {
-			f.Agent.Units = []control.Unit{{Name: "down.service", Kind: "sidekiq", State: "starting"}}
+			f.Agent.Units = []control.Unit{{Name: "down.service", Rule: "a", State: "starting"}}
 			down := &workload.Target{Name: "down.service", Journal: true}
 			withGap(report.Gap{Kind: control.GapReplacementFailed, Target: down, Exit: workload.Exit{Exited: true, Status: 7}})(f, u)
 		}, "warning replacement_failed, note unused_rule", "status 7", "journalctl -u down.service"},
@@ -98,14 +97,15 @@ func TestEachFaultGivesOneFindingWithItsFix(t *testing.T) {
 			u.Site.StopTimeout, u.Site.TimesAnyStop = 15*time.Second, true
 		}, "warning unit", "15s", "TimeoutStopSec=30"},
 		{"MemoryMax under both limits", "", func(_ *Facts, u *Unit) { u.Site.MemoryMax = 500 * mib },
-			"warning memory_max", "soft_limit 800 MiB is not below the unit's MemoryMax, 500 MiB", `set "soft_limit: 350M" and "hard_limit: 425M"` + inPolicy},
-		{"MemoryMax at the hard limit", "rules: [{name: all, soft_limit: 600M, hard_limit: 1000M}]", func(_ *Facts, u *Unit) { u.Site.MemoryMax = 1000 * mib },
-			"warning memory_max", "hard_limit 1000 MiB", `set "hard_limit: 850M"` + inPolicy},
+			"note memory_max", "soft_limit 800 MiB is not below the unit's MemoryMax, 500 MiB", ""},
+		{"MemoryMax at the hard limit, and no guard", "rules: [{name: all, soft_limit: 600M, hard_limit: 1000M, oom_guard: off}]", func(_ *Facts, u *Unit) { u.Site.MemoryMax = 1000 * mib },
+			"warning memory_max", "hard_limit 1000 MiB", `set "oom_guard: auto"` + inPolicy},
 		{name: "MemoryMax above", change: func(_ *Facts, u *Unit) { u.Site.MemoryMax = 1200 * mib }},
-		{"a slice's MemoryMax", "", func(_ *Facts, u *Unit) { u.Slice, u.SliceMax = "/app.slice", 900*mib }, "warning memory_max", "of /app.slice", "hard_limit: 765M"},
-		{"MemoryHigh", "", func(_ *Facts, u *Unit) { u.Site.MemoryHigh = 500 * mib }, "warning memory_high", "only by oom_guard", "soft_limit: 350M"},
-		{"the built-in limit above RAM", "{}", func(f *Facts, _ *Unit) { f.RAM = 1000 * mib }, "note ram", "only by oom_guard", `set "soft_limit: 700M" under "defaults:"`},
-		{"a rule that leaves the limit alone", "rules: [{name: all}]", func(f *Facts, _ *Unit) { f.RAM = 1000 * mib }, "note ram", "only by oom_guard", "soft_limit: 700M"},
+		{"a slice's MemoryMax", "", func(_ *Facts, u *Unit) { u.Slice, u.SliceMax = "/app.slice", 900*mib }, "note memory_max", "of /app.slice", ""},
+		{"MemoryHigh below MemoryMax", "", func(_ *Facts, u *Unit) { u.Site.MemoryHigh, u.Site.MemoryMax = 500*mib, 600*mib }, "note memory_high", "oom_guard restarts it", ""},
+		{"the built-in limit above RAM", "defaults: {oom_guard: off}", func(f *Facts, _ *Unit) { f.RAM = 1000 * mib }, "warning ram", "OOM killer", `set "oom_guard: auto" under "defaults:"`},
+		{"a password that all can read", "", func(f *Facts, _ *Unit) { f.OpenSecrets = []string{"p.yaml"} }, "warning secret", "password", "chmod 600 p.yaml"},
+		{"a stop that ends at a shell", "", func(_ *Facts, u *Unit) { u.Site.StopFailure = workload.Warning{Check: "stop_signal", Problem: "stops"} }, "warning stop_signal", "stops", ""},
 		{"boot size", "", func(f *Facts, _ *Unit) { f.Agent.Units = []control.Unit{{Name: "jobs.service", BootSize: 900 * mib}} },
 			"warning boot_size", "below its boot size of 900 MiB", `"soft_limit: 1800M" and "hard_limit: 2700M"`},
 		{"over with no boot size known", "", func(_ *Facts, u *Unit) { u.Size = 900 * mib }, "warning boot_size", "900 MiB, 12s after it started", "soft_limit: 1800M"},
@@ -118,16 +118,19 @@ func TestEachFaultGivesOneFindingWithItsFix(t *testing.T) {
 		}, "warning unit", "watchdog", "GITLAB_MEMORY_WATCHDOG_ENABLED=false"},
 		{"no standby", "", func(_ *Facts, u *Unit) { u.Site.CanCopy = true }, "note standby", "outlast 55s", `set "standby: auto"`},
 		{"a standby that cannot be", "defaults: {standby: auto}", func(*Facts, *Unit) {}, "warning unit", "cannot be copied", "name a service"},
-		{"no log", "", func(_ *Facts, u *Unit) { u.Log = broken }, "warning log", "broken", "log_file:"},
+		{"no log", "", func(_ *Facts, u *Unit) { u.Log = broken }, "warning log", "broken", "log_file"},
 		{"no starts in the log", "", func(_ *Facts, u *Unit) { u.Log = workload.ErrNoStarts }, "warning log", "shows no start", "log the start"},
 		{"unknown timeout", "", func(_ *Facts, u *Unit) { u.Site.Config.Timeout.Known = false }, "note unit", "cannot be read", ""},
-		{"embedded in a single Puma", "", func(f *Facts, u *Unit) {
-			f.Embeddings = []discover.Embedding{{PID: 7, Outer: puma.Kind, Inner: sidekiq.Kind, Target: u.Site.Target}}
-		}, "warning embedded_sidekiq", "no rule covers", "workers 1"},
-		{"no Redis", "", func(_ *Facts, u *Unit) { u.Redis = broken }, "warning redis", "broken", "redis_url:"},
-		{"no lease", "rules: [{name: all, lease: {slots: 1}}]", func(_ *Facts, u *Unit) { u.Lease = broken }, "warning lease", "broken", "lease: {redis_url"},
+		{"embedded in a single Puma", "rules: [{name: web, kind: puma}]", func(_ *Facts, u *Unit) {
+			u.Site.Kind, u.Site.Shared, u.Embeds = puma.Kind, true, sidekiq.Kind
+		}, "note rule, warning unit, warning embedded_sidekiq", "only reported", ""},
+		{"a rule that has never had a worker", "rules: [{name: a, units: [jobs]}, {name: b, labels: {role: job}}]", func(f *Facts, _ *Unit) {
+			f.Agent.Absent = []control.Absent{{Name: "other.service", Rule: "a"}}
+		}, "warning unused_rule", `"b" matches no running worker`, "correct the names"},
+		{"no Redis", "", func(_ *Facts, u *Unit) { u.Redis = broken }, "warning redis", "broken", "redis_url"},
+		{"no lease", "rules: [{name: all, lease: {slots: 1}}]", func(_ *Facts, u *Unit) { u.Lease = broken }, "warning lease", "broken", "redis_url"},
 		{"dry run", "defaults: {dry_run: true}", func(*Facts, *Unit) {}, "note rule", "restarts nothing", ""},
-		{"no limit", "defaults: {soft_limit: 0}", func(*Facts, *Unit) {}, "note rule", "both limits are off", "soft_limit: 400M"},
+		{"no limit", "defaults: {soft_limit: 0}", func(*Facts, *Unit) {}, "note rule", "both limits are off", ""},
 
 		{"misspelt unit", "rules: [{name: a, units: [job.service]}]", func(*Facts, *Unit) {},
 			"warning unused_rule, note rule", `"a" matches no running worker`, `units: ["jobs.service"]`},
@@ -158,21 +161,6 @@ func TestEachFaultGivesOneFindingWithItsFix(t *testing.T) {
 				t.Errorf("got %+v, want %q and the fix %q", found[0], c.says, c.fix)
 			}
 		})
-	}
-}
-
-func TestTheSuggestedLimitsAreValidAndCureTheFinding(t *testing.T) {
-	for name, change := range map[string]func(*Facts, *Unit){
-		"MemoryMax": func(_ *Facts, u *Unit) { u.Site.MemoryMax = 777 * mib },
-		"boot size": func(_ *Facts, u *Unit) { u.Size = 1100 * mib },
-	} {
-		var lines []string
-		for _, f := range diagnose(t, oneRule, change).Findings {
-			lines = append(lines, regexp.MustCompile(`\w+_limit: \w+`).FindAllString(f.Fix, -1)...)
-		}
-		if report := diagnose(t, "rules: [{name: all, "+strings.Join(lines, ", ")+"}]", change); len(lines) != 2 || report.Problems > 0 {
-			t.Errorf("%s: with %q: %+v", name, lines, report)
-		}
 	}
 }
 

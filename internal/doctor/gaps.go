@@ -13,6 +13,9 @@ import (
 // gapChecks has the gaps that doctor reports under an older name.
 var gapChecks = map[control.GapKind]string{control.GapPolicyRefused: "agent", control.GapHook: "on_event"}
 
+// surveyedGaps are those that doctor finds by itself.
+var surveyedGaps = []control.GapKind{control.GapUnusedRule, control.GapOnlyReported, control.GapEmbedded}
+
 // describesAnotherPolicy says whether the agent guards the host by another policy than the one that doctor has read.
 func (facts *Facts) describesAnotherPolicy() bool {
 	return facts.AgentErr == nil && (facts.Policy == nil || !slices.Equal(facts.Policy.Describe(), facts.Agent.Rules))
@@ -22,7 +25,7 @@ func (facts *Facts) describesAnotherPolicy() bool {
 func (f *findings) gaps(facts Facts) {
 	for _, gap := range facts.Agent.Gaps {
 		switch {
-		case gap.Kind == control.GapUnusedRule && facts.Surveyed && !facts.describesAnotherPolicy():
+		case slices.Contains(surveyedGaps, gap.Kind) && facts.Surveyed && !facts.describesAnotherPolicy():
 		case gap.Kind == control.GapHook && (facts.Hook != nil || facts.HookTested):
 		default:
 			f.add(LevelWarning, cmp.Or(gapChecks[gap.Kind], string(gap.Kind)), gap.Text(), gap.Fix)
@@ -49,7 +52,6 @@ func (f *findings) hookTest(facts Facts) {
 
 // awaitsWorker says whether a rule has a unit that is being restarted, or may be booting.
 func (facts *Facts) awaitsWorker(rule *policy.Rule) bool {
-	return slices.ContainsFunc(facts.Agent.Units, func(u control.Unit) bool {
-		return u.State == "starting" && facts.Policy.Match(u.Name, u.Kind) == rule
-	}) || slices.ContainsFunc(facts.Agent.Absent, func(u control.Absent) bool { return facts.Policy.Match(u.Name, rule.Kind.Name) == rule })
+	starts := func(u control.Unit) bool { return u.State == "starting" && u.Rule == rule.Name }
+	return slices.ContainsFunc(facts.Agent.Units, starts) || slices.ContainsFunc(facts.Agent.Absent, func(u control.Absent) bool { return u.Rule == rule.Name })
 }

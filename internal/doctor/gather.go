@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -54,12 +55,24 @@ func Gather(ctx context.Context, registry workload.Registry, p *policy.Policy, p
 	if p != nil && len(p.OnEvent) > 0 {
 		_, facts.Hook = exec.LookPath(p.OnEvent[0])
 	}
+	if p != nil {
+		facts.OpenSecrets = openSecrets(p)
+	}
 	facts.Surveyed = p != nil && facts.Root && unusable == nil
 	if facts.Surveyed {
 		facts.Units, facts.SurveyErrors = survey(ctx, discover.Finder{Registry: here}, p)
-		facts.Embeddings = discover.Finder{Registry: here}.Embeddings()
 	}
 	return facts
+}
+
+func openSecrets(p *policy.Policy) (files []string) {
+	for _, rule := range p.Rules {
+		file := cmp.Or(rule.File(), p.Path)
+		if info, err := os.Stat(file); err == nil && info.Mode()&0o004 != 0 && rule.HasPassword() {
+			files = append(files, file)
+		}
+	}
+	return slices.Compact(files)
 }
 
 func kernelRelease() string {

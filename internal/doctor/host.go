@@ -80,6 +80,9 @@ func (f *findings) policy(facts Facts) {
 	if p.Disabled {
 		f.add(LevelNote, "policy", "GITLAB_MEMORY_WATCHDOG_ENABLED is false for the agent, so it restarts nothing", "remove that line from /etc/default/memkiller")
 	}
+	for _, file := range facts.OpenSecrets {
+		f.add(LevelWarning, "secret", file+" holds a password, and every user can read it", "chmod 600 "+file)
+	}
 	if facts.Hook != nil {
 		f.add(LevelWarning, "on_event", "on_event cannot be run: "+facts.Hook.Error(), "give the full path of an executable file as the first item of on_event")
 	}

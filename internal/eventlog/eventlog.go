@@ -37,6 +37,9 @@ const (
 
 var levels = map[Severity]zerolog.Level{Info: zerolog.InfoLevel, Warn: zerolog.WarnLevel, Error: zerolog.ErrorLevel}
 
+// Reaches says whether it is at least as grave as another, which may be empty.
+func (s Severity) Reaches(least Severity) bool { return levels[s] >= levels[least] }
+
 // Entry is one line of the log. It must not change once it has been written.
 type Entry struct {
 	Time     time.Time

@@ -19,7 +19,7 @@ func (l *Loop) saveOrSignal(t *target, action restart.Action) {
 		l.save(t)
 		return
 	case restart.QuietWorkers:
-		send = func(w *worker) error { return w.process.SignalIfCaught(kind.Quiet) }
+		send = l.quietWorker
 	case restart.StopWorkers:
 		send = func(w *worker) error { return w.process.Signal(kind.Stop) }
 	case restart.KillWorkers:
@@ -36,6 +36,12 @@ func (l *Loop) saveOrSignal(t *target, action restart.Action) {
 			l.enqueue(reportLater{t, report.SignalFailed{PID: w.PID, Err: err}})
 		}
 	}
+}
+
+func (l *Loop) quietWorker(w *worker) error {
+	err := w.process.SignalIfCaught(w.Kind.Quiet)
+	w.quietedAt = l.Kernel.Now()
+	return err
 }
 
 // reportLater keeps a line from coming between two signals.
@@ -68,11 +74,12 @@ func (l *Loop) followUp(t *target, action restart.Action, decided restart.Time) 
 		l.start(CheckJobs{Key: t.key, Jobs: t.jobSources(), Protect: t.plan.Settings.Protect, Cut: slices.Clone(l.cutJobs)})
 	case restart.SaveJobs:
 		for _, w := range t.living(action.Workers) {
+			w.ranOut = w.ranOut || action.Why.Cause != restart.SignalWouldCrash
 			l.saveSuspended(t, w)
 		}
 	case restart.ContinueWorkers:
 		for _, w := range t.living(action.Workers) {
-			w.ranOut = action.Why.Cause != restart.RoomIsBack
+			w.ranOut = w.ranOut && action.Why.Cause != restart.RoomIsBack
 		}
 		l.enqueue(signalled())
 	case restart.CheckStop:

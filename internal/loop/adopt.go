@@ -184,6 +184,7 @@ func (l *Loop) adopt(w *worker, found Inspected) {
 		w.inspected = true
 		l.checkTitle(w, titleLag) // it may have been quieted before the agent held it, and too lately for its title to show that
 	}
+	l.enqueue(w.boot)
 	l.step(restart.Ready{Key: t.key, Limits: t.plan.Limits, Program: site.Program, Formerly: site.Target.Outermost().Key, Worker: restart.Worker{
 		ID: w.id(), Born: found.Born, Group: w.Group, Instance: w.Instance, BootSize: l.bootSize(t, w), Jitter: l.Random(),
 	}}, 0)

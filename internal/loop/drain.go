@@ -79,10 +79,16 @@ func (l *Loop) endDrain(t *target, action restart.Action) {
 func (t *target) drained(r *restart.Restart) discover.Drained {
 	old := t.living(r.Old)
 	drained := discover.Drained{Site: t.site, Alone: len(old) == len(t.workers), CopiesOnly: r.Handler == restart.BySupervisor && t.site.EndsSubprocesses}
-	if t.inspected && t.site.Kind.Jobs != nil {
+	if t.endsSubprocesses() {
 		drained.PIDs = pidsOf(old)
 	}
 	return drained
+}
+
+// endsSubprocesses follows the word of a unit that is the workers' own. That of a shared one is about its main process.
+func (t *target) endsSubprocesses() bool {
+	keeps := t.site.KeepsSubprocesses && (!t.site.Shared || t.plan.Limits.Handler == restart.BySupervisor)
+	return t.inspected && t.site.Kind.Jobs != nil && !keeps
 }
 
 // SubprocessesSeen lists what the jobs of the old workers have started, while their parent still shows whose they are.
@@ -102,7 +108,7 @@ func (e SubprocessesSeen) handle(l *Loop) {
 // endSubprocesses follows the exit of the old workers. Their jobs are done or back in the queue, so nobody waits for these.
 func (l *Loop) endSubprocesses(t *target, d *drain) {
 	task := EndSubprocesses{Known: d.Subprocesses}
-	if t.inspected && t.site.Kind.Jobs != nil && len(t.workers) == 0 {
+	if t.endsSubprocesses() && len(t.workers) == 0 {
 		task.Site = t.site // for the copies since the last look
 	}
 	l.start(task)
@@ -145,6 +151,7 @@ type StopChecked struct {
 	Restart      restart.ID
 	Hold         restart.Hold
 	Spared       time.Duration
+	NoJobs       bool
 	Subprocesses []process.ID
 	Dependents   []workload.Dependent
 	// DependentsUnknown says that the supervisor has not answered.
@@ -169,7 +176,17 @@ func (e StopChecked) handle(l *Loop) {
 	if e.DependentsUnknown && d.Dependents == nil && t.site.HasDependents {
 		l.report(t, report.Warning("its supervisor has not said which units depend on it, so the agent cannot start again those that stop with it; check that they run"))
 	}
-	l.enqueue(restart.StopChecked{Key: e.Key, Restart: e.Restart, Hold: e.Hold, Spared: e.Spared, Spreads: e.DependentsUnknown || len(e.Dependents) > 0})
+	if slices.ContainsFunc(t.living(r.Busy()), l.wouldLoseJobsAtStop) {
+		e.Hold = cmp.Or(e.Hold, restart.HoldForCrash)
+	}
+	spreads := e.DependentsUnknown || len(e.Dependents) > 0
+	l.enqueue(restart.StopChecked{Key: e.Key, Restart: e.Restart, Hold: e.Hold, Spared: e.Spared, NoJobs: e.NoJobs, Spreads: spreads})
+}
+
+// wouldLoseJobsAtStop is true for a worker that can push no job back, and whose jobs the agent cannot save either.
+func (l *Loop) wouldLoseJobsAtStop(w *worker) bool {
+	_, known := l.inMachine(w)
+	return known != nil && known.CrashesOnSignals && (!w.hasJobsToSave() || w.answeringRedis == "")
 }
 
 func namesOfRunning(dependents []workload.Dependent) (names []string) {

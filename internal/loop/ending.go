@@ -36,7 +36,7 @@ type ending struct {
 func (l *Loop) noteEnding(w *worker, missed bool) {
 	t, now := w.target, l.Kernel.Now()
 	m := l.machine.Target(t.key)
-	e := &ending{worker: w, task: AccountForJobs{Worker: w.ID, Jobs: w.jobs, Exited: now}, born: now, missed: missed}
+	e := &ending{worker: w, task: AccountForJobs{Worker: w.ID, Jobs: w.jobs, Exited: now, Supervised: w.Worker}, born: now, missed: missed}
 	e.awaitsSources = missed && w.Kind.Jobs != nil && l.life.phase == Starting
 	if known := m.Worker(w.id()); known != nil {
 		e.born = known.Born
@@ -122,6 +122,8 @@ func (t *target) noteStop(action restart.Action) {
 type Accounted struct {
 	Worker process.ID
 	workload.Account
+	// Cause says why its supervisor has ended it, or is empty.
+	Cause string
 }
 
 func (a Accounted) handle(l *Loop) {
@@ -131,7 +133,7 @@ func (a Accounted) handle(l *Loop) {
 	w, t := e.worker, e.worker.target
 	end := report.WorkerEnded{
 		PID: w.PID, Size: w.sizeAtOOMKill, At: e.task.Exited, Age: e.task.Exited - e.born,
-		Fates: state.Fates{Jobs: a.Jobs}, PushedBack: a.PushedBack, Parked: a.Parked, Problems: a.Problems,
+		Fates: state.Fates{Jobs: a.Jobs, NoneCut: a.NoneCut, Cause: a.Cause}, PushedBack: a.PushedBack, Parked: a.Parked, Problems: a.Problems,
 	}
 	if w.oomKilled {
 		end.Death, end.Process = state.OOMKilled, report.ProcessName(cmp.Or(w.nameAtOOMKill, w.Kind.Name))
@@ -156,7 +158,7 @@ func (a Accounted) handle(l *Loop) {
 
 // rememberCuts notes the jobs that will run again because of the agent or a lack of memory, so that the next restart spares them.
 func (l *Loop) rememberCuts(e *ending, account workload.Account, subject report.Subject) {
-	cut := workload.WithFate(account.Jobs, workload.Requeued)
+	cut := slices.DeleteFunc(workload.WithFate(account.Jobs, workload.Requeued), func(job workload.Job) bool { return job.JID == "" })
 	if len(cut) == 0 || e.drain == nil && !e.task.Ending.OutOfMemory {
 		return
 	}
@@ -171,9 +173,12 @@ func (l *Loop) rememberCuts(e *ending, account workload.Account, subject report.
 
 // addFates replaces the drain's record of them, of which the reporter may hold a copy.
 func (d *drain) addFates(more state.Fates) {
-	d.Fates.Process = cmp.Or(d.Fates.Process, more.Process)
-	if d.Fates.Death = cmp.Or(d.Fates.Death, more.Death); more.Jobs != nil {
-		d.Fates.Jobs = append(append([]workload.JobFate{}, d.Fates.Jobs...), more.Jobs...)
+	fates := &d.Fates
+	fates.Death, fates.Process, fates.Cause = cmp.Or(fates.Death, more.Death), cmp.Or(fates.Process, more.Process), cmp.Or(fates.Cause, more.Cause)
+	fates.Incomplete = fates.Incomplete || more.AreUnknown()
+	fates.NoneCut = (fates.NoneCut || more.NoneCut) && !fates.Incomplete
+	if more.Jobs != nil {
+		fates.Jobs = append(append([]workload.JobFate{}, fates.Jobs...), more.Jobs...)
 	}
 }
 

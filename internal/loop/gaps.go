@@ -140,7 +140,7 @@ func (l *Loop) announceTime(kind control.GapKind) restart.Time {
 	switch {
 	case kind == control.GapUnusedRule && l.life.lastReload.IsZero():
 		return max(now+passingGap, hostBoot)
-	case kind == control.GapLeftQuiet, kind == control.GapPolicyChanged:
+	case kind == control.GapLeftQuiet, kind == control.GapPolicyChanged, kind == control.GapOnlyReported:
 		return now + passingGap
 	}
 	return now
@@ -161,8 +161,9 @@ func (l *Loop) findGaps() (gaps []report.Gap) {
 		gaps = append(gaps, report.Gap{Kind: control.GapHook, Err: l.guard.hookErr})
 	}
 	for _, m := range l.machine.Targets() {
-		gaps = append(gaps, gapsOf(l.targets[m.Key].site.Target, m)...)
+		gaps = append(gaps, gapsOf(l.targets[m.Key], m)...)
 	}
+	gaps = append(gaps, l.embeddedGaps()...)
 	seen := map[string]bool{}
 	for _, w := range l.sortedWorkers() {
 		if rule, was := l.guard.uncovered[w.Target.Key]; was && !seen[w.Target.Key] && l.policy.RuleFor(w.Target, w.Kind.Name) == nil {
@@ -175,10 +176,32 @@ func (l *Loop) findGaps() (gaps []report.Gap) {
 	return gaps
 }
 
-func gapsOf(t *workload.Target, m *restart.Target) (gaps []report.Gap) {
-	add := func(gap report.Gap) {
-		gap.Target, gap.Rule = t, m.Limits.Rule
+// embeddedGaps has the workers that run inside one which the agent would not restart.
+func (l *Loop) embeddedGaps() (gaps []report.Gap) {
+	for _, w := range l.sortedWorkers() {
+		gap := report.Gap{Kind: control.GapEmbedded, Target: w.Target, Outer: w.Kind, Inner: w.boot.Embeds}
+		switch {
+		case gap.Inner == nil, slices.ContainsFunc(gaps, func(other report.Gap) bool { return other.Key() == gap.Key() }):
+			continue
+		case l.policy.RuleFor(w.Target, w.Kind.Name) == nil:
+			gap.Why.Fix = l.policy.AdviceToCover(w.Target, w.Kind.Name)
+		case w.target != nil && w.target.plan.Limits.Handler == restart.ByNobody:
+			gap.Why.Fix = w.target.plan.OnlyReported.Fix
+		default:
+			continue
+		}
 		gaps = append(gaps, gap)
+	}
+	return gaps
+}
+
+func gapsOf(t *target, m *restart.Target) (gaps []report.Gap) {
+	add := func(gap report.Gap) {
+		gap.Target, gap.Rule = t.site.Target, m.Limits.Rule
+		gaps = append(gaps, gap)
+	}
+	if t.inspected && len(m.Workers) > 0 && t.plan.IsUnguarded() {
+		add(report.Gap{Kind: control.GapOnlyReported, Why: t.plan.OnlyReported})
 	}
 	if r := m.Restart; r != nil && r.Failed {
 		add(report.Gap{Kind: control.GapReplacementFailed, Exit: r.LastExit})

@@ -254,7 +254,7 @@ func (w *world) judgeHardLimits() {
 // judgeCuts sees a worker end, or push its jobs back.
 func (w *world) judgeCuts(p *proc) {
 	for _, j := range p.running {
-		if !p.ranOut && !p.deployed && w.agentStaysUp {
+		if !p.ranOut && !p.deployed && !p.unit.originalDeployed && w.agentStaysUp {
 			j.cuts++
 			w.require(j.cuts == 1 && p.unit.limits.Soft != 0, fitsFinishes, p.unit, "has "+j.JID+" cut short with memory to spare")
 		}

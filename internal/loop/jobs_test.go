@@ -109,7 +109,7 @@ func (w *world) populateUnderCeilings() {
 // disturb is a deploy, whose stop timeout may be too short, or the agent's death.
 func (w *world) disturb() {
 	if u := pick(w, w.units[:w.apps]...); w.chance(50) && u.job == "" && !w.calm {
-		w.queue(u, "restart")
+		w.deploy(u, "restart")
 	} else if w.agent != nil && w.agent.mayCrash() {
 		w.noteCrash(nil)
 		w.endAgent()

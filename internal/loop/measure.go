@@ -35,10 +35,13 @@ func (l *Loop) handleProbeEvent(e probe.Event) {
 		l.noteSuspended(w)
 	case e.Kind == probe.ToldToStop:
 		l.noteStopSignal(w)
+		if w.target != nil {
+			l.enqueue(restart.ToldToStop{Key: w.target.key, Worker: w.id()})
+		}
 	case w.target == nil:
 		w.quietedEarly = w.quietedEarly || e.Kind == probe.Quieted
 	case e.Kind == probe.Quieted:
-		l.enqueue(restart.Quieted{Key: w.target.key, Worker: w.id()})
+		l.enqueue(restart.Quieted{Key: w.target.key, Worker: w.id(), ByOthers: e.At > w.quietedAt})
 	case e.Kind == probe.Crossed:
 		l.enqueue(measure{key: w.target.key, crossing: watch.Crossing{By: w.process, Event: e}})
 	}

@@ -62,10 +62,10 @@ func (l *Loop) reconcile(t *target) {
 	}
 	l.reconcileRestart(t, m)
 	l.join(t)
-	state, limits, lease := m.State(), &m.Limits, t.plan.Settings.Lease
+	state, limits := m.State(), &m.Limits
 	hasJobs := t.inspected && t.site.Kind.Jobs != nil
 
-	l.keep(&t.tasks[leaseSlot], m.Slot && lease != nil && (t.inspected || lease.RedisURL != ""), nil, func() Task {
+	l.keep(&t.tasks[leaseSlot], needsLease(t, m), nil, func() Task {
 		return HoldLease{Key: t.key, Target: t.site.Target, Lease: leaseOf(t), Jobs: cmp.Or(t.jobSources()...)}
 	})
 	l.keep(&t.tasks[standbySlot], l.machine.WantsStandby(m), m.OwnStandby, func() Task { return standbyTask(t, m) })
@@ -123,6 +123,15 @@ func (e JobsChecked) handle(l *Loop) {
 	}
 	e.Protected = e.Protected || len(e.Problems) > 0
 	l.enqueue(e.JobsChecked)
+}
+
+// needsLease is false for a tenant whose turn has lapsed, unless no other tenant shares its lease.
+func needsLease(t *target, m *restart.Target) bool {
+	lease := t.plan.Settings.Lease
+	if !m.Slot || lease == nil || !t.inspected && lease.RedisURL == "" {
+		return false
+	}
+	return !m.TurnLapsed || leaseOf(t).Name != lease.Name
 }
 
 // leaseOf gives the pods of one workload a lease of their own, unless the rule has named it.

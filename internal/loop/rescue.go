@@ -104,9 +104,7 @@ func (e saveWhileStopping) handle(l *Loop) {
 }
 
 func (l *Loop) saveSuspended(t *target, w *worker) {
-	if w.ranOut = true; w.suspendedAt == 0 {
-		w.suspendedAt = l.Kernel.Now()
-	}
+	w.suspendedAt = cmp.Or(w.suspendedAt, l.Kernel.Now())
 	if w.jobs == nil {
 		l.enqueue(restart.JobsSaved{Key: t.key, Worker: w.id(), Safe: w.Kind.Jobs == nil})
 		return
@@ -264,8 +262,12 @@ func (l *Loop) continueWorker(w *worker) error {
 	if err := w.process.Signal(syscall.SIGCONT); err != nil || w.Kind.Quiet == 0 {
 		return err
 	}
-	if m, known := l.inMachine(w); known != nil && (m.Draining(known.ID) && m.State() == restart.Quiet || known.QuietedExternally) {
-		return w.process.SignalIfCaught(w.Kind.Quiet)
+	m, known := l.inMachine(w)
+	if known == nil || known.CrashesOnSignals {
+		return nil
+	}
+	if m.Draining(known.ID) && m.State() == restart.Quiet || known.QuietedExternally {
+		return l.quietWorker(w)
 	}
 	return nil
 }

@@ -136,6 +136,7 @@ func (l *Loop) hold(found *workload.Worker) *worker {
 	}
 	w := &worker{Worker: found, process: held}
 	l.workers[w.PID] = w
+	l.start(WatchBoot{Worker: found})
 	return w
 }
 

@@ -264,7 +264,7 @@ func (w *world) fault(u *unit, p *proc) {
 	case kind == 2:
 		u.bootsFailUntil = w.now + w.upTo(5*time.Minute)
 	case kind == 3 && u.job != "stop": // a deploy
-		w.queue(u, "restart")
+		w.deploy(u, "restart")
 	case kind == 4 && u.stoppedAt == 0:
 		w.stopForAWhile(u)
 	case kind == 5:
@@ -299,9 +299,17 @@ func (w *world) fault(u *unit, p *proc) {
 	}
 }
 
+// deploy is an operator's stop or restart, which is meant for the unit's copies too.
+func (w *world) deploy(u *unit, job string) {
+	for _, copied := range w.units {
+		copied.originalDeployed = copied.originalDeployed || copied.original == u
+	}
+	w.queue(u, job)
+}
+
 func (w *world) stopForAWhile(u *unit) {
 	u.stoppedAt, u.drainedAt = w.now, 0
-	w.queue(u, "stop")
+	w.deploy(u, "stop")
 	w.after(w.upTo(10*time.Minute), func() {
 		if u.stoppedAt != 0 && u.state == workload.RunDown && w.chance(70) {
 			w.start(u)

@@ -63,6 +63,10 @@ type worker struct {
 	inspected bool
 	// quietedEarly says that it had a quiet signal before it was inspected.
 	quietedEarly bool
+	// quietedAt is when the agent last sent it that signal.
+	quietedAt restart.Time
+	// boot is what it has shown in its first minute.
+	boot BootSeen
 	// toldToStop, idleAtStop and killed are about the agent's own signals.
 	toldToStop, idleAtStop, killed bool
 	// hadStopSignal is about anyone's, and ranOut says that it has taken the last of its memory.

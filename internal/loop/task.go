@@ -47,6 +47,8 @@ type (
 		Delay  time.Duration
 		Repeat bool
 	}
+	// WatchBoot looks at a worker until it has been ready for a minute, and gives BootSeen for what it finds.
+	WatchBoot struct{ Worker *workload.Worker }
 	// PingRedis gives RedisAnswered if it does.
 	PingRedis struct {
 		Worker process.ID
@@ -128,6 +130,8 @@ type (
 		Jobs            workload.JobSource
 		Drained, Exited restart.Time
 		Ending          workload.Ending
+		// Supervised is the worker as it was last inspected.
+		Supervised *workload.Worker
 	}
 	// WatchIdle gives restart.Idle once the worker holds no job.
 	WatchIdle struct {

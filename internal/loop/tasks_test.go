@@ -214,7 +214,7 @@ func (a *agent) command(id loop.TaskID, task loop.Command) {
 		case id != 0 && a.tasks[id] == nil:
 		case task.Op == workload.Stop:
 			w.queue(u, "stop")
-			u.hasFile = false
+			u.hasFile, u.originalDeployed = false, false
 		case u.original != nil && !u.hasFile:
 		case w.chance(10), w.away(u): // it is lost
 		case task.Op == workload.Restart && u.state == workload.RunUp && strconv.Itoa(u.invocation) == task.Instance:

@@ -4,7 +4,9 @@ import (
 	"time"
 
 	"github.com/memkiller/memkiller/internal/process"
+	"github.com/memkiller/memkiller/internal/report"
 	"github.com/memkiller/memkiller/internal/restart"
+	"github.com/memkiller/memkiller/internal/workload"
 )
 
 // meetRedis finds out whether the agent can reach a worker's Redis. Only then is its silence a reason to put a stop off.
@@ -54,4 +56,32 @@ func (e TitleChecked) handle(l *Loop) {
 		l.step(restart.Quieted{Key: m.Key, Worker: w.id()}, 0)
 	}
 	w.recordLost = w.recordLost && !e.Late
+}
+
+// BootSeen has what a worker shows only some seconds after it has become ready.
+type BootSeen struct {
+	Worker     process.ID
+	WouldCrash bool
+	// Embeds is the kind of a worker that runs inside it, or nil.
+	Embeds *workload.Kind
+}
+
+func (e BootSeen) handle(l *Loop) {
+	if w := l.held(e.Worker); w != nil {
+		w.boot = e
+		l.noteIfWouldCrash(w)
+		l.planReview(reviewDelay)
+	}
+}
+
+// noteIfWouldCrash leaves out a worker that has had a signal, which looks the same.
+func (l *Loop) noteIfWouldCrash(w *worker) {
+	_, known := l.inMachine(w)
+	if !w.boot.WouldCrash || w.hadStopSignal || known == nil || known.CrashesOnSignals {
+		return
+	}
+	l.step(restart.WouldCrash{Key: w.target.key, Worker: w.id()}, 0)
+	if known.CrashesOnSignals && w.target.plan.Rule != nil {
+		l.report(w.target, report.WouldCrash{PID: w.PID})
+	}
 }

@@ -113,6 +113,8 @@ type unit struct {
 	// original is set for a copy, and hasFile says that the copy exists.
 	original *unit
 	hasFile  bool
+	// originalDeployed says that an operator has stopped or restarted that since the copy was made.
+	originalDeployed bool
 
 	// operators says that it is a standby that an operator has started.
 	operators   bool

@@ -14,11 +14,12 @@ import (
 
 // The keys that code outside the tables refers to.
 const (
-	keyRules         = "rules"
-	keyDefaults      = "defaults"
-	keyLogFormat     = "log_format"
-	keyMetricsListen = "metrics_listen"
-	keyOnEvent       = "on_event"
+	keyRules           = "rules"
+	keyDefaults        = "defaults"
+	keyLogFormat       = "log_format"
+	keyMetricsListen   = "metrics_listen"
+	keyOnEvent         = "on_event"
+	keyOnEventSeverity = "on_event_severity"
 
 	keyName          = "name"
 	keyUnits         = "units"
@@ -47,7 +48,7 @@ const (
 )
 
 var (
-	topKeys      = []string{keyRules, keyDefaults, keyLogFormat, keyMetricsListen, keyOnEvent}
+	topKeys      = []string{keyRules, keyDefaults, keyLogFormat, keyMetricsListen, keyOnEvent, keyOnEventSeverity}
 	selectorKeys = []string{keyUnits, keyContainers, keyPods, keyLabels}
 	guardKeys    = []string{keyOOMGuard, keyDryRun, keyCheckInterval}
 	leaseKeys    = []string{keyRedisURL, keyName, keySlots}

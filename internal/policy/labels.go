@@ -18,14 +18,8 @@ const (
 
 // labelKeys are those that a container may set for itself. None names a path, a URL, a command or another target.
 var labelKeys = []string{
-	"measure", keySoftLimit, keyHardLimit, keyOOMGuard, keyGraceTime, keyCheckInterval, keyShutdownWait, "kill_after", "headroom",
+	"measure", keySoftLimit, keyHardLimit, keyOOMGuard, keyGraceTime, keyCheckInterval, keyShutdownWait, "kill_after",
 	"requeue", keyMode, keyDryRun, keyRestart, keyStandby, keyProtect, keyProtectClasses, keyProtectMaxDelay, "max_age",
-}
-
-// LeavesToContainer says whether a container's own label for a key would count under this rule.
-func (r *Rule) LeavesToContainer(key string) bool {
-	_, written := r.written[key]
-	return !written && !r.GuardOnly && slices.Contains(labelKeys, key)
 }
 
 // readLabels gives the keys that a container sets for itself. An empty label counts as unset, and a bad one is reported and left out.

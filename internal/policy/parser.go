@@ -3,6 +3,7 @@ package policy
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -84,6 +85,7 @@ func (p *parser) policy(top *yaml.Node) *Policy {
 	}
 	readField(p, fields, "", keyLogFormat, &policy.LogFormat, oneOf(LogJournal, LogJSON))
 	readField(p, fields, "", keyMetricsListen, &policy.MetricsListen, orWord(off, parseListen))
+	readField(p, fields, "", keyOnEventSeverity, &policy.OnEventSeverity, parseSeverity)
 	if f, given := fields[keyOnEvent]; given {
 		policy.OnEvent = p.command(f.value)
 	}
@@ -110,6 +112,11 @@ func (p *parser) guardOnly(kind *workload.Kind, defaults layer) *Rule {
 			rule.written[key] = v
 		}
 	}
+	for _, key := range slices.Sorted(maps.Keys(defaults)) {
+		if !slices.Contains(guardKeys, key) && kind.Refuses[key] == "" {
+			rule.unused = append(rule.unused, key)
+		}
+	}
 	return rule
 }
 
@@ -119,7 +126,7 @@ func (p *parser) dropIn(top *yaml.Node) []*Rule {
 		return nil
 	}
 	fields := p.fields(top, section{known: topKeys, example: `"rules:"`})
-	for _, key := range []string{keyLogFormat, keyMetricsListen, keyOnEvent} {
+	for _, key := range []string{keyLogFormat, keyMetricsListen, keyOnEvent, keyOnEventSeverity} {
 		if f, given := fields[key]; given {
 			p.report(f.line, key, refuse("move it to the main file", "is for the whole host, and a drop-in has only rules and defaults"))
 		}

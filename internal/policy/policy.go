@@ -27,6 +27,8 @@ type Policy struct {
 	LogFormat     LogFormat
 	MetricsListen string   // HOST:PORT; "": off
 	OnEvent       []string // a command's argv; empty: off
+	// OnEventSeverity is the least that OnEvent is run for, as the log spells it; "": any.
+	OnEventSeverity string
 
 	// Disabled is true where GITLAB_MEMORY_WATCHDOG_ENABLED is false in the
 	// agent's environment. Every rule is then a dry run.

@@ -54,6 +54,7 @@ rules:
     containers: [shop-*]
     pods: [shop/*]
     labels: {role: job}
+on_event_severity: warn
 `
 
 var host = Context{RAM: 8 * gib}

@@ -26,9 +26,11 @@ type Rule struct {
 	// GuardOnly says that it is the built-in rule for a further kind, and has no key but oom_guard, dry_run and check_interval.
 	GuardOnly bool
 
-	at         origin  // where the rule begins
-	written    layer   // its own keys, over those of defaults
-	agent      layer   // the agent's variables
+	at      origin // where the rule begins
+	written layer  // its own keys, over those of defaults
+	agent   layer  // the agent's variables
+	// unused are the keys of defaults that a GuardOnly rule does not take.
+	unused     []string
 	disabledBy *origin // the agent's GITLAB_MEMORY_WATCHDOG_ENABLED, if that is false
 }
 
@@ -146,6 +148,10 @@ func (r *Rule) merge(unit Context) *resolution {
 	fromWorker, badVariables := readVariables(unit.Variables, r.Kind)
 	fromLabels, badLabels := readLabels(unit.Own, r.Kind)
 	res.problems = slices.Concat(badVariables, badLabels)
+	if isContainer := unit.Own.Prefix != ""; isContainer && !r.GuardOnly {
+		res.problems = append(res.problems, r.dropUntrusted(fromWorker, unit)...)
+	}
+	res.problems = append(res.problems, r.dropUntrusted(fromLabels, unit)...)
 	for _, source := range []layer{r.agent, fromWorker, fromLabels, r.written} {
 		maps.Copy(res.values, source)
 	}

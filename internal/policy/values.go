@@ -69,6 +69,14 @@ func parseBool(text string) (bool, *Problem) {
 	return false, refuse("write true or false", "%s is neither true nor false", quote(text))
 }
 
+func parseSeverity(text string) (string, *Problem) {
+	if strings.EqualFold(text, "warning") {
+		text = "warn"
+	}
+	severity, problem := oneOf("info", "warn", "error")(text)
+	return strings.ToUpper(severity), problem
+}
+
 func parseCount(text string) (int, *Problem) {
 	count, err := strconv.Atoi(text)
 	if err != nil || count < 1 || count > largestCount {

@@ -2,10 +2,14 @@ package process
 
 import (
 	"fmt"
+	"net"
+	"net/netip"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 
+	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 )
 
@@ -42,4 +46,39 @@ func Connections(id ID) (fds []int, err error) {
 		}
 	}
 	return fds, nil
+}
+
+// Peers lists the servers outside a process's network namespace to which that has an open TCP connection.
+func Peers(id ID) (peers []netip.AddrPort, err error) {
+	const established, listening = 1, 10
+	network, err := procfs.NewFS(path(id.PID, ""))
+	if err != nil {
+		return nil, err
+	}
+	sockets, err := network.NetTCP() //nolint:staticcheck // Netlink would show only the agent's own network.
+	if err != nil {
+		return nil, err
+	}
+	sockets6, _ := network.NetTCP6() //nolint:staticcheck // The same. It fails where IPv6 is off.
+	if !id.Exists() {
+		return nil, os.ErrProcessDone
+	}
+	address := func(ip net.IP) netip.Addr {
+		parsed, _ := netip.AddrFromSlice(ip)
+		return parsed.Unmap()
+	}
+	sockets = append(sockets, sockets6...)
+	own, served := map[netip.Addr]bool{}, map[uint64]bool{}
+	for _, s := range sockets {
+		own[address(s.LocalAddr)] = true
+		served[s.LocalPort] = served[s.LocalPort] || s.St == listening
+	}
+	for _, s := range sockets {
+		ip := address(s.RemAddr)
+		if s.St == established && !served[s.LocalPort] && !own[ip] && !ip.IsLoopback() && !ip.IsUnspecified() {
+			peers = append(peers, netip.AddrPortFrom(ip, uint16(s.RemPort)))
+		}
+	}
+	slices.SortFunc(peers, netip.AddrPort.Compare)
+	return slices.Compact(peers), nil
 }

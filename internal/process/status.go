@@ -42,6 +42,8 @@ type Status struct {
 	PIDs []int
 	// Caught, Ignored and Pending are masks of signals.
 	Caught, Ignored, Pending uint64
+	// Swap is how many of its bytes have been swapped out.
+	Swap uint64
 }
 
 // ReadStatus reads a process's Status.
@@ -69,6 +71,8 @@ func parseStatus(text string) (s Status, ok bool) {
 			s.Groups = numbers(value)
 		case "NSpid":
 			s.PIDs = numbers(value)
+		case "VmSwap":
+			s.Swap = uint64(number(strings.TrimSuffix(strings.TrimSpace(value), " kB"))) << 10
 		case "SigCgt":
 			s.Caught, _ = strconv.ParseUint(strings.TrimSpace(value), 16, 64)
 		case "SigPnd", "ShdPnd":

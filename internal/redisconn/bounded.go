@@ -9,14 +9,15 @@ import (
 
 // Limits on the answer to one command.
 const (
-	// MaxValue is the size of the largest value that is read.
-	MaxValue    = 1 << 20
-	maxReply    = MaxValue + 64<<10
-	maxElements = 10_000
+	// MaxValue is the size of the largest value that is read, unless a larger one is asked for.
+	MaxValue = 1 << 20
+	// replyFraming is what an answer may have beyond its largest value.
+	replyFraming = 64 << 10
+	maxElements  = 10_000
 )
 
 // ErrTooLarge reports an answer that is past these limits. The connection is dropped, and the client stays usable.
-var ErrTooLarge = errors.New("the answer is over the limit of 1 MiB or 10,000 elements")
+var ErrTooLarge = errors.New("the answer is over the limit on its size, or has more than 10,000 elements")
 
 var errNotRedis = errors.New("the answer is not what Redis would send")
 
@@ -24,6 +25,7 @@ var errNotRedis = errors.New("the answer is not what Redis would send")
 // a header announces, and the worker's user chooses the server.
 type boundedConn struct {
 	net.Conn
+	largest  *int   // the largest value of the answer under way
 	header   []byte // the start of the current line
 	payload  int    // bytes left of the current bulk string
 	size     int    // bytes since the last command
@@ -49,7 +51,7 @@ func (c *boundedConn) Read(buffer []byte) (int, error) {
 
 func (c *boundedConn) check(data []byte) error {
 	const longestHeader = len("$-9223372036854775808\r") + 1
-	if c.size += len(data); c.size > maxReply {
+	if c.size += len(data); c.size > *c.largest+replyFraming {
 		return ErrTooLarge
 	}
 	for _, next := range data {
@@ -80,7 +82,7 @@ func (c *boundedConn) checkHeader(line string) error {
 	switch {
 	case err != nil || !complete || length < -1:
 		return errNotRedis
-	case length > MaxValue:
+	case length > *c.largest:
 		return ErrTooLarge
 	case length == -1:
 	case line[0] == '$':

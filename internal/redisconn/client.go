@@ -36,14 +36,18 @@ var silence = sync.OnceFunc(logging.Disable)
 type Client struct {
 	target Target
 	driver *redis.Client
+	// largest bounds a value in the answer under way.
+	largest int
 }
 
 // Open returns a client for the target. It does not connect.
 func (t Target) Open() *Client {
 	silence()
-	options := newOptions(t.login, t.dialServer)
+	c := &Client{target: t, largest: MaxValue}
+	options := newOptions(t.login, &c.largest, t.dialServer)
 	options.DB = t.database
-	return &Client{target: t, driver: redis.NewClient(options)}
+	c.driver = redis.NewClient(options)
+	return c
 }
 
 // Close ends the connection.
@@ -111,6 +115,13 @@ func (c *Client) Field(ctx context.Context, key, field string) ([]byte, error) {
 		return nil, nil
 	}
 	return value, c.Explain(err)
+}
+
+// LargeField is Field with another bound than MaxValue. No other command may run beside it.
+func (c *Client) LargeField(ctx context.Context, key, field string, largest int) ([]byte, error) {
+	c.largest = max(largest, MaxValue)
+	defer func() { c.largest = MaxValue }()
+	return c.Field(ctx, key, field)
 }
 
 // Numbers reads the key PREFIX+NAME for each name, and leaves out those that hold no number.
@@ -181,14 +192,14 @@ func withoutReply(err error) error {
 // dialError marks an error that arose on this side, and so is safe to show.
 type dialError struct{ error }
 
-func newOptions(as login, dial func(context.Context) (net.Conn, error)) *redis.Options {
+func newOptions(as login, largest *int, dial func(context.Context) (net.Conn, error)) *redis.Options {
 	return &redis.Options{
 		Dialer: func(ctx context.Context, _, _ string) (net.Conn, error) {
 			conn, err := dial(ctx)
 			if err != nil {
 				return nil, dialError{err}
 			}
-			return &boundedConn{Conn: conn}, nil
+			return &boundedConn{Conn: conn, largest: largest}, nil
 		},
 		Username:                 as.username,
 		Password:                 as.password,
@@ -214,6 +225,12 @@ func (t Target) dialServer(ctx context.Context) (net.Conn, error) {
 		return t.access.DialUnix(ctx, t.socket)
 	case t.master != "":
 		address, err := t.findMaster(ctx)
+		if err != nil && t.Network != nil {
+			// A worker hangs up on a sentinel once it has its answer, and stays connected to the master.
+			if master, found := t.Network.onlyPeerOn(defaultPort); found {
+				address, err = master, nil
+			}
+		}
 		if err != nil {
 			return nil, err
 		}
@@ -224,15 +241,16 @@ func (t Target) dialServer(ctx context.Context) (net.Conn, error) {
 }
 
 func (t Target) dialTCP(ctx context.Context, address string) (net.Conn, error) {
-	reached, ownNetwork := address, t.ownNetwork
-	if t.Resolve != nil {
-		var err error
-		if reached, err = t.Resolve(ctx, address); err != nil {
+	reached := address
+	if t.Network != nil {
+		routed, err := t.Network.route(ctx, address)
+		if err == nil {
+			reached = routed
+		} else if !t.ofPolicy {
 			return nil, err
 		}
-		ownNetwork = ownNetwork && reached == address // a published port is on the host's loopback
 	}
-	conn, err := t.access.DialTCP(ctx, reached, ownNetwork)
+	conn, err := t.access.DialTCP(ctx, reached)
 	if err != nil || !t.tls {
 		return conn, err
 	}
@@ -271,7 +289,7 @@ func (t Target) findMaster(ctx context.Context) (address string, err error) {
 func (t Target) askSentinel(ctx context.Context, address string, as login) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, sentinelTimeout)
 	defer cancel()
-	sentinel := redis.NewSentinelClient(newOptions(as, func(ctx context.Context) (net.Conn, error) {
+	sentinel := redis.NewSentinelClient(newOptions(as, new(MaxValue), func(ctx context.Context) (net.Conn, error) {
 		return t.dialTCP(ctx, address)
 	}))
 	defer sentinel.Close()

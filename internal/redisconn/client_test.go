@@ -93,7 +93,7 @@ func TestPayloadsAreNeverTakenForHeaders(t *testing.T) {
 		for _, value := range values {
 			answer += fmt.Sprintf("$%d\r\n%s\r\n", len(value), value)
 		}
-		var conn boundedConn
+		conn := boundedConn{largest: new(MaxValue)}
 		for chunk := range slices.Chunk([]byte(answer), rapid.IntRange(1, 30).Draw(t, "chunk")) {
 			if err := conn.check(chunk); err != nil {
 				t.Fatal(err)
@@ -108,7 +108,7 @@ func TestPayloadsAreNeverTakenForHeaders(t *testing.T) {
 func FuzzAnswer(f *testing.F) {
 	f.Add([]byte("*2\r\n$1\r\na\r\n:1\r\n-ERR x\r\n"))
 	f.Fuzz(func(t *testing.T, answer []byte) {
-		var conn boundedConn
+		conn := boundedConn{largest: new(MaxValue)}
 		if conn.check(answer) == nil && (conn.payload > MaxValue+2 || conn.elements > maxElements || len(conn.header) > 32) {
 			t.Errorf("let through %+v", conn)
 		}

@@ -26,14 +26,11 @@ func Find(access confined.Access, variables appenv.Variables) (Target, error) {
 	}
 	target.Namespace = cmp.Or(target.Namespace, variables["REDIS_NAMESPACE"].Value)
 	target.skipVerify = variables["REDIS_OPENSSL_VERIFY_MODE"].Value == "none"
-	if target.readsFilesToDial = false; target.tls {
+	if target.ofPolicy = false; target.tls {
 		target.tlsSettings.addVariables(variables)
 		if target.trust, err = target.tlsSettings.read(access); err != nil {
 			return Target{}, fmt.Errorf("find Redis: %w", err)
 		}
-	}
-	if target.ownNetwork, err = access.HasOwn("net"); err != nil {
-		return Target{}, fmt.Errorf("find Redis: %w", err)
 	}
 	target.access = access
 	if target.socket != "" {

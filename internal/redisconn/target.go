@@ -3,7 +3,6 @@ package redisconn
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"net"
 	"net/url"
@@ -25,8 +24,8 @@ type Target struct {
 	Source string
 	// Namespace is the prefix, without its colon, that redis-namespace puts before Sidekiq's keys.
 	Namespace string
-	// Resolve may be nil.
-	Resolve Resolver
+	// Network is nil unless the worker has one of its own.
+	Network *Network
 
 	address  string // host:port, unless there is a socket or a master
 	socket   string
@@ -42,16 +41,13 @@ type Target struct {
 	tls         bool
 	skipVerify  bool
 	tlsSettings tlsSettings
-	// The policy's files are read for each connection. A worker's are read once, into trust, since they may go with it.
-	readsFilesToDial bool
-	trust            trust
+	// ofPolicy says that the host's operator has written it. Its files are then read for each connection.
+	// A worker's are read once, into trust, since they may go with it.
+	ofPolicy bool
+	trust    trust
 
-	access     confined.Access
-	ownNetwork bool
+	access confined.Access
 }
-
-// Resolver turns a HOST:PORT that only a worker's own network knows into one that the agent can dial. It returns any other as it is.
-type Resolver func(ctx context.Context, address string) (string, error)
 
 type login struct{ username, password string }
 
@@ -88,7 +84,7 @@ func ParseURL(text string) (Target, error) {
 	}
 	target.tls = strings.HasPrefix(parsed.Scheme, "rediss")
 	option := func(name string) tlsSetting { return tlsSetting{name, query.Get(name)} }
-	target.tlsSettings, target.readsFilesToDial = tlsSettings{option("ca_file"), option("cert_file"), option("key_file")}, true
+	target.tlsSettings, target.ofPolicy = tlsSettings{option("ca_file"), option("cert_file"), option("key_file")}, true
 
 	database := strings.Trim(parsed.Path, "/")
 	switch parsed.Scheme {
@@ -122,6 +118,10 @@ func ParseURL(text string) (Target, error) {
 func (t *Target) addPassword(password string) {
 	if t.loneLogin && password != "" && password != t.login.password {
 		t.login, t.loneLogin = login{username: t.login.password}, false
+	}
+	// Kubernetes leaves $(NAME) as it is where the variable comes from a Secret's envFrom, and the app then lets the variable win.
+	if isPlaceholder := strings.HasPrefix(t.login.password, "$(") && strings.HasSuffix(t.login.password, ")"); isPlaceholder && password != "" {
+		t.login.password = password
 	}
 	t.login.password = cmp.Or(t.login.password, password)
 }

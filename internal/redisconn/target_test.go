@@ -75,6 +75,7 @@ func TestFind(t *testing.T) {
 		"REDIS_URL=redis://pw@h REDIS_PASSWORD=pw":                          "h:6379 db=0 { pw}",
 		"REDIS_URL=redis://u@h REDIS_PASSWORD=pw":                           "h:6379 db=0 {u pw}",
 		"REDIS_URL=redis://:own@h REDIS_PASSWORD=pw":                        "h:6379 db=0 { own}",
+		"REDIS_URL=redis://:$(REDIS_PASSWORD)@h REDIS_PASSWORD=pw":          "h:6379 db=0 { pw}",
 		"REDIS_PROVIDER=JOBS JOBS=redis://jobs/6 REDIS_URL=redis://h":       "jobs:6379 db=6 { }",
 		"REDIS_HOST=h REDIS_PORT=1 REDIS_DB=2 REDIS_USER=u REDIS_PASSWORD=": "h:1 db=2 {u }",
 		"REDIS_HOST=h REDIS_PASSWORD=pw SIDEKIQ_REDIS_HOST=jobs":            "jobs:6379 db=0 { }",

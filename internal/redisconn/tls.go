@@ -94,7 +94,7 @@ func (s tlsSetting) read(access confined.Access) ([]byte, error) {
 
 func (t Target) tlsConfig(host string) (*tls.Config, error) {
 	trusted := t.trust
-	if t.readsFilesToDial {
+	if t.ofPolicy {
 		var err error
 		if trusted, err = t.tlsSettings.read(t.access); err != nil {
 			return nil, err

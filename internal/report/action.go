@@ -53,7 +53,7 @@ func (a Action) report(r *Reporter, s Subject) {
 		r.log(s, newEntry(eventlog.Warn, eventlog.KillPutOff, message, "memwd_wait_time", a.Wait.Seconds()))
 	case restart.StartTarget:
 		what := ": the old workers have exited"
-		if a.Restart.Starts > 1 {
+		if a.Restart.LastExit != (workload.Exit{}) && a.Restart.Starts > 1 {
 			what = ": its replacement has not stayed up" + exitWords(a.Restart.LastExit)
 		}
 		info(eventlog.UnitStart, what+"; asking "+s.supervisor()+" to start a new worker")
@@ -61,8 +61,16 @@ func (a Action) report(r *Reporter, s Subject) {
 		r.dropRequest(s)
 	case restart.DrainExtended:
 		info(eventlog.DrainExtended, ": its drain has been extended; "+s.stopSignal()+" comes within "+span(a.Wait), "memwd_wait_time", a.Wait.Seconds())
+	case restart.QuietSkipped:
+		message := fmt.Sprintf("%s gets no %s, which would crash it; it takes jobs until a moment with none, for up to %s, and the agent then saves any that run",
+			name, workload.SignalName(s.Kind.Quiet), span(a.Wait))
+		r.log(s, newEntry(eventlog.Warn, eventlog.Warning, message, "memwd_wait_time", a.Wait.Seconds()))
 	case restart.DrainShortened:
-		message := fmt.Sprintf("%s: its drain is shortened because the agent is being stopped; %s comes within %s", name, s.stopSignal(), span(a.Wait))
+		why := "the agent is being stopped"
+		if a.Why.Cause == restart.OriginalIsStopped {
+			why = "the unit of which it is a copy has been told to stop"
+		}
+		message := fmt.Sprintf("%s: its drain is shortened because %s; %s comes within %s", name, why, s.stopSignal(), span(a.Wait))
 		r.log(s, newEntry(eventlog.Warn, eventlog.DrainShortened, message, "memwd_wait_time", a.Wait.Seconds()))
 	case restart.Drained:
 		took := a.Restart.GoneAt - a.Restart.Began

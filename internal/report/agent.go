@@ -16,7 +16,7 @@ const loggedRules = 100
 
 // Configure sets the log's format and the hook, and logs nothing.
 func (r *Reporter) Configure(p *policy.Policy) {
-	r.onEvent = p.OnEvent
+	r.onEvent, r.onEventSeverity = p.OnEvent, eventlog.Severity(p.OnEventSeverity)
 	r.Log.UseJSON(p.LogFormat == policy.LogJSON)
 }
 

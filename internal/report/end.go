@@ -17,9 +17,9 @@ type closing struct {
 	entry *eventlog.Entry
 	// record is nil if the history is to have none.
 	record *history.Record
-	// recordOnlyLoss is for the end of a standby, which is no restart.
-	recordOnlyLoss bool
-	failure        error
+	// ofStandby marks the end of a standby, which is no restart.
+	ofStandby bool
+	failure   error
 	// standbyWouldHelp says that a standby would have given its jobs more time.
 	standbyWouldHelp bool
 	// continued says that the commands go on waiting, for a later restart.
@@ -34,17 +34,22 @@ func (r *Reporter) close(s Subject, c closing) {
 	}
 	r.hold(s, true, func(s Subject) {
 		if s.Fates.Death != "" {
-			c.entry.Message += "; during the drain its worker " + deathWords[s.Fates.Death]
+			c.entry.Message = "during the drain its worker " + deathWords[s.Fates.Death] + "; " + c.entry.Message
+		}
+		if s.Fates.Cause != "" {
+			c.entry.Message += "; " + s.Fates.Cause
 		}
 		if withFates(s, c.entry, s.Fates); s.CouldHaveCopy && c.standbyWouldHelp && c.entry.Event == eventlog.Restarted && s.Fates.Death == "" && len(workload.WithFate(s.Fates.Jobs, workload.Requeued)) > 0 {
 			c.entry.Message += `; with "standby: auto" its jobs would have an hour to finish, and no new job would wait`
 		}
 		r.publish(s, c.entry)
-		loss := s.Fates.Death == state.OOMKilled || needsOperator(s.Fates.Jobs)
-		if record := c.record; record != nil && (loss || !c.recordOnlyLoss) {
+		if record := c.record; record != nil && (!c.ofStandby || s.isOnRecord(s.Fates)) {
 			record.RunningJobs, record.Suspects = s.Findings.RunningJobs, s.Findings.Suspects
-			record.Jobs, record.EndedBy, record.Process = s.Fates.Jobs, string(s.Fates.Death), s.Fates.Process
-			if r.Record(*record); !c.recordOnlyLoss {
+			if s.Findings.OldestJob != 0 {
+				record.LongestJob = s.Findings.OldestJob + record.DrainTime
+			}
+			addFates(record, s, s.Fates)
+			if r.Record(*record); !c.ofStandby {
 				r.Metrics.Restarted(*record)
 			}
 		}
@@ -115,7 +120,7 @@ func (end Ended) report(reporter *Reporter, s Subject) {
 	if r.Failed {
 		c.record = nil
 	}
-	c.recordOnlyLoss = r.Reason == restart.StandbyDone
+	c.ofStandby = r.Reason == restart.StandbyDone
 	reporter.close(s, c)
 }
 
@@ -128,16 +133,30 @@ func (LeftBooting) report(r *Reporter, s Subject) {
 }
 
 func recordOf(s Subject, fates state.Fates) history.Record {
-	return history.Record{
+	record := history.Record{
 		CorrelationID: s.CorrelationID, Unit: s.Target.Unit(), Container: s.Target.ContainerName(), Workload: s.Target.Workload(), User: s.Target.Labels[workload.LabelUser],
-		Rule: s.Rule, Measure: string(s.Limits.Measure), Jobs: fates.Jobs, EndedBy: string(fates.Death), Process: fates.Process,
+		Rule: s.Rule, Kind: s.Kind.Name, Measure: string(s.Limits.Measure),
+	}
+	addFates(&record, s, fates)
+	return record
+}
+
+// addFates also counts a job as running that has a fate, such as one that was fetched just as the drain began.
+func addFates(record *history.Record, s Subject, fates state.Fates) {
+	record.Jobs, record.EndedBy, record.Process, record.Cause = fates.Jobs, string(fates.Death), fates.Process, fates.Cause
+	record.JobsUnknown = new(s.Kind.Jobs != nil && fates.AreUnknown())
+	if fates.Jobs != nil && len(fates.Jobs) >= len(record.RunningJobs) {
+		record.RunningJobs = make([]workload.Job, len(fates.Jobs))
+		for i, job := range fates.Jobs {
+			record.RunningJobs[i] = job.Job
+		}
 	}
 }
 
 func restartRecord(s Subject, r *restart.Restart, outcome restart.Outcome) *history.Record {
 	record := recordOf(s, s.Fates)
 	record.Time, record.Reason, record.Outcome, record.Killed = process.WallTime(r.Began), string(r.Reason), string(outcome), r.Killed
-	record.OutOfMemory = r.OutOfMemory
+	record.OutOfMemory, record.Free = r.OutOfMemory, r.Danger.Free
 	record.PID, record.Size, record.Limit, record.WorkerAge = r.Worker.PID, r.Size, r.Limit, r.WorkerAge
 	if record.Headroom = r.Headroom; r.Standby != "" {
 		record.Standby = s.Target.SiblingOfKey(r.Standby).Name

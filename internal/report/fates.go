@@ -2,6 +2,7 @@ package report
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -43,9 +44,14 @@ func (end WorkerEnded) report(r *Reporter, s Subject) {
 	switch {
 	case drained:
 		r.release(s) // the restart's own record has them
-	case end.Death == state.OOMKilled || end.PushedBack > 0 || needsOperator(end.Jobs):
+	case s.isOnRecord(end.Fates):
 		r.Record(end.record(s))
 	}
+}
+
+// isOnRecord says whether the history has an end that is no restart. It has each that the hook and the metrics count.
+func (s Subject) isOnRecord(fates state.Fates) bool {
+	return fates.Death == state.OOMKilled || s.Kind.Jobs != nil && (len(fates.Jobs) > 0 || fates.AreUnknown())
 }
 
 func (end WorkerEnded) logRequeue(r *Reporter, s Subject) {
@@ -81,6 +87,9 @@ func (end WorkerEnded) entry(s Subject) *eventlog.Entry {
 	case state.KilledOrCrashed:
 		e.Severity, e.Message = eventlog.Warn, fmt.Sprintf("%s: worker %d was killed by someone else, or crashed", s.Target, end.PID)
 	}
+	if end.Cause != "" && end.Death != state.OOMKilled {
+		e.Severity, e.Message = eventlog.Warn, fmt.Sprintf("%s: worker %d has ended: %s", s.Target, end.PID, end.Cause)
+	}
 	return withFates(s, e, end.Fates)
 }
 
@@ -88,48 +97,57 @@ func (end WorkerEnded) record(s Subject) history.Record {
 	record := recordOf(s, end.Fates)
 	record.Time, record.PID, record.Size, record.WorkerAge = process.WallTime(end.At), end.PID, end.Size, end.Age
 	if record.Reason, record.Outcome = string(end.Death), history.OutcomeDied; end.Death == "" {
-		record.Reason = history.ReasonShutdown
+		record.Reason, record.Outcome = history.ReasonShutdown, history.OutcomeEnded
 	}
-	if end.Jobs != nil {
-		record.RunningJobs = make([]workload.Job, len(end.Jobs))
-	}
-	for i, job := range end.Jobs {
-		record.RunningJobs[i] = job.Job
+	if needsOperator(end.Jobs) || end.AreUnknown() {
+		record.Outcome = history.OutcomeDied
 	}
 	return record
 }
 
-// withFates adds them to a closing line, and raises its severity to suit them.
+// withFates adds them to a closing line, the worst news first, and raises its severity to suit them.
 func withFates(s Subject, e *eventlog.Entry, fates state.Fates) *eventlog.Entry {
-	has := func(fate workload.Fate) bool { return len(workload.WithFate(fates.Jobs, fate)) > 0 }
+	unknown := s.Kind.Jobs != nil && fates.AreUnknown()
+	cut := cutJobs(fates.Jobs)
 	switch {
 	case needsOperator(fates.Jobs):
 		e.Severity = eventlog.Error
-	case e.Severity == eventlog.Info && (has(workload.Requeued) || fates.Death != ""):
+	case e.Severity == eventlog.Info && (len(cut) > 0 || unknown || fates.Death != ""):
 		e.Severity = eventlog.Warn
 	}
 	if e.Fields = append(e.Fields, "jobs", fates.Jobs); fates.Death != "" {
 		e.Fields = append(e.Fields, "ended_by", string(fates.Death))
 	}
-	if s.Kind.Jobs != nil {
-		e.Message += "; " + fateWords(fates.Jobs)
+	if unknown {
+		e.Fields = append(e.Fields, "jobs_unknown", true)
 	}
+	if s.Kind.Jobs == nil {
+		return e
+	}
+	clauses := slices.Concat(cut, []string{e.Message})
+	if !needsOperator(fates.Jobs) && (fates.Death != "" || e.Event == eventlog.RestartFailed) {
+		clauses = slices.Concat([]string{e.Message}, cut)
+	}
+	e.Message = strings.Join(append(clauses, otherJobs(fates)...), "; ")
 	return e
 }
 
-// fateWords counts the jobs that finished, and names the others.
-func fateWords(jobs []workload.JobFate) string {
+// otherJobs has the clauses on the jobs that are not known to have been cut short.
+func otherJobs(fates state.Fates) (clauses []string) {
 	switch {
-	case jobs == nil:
-		return "which jobs were running is unknown"
-	case len(jobs) == 0:
-		return "no job was running"
+	case fates.AreUnknown() && len(fates.Jobs) > 0:
+		clauses = append(clauses, "which other jobs were running is unknown")
+	case fates.AreUnknown():
+		return []string{"which jobs were running is unknown"}
+	case fates.Jobs == nil:
+		return []string{"no job was cut short"}
+	case len(fates.Jobs) == 0:
+		return []string{"no job was running"}
 	}
-	parts := cutJobs(jobs)
-	if n := len(workload.WithFate(jobs, workload.Finished)); n > 0 {
-		parts = append(parts, countJobs(n)+" finished")
+	if n := len(workload.WithFate(fates.Jobs, workload.Finished)); n > 0 {
+		clauses = append(clauses, countJobs(n)+" finished")
 	}
-	return strings.Join(parts, "; ")
+	return clauses
 }
 
 // cutJobs has a clause for each fate but Finished that some of the jobs have, the worst first.
@@ -154,10 +172,15 @@ func countJobs(n int) string {
 
 func nameJobs(jobs []workload.Job) string {
 	var names []string
-	for _, job := range jobs[:min(len(jobs), namedJobs)] {
-		names = append(names, job.Class+" "+job.JID)
+	for _, job := range jobs {
+		if job.JID != "" && len(names) < namedJobs {
+			names = append(names, job.String())
+		}
 	}
-	if more := len(jobs) - len(names); more > 0 {
+	switch more := len(jobs) - len(names); {
+	case len(names) == 0:
+		return "the agent cannot name which"
+	case more > 0:
 		names = append(names, fmt.Sprintf("and %d more", more))
 	}
 	return strings.Join(names, ", ")

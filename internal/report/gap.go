@@ -19,6 +19,9 @@ type Gap struct {
 	Exit     workload.Exit
 	Fallback control.Fallback
 	Err      error
+	Why      workload.Warning
+	// Inner runs inside a worker of the kind Outer.
+	Outer, Inner *workload.Kind
 	// ReloadsItself says that the agent needs no command to read a changed policy.
 	ReloadsItself bool
 }
@@ -45,6 +48,10 @@ func (g Gap) Words() control.Gap {
 	case control.GapUncovered:
 		words.Message = fmt.Sprintf("%s is no longer guarded: the rule %q covered it, and no rule of the new policy does", g.Target, g.Rule)
 		words.Fix = "correct the names in that rule and reload; if this is meant, systemctl restart memkiller ends the warning"
+	case control.GapOnlyReported:
+		words.Message, words.Fix = g.Target.String()+": "+g.Why.Problem, g.Why.Fix
+	case control.GapEmbedded:
+		words.Message, words.Fix = fmt.Sprintf("%s: its %s embeds a %s, which nothing restarts", g.Target, g.Outer.Title, g.Inner.Title), g.Why.Fix
 	case control.GapUnusedRule:
 		words.Message = fmt.Sprintf("the rule %q matches no running worker", g.Rule)
 		words.Fix = `"memkiller check" lists the workers and their rules; correct the names in it, start them, or remove the rule`
@@ -106,5 +113,8 @@ func (r *Reporter) publishGap(g Gap, e *eventlog.Entry) {
 	}
 	r.Log.Write(withSubject(Subject{Target: g.Target, Rule: g.Rule}, e))
 	// Were the hook judged by a run that is about the hook, one that fails for some events would open and close the gap for ever.
-	r.runHook(e, g.Key(), g.Kind != control.GapHook)
+	// Whoever hears of a gap also hears of its end.
+	if r.hookHears(eventlog.Warn) {
+		r.runHook(e, g.Key(), g.Kind != control.GapHook)
+	}
 }

@@ -61,7 +61,8 @@ type Reporter struct {
 	// Announce shows an entry beside its target, where the supervisor has a place for that. It may be nil.
 	Announce func(*workload.Target, *eventlog.Entry)
 
-	onEvent []string
+	onEvent         []string
+	onEventSeverity eventlog.Severity
 	// held is by correlation id.
 	held map[string][]heldLine
 	// listeners are by the key of their target.
@@ -130,14 +131,34 @@ func (r *Reporter) release(s Subject) {
 
 func (r *Reporter) publish(s Subject, e *eventlog.Entry) {
 	r.Log.Write(withSubject(s, e))
-	// A worker that ends by itself, or a standby, is news only for its jobs.
-	if jobs, _ := e.Field("jobs").([]workload.JobFate); slices.Contains(hooked, e.Event) || len(jobs) > 0 {
-		r.runHook(e, s.CorrelationID, true)
+	if slices.Contains(hooked, e.Event) || isNews(s, e) {
+		r.passToHook(e, s.CorrelationID)
 	}
 	explainsDelay := e.Event == eventlog.StartDelayed || e.Event == eventlog.Standby && e.Severity != eventlog.Info
 	if r.Announce != nil && s.Target != nil && (slices.Contains(hooked, e.Event) || explainsDelay) {
 		r.Announce(s.Target, e)
 	}
+}
+
+// isNews is for the end of a worker or a standby, which matters only for its jobs.
+func isNews(s Subject, e *eventlog.Entry) bool {
+	jobs, isEnd := e.Field("jobs").([]workload.JobFate)
+	return isEnd && s.Kind.Jobs != nil && (len(jobs) > 0 || e.Field("jobs_unknown") == true)
+}
+
+func (r *Reporter) passToHook(e *eventlog.Entry, topic string) {
+	// The log has GitLab's severity for this event. A restart that the agent carries out needs nobody, and its end says what it has cost.
+	if e.Event == eventlog.LimitExceeded && e.Field("dry_run") == false {
+		routine := *e
+		routine.Severity, e = eventlog.Info, &routine
+	}
+	if r.hookHears(e.Severity) {
+		r.runHook(e, topic, true)
+	}
+}
+
+func (r *Reporter) hookHears(severity eventlog.Severity) bool {
+	return severity.Reaches(r.onEventSeverity)
 }
 
 func (r *Reporter) runHook(e *eventlog.Entry, topic string, counts bool) {

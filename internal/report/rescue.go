@@ -24,6 +24,11 @@ func (r *Reporter) logRescue(s Subject, action restart.Action) {
 		r.logOf(pid, s, newEntry(eventlog.Info, eventlog.OutOfMemory, message, "memwd_wait_time", action.Wait.Seconds()))
 		return
 	}
+	if action.Why.Cause == restart.SignalWouldCrash {
+		message := fmt.Sprintf("%s: STOP to pid %d while its jobs are saved, since %s would crash it", s.Target, pid, s.stopSignal())
+		r.logOf(pid, s, newEntry(eventlog.Info, eventlog.Signal, message, "memwd_signal", "STOP"))
+		return
+	}
 	message := fmt.Sprintf("%s: worker %d is out of memory: %s", s.Target, pid, s.roomWords(danger))
 	if s.Kind.Jobs != nil {
 		message += "; it is suspended while its jobs are saved"

@@ -3,6 +3,7 @@ package report
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -93,7 +94,7 @@ func findingWords(f *state.Findings) string {
 	var words string
 	var jobs []string
 	for _, job := range f.RunningJobs[:min(len(f.RunningJobs), namedJobs)] {
-		jobs = append(jobs, job.Class)
+		jobs = append(jobs, cmp.Or(job.Class, job.String()))
 	}
 	if more := len(f.RunningJobs) - len(jobs); more > 0 {
 		jobs = append(jobs, fmt.Sprintf("and %d more", more))
@@ -112,7 +113,7 @@ type JobsKnown struct{ Problems []error }
 
 func (j JobsKnown) report(r *Reporter, s Subject) {
 	r.release(s)
-	if s.Findings.RunningJobs == nil && len(j.Problems) > 0 {
+	if jobs := s.Findings.RunningJobs; (jobs == nil || slices.Contains(jobs, workload.Job{})) && len(j.Problems) > 0 {
 		Warning("its running jobs are unknown: "+joined(j.Problems)).report(r, s)
 	}
 }

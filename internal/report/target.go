@@ -25,6 +25,15 @@ func (f SignalFailed) report(r *Reporter, s Subject) {
 	r.logOf(f.PID, s, newEntry(eventlog.Error, eventlog.Warning, s.Target.String()+": "+f.Err.Error()))
 }
 
+// WouldCrash is a worker that its own signals would crash.
+type WouldCrash struct{ PID int }
+
+func (c WouldCrash) report(r *Reporter, s Subject) {
+	message := fmt.Sprintf(`%s: the scheduler thread of worker %d has died, so it would crash at a deploy's signal and lose its jobs; `+
+		`"memkiller restart %s" replaces it safely`, s.Target, c.PID, s.Target.Name)
+	r.logOf(c.PID, s, newEntry(eventlog.Warn, eventlog.Warning, message))
+}
+
 // Discovered is a worker that has become ready.
 type Discovered struct {
 	PID     int

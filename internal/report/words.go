@@ -47,6 +47,8 @@ var (
 		restart.StandbyIsLate:     "it was not ready in time",
 		restart.StandbyRanAlready: "it was running already, and has no ready worker",
 		restart.StandbyCopiesBusy: "its earlier copies are all still finishing their jobs",
+		restart.SignalWouldCrash:  "it cannot shut down in order, so the agent puts its jobs back",
+		restart.JobsWereNotSaved:  "its jobs could not be saved, so it gets the chance to push them back",
 		restart.GrowsTooFast:      "its memory runs out too fast for it to shut down",
 		restart.JobNeedsPlacing:   "one of its jobs must not simply run again, so the agent puts them back",
 		restart.MayPushBack:       "it may shut down in the memory that is left",
@@ -58,6 +60,25 @@ var (
 
 // WaitWords names what holds a restart up, as the log's waiting_for and the status give it.
 func WaitWords(wait restart.Wait) string { return waitWords[wait] }
+
+// DrainWaitWords names what a drain that is past its time waits for, or is empty.
+func DrainWaitWords(r *restart.Restart) string {
+	switch {
+	case r == nil:
+		return ""
+	case r.State == restart.Stopping && r.KillIsPutOff():
+		return "the worker to act on its stop signal, since KILL would lose its jobs"
+	case r.State != restart.Quiet || r.Hold == "":
+		return ""
+	case r.Hold == restart.HoldForRedis:
+		return "its Redis to answer"
+	case r.Hold == restart.HoldForJob:
+		return WaitWords(restart.ForJob)
+	case r.Hold == restart.HoldForCutJob:
+		return WaitWords(restart.ForCutJob)
+	}
+	return "its jobs to end, since they could not be pushed back"
+}
 
 func (s Subject) supervisor() string { return s.Target.Commanded().Supervisor }
 
@@ -173,6 +194,8 @@ func (s Subject) holdWords(hold restart.Hold) string {
 		return "one of them is protected, or may be"
 	case restart.HoldForCutJob:
 		return "one of them has been cut short before"
+	case restart.HoldForCrash:
+		return "that signal would crash it, and the agent could not save its jobs"
 	case restart.HoldForStopTimeout:
 		return fmt.Sprintf("%s would have %s kill it before it pushes them back", cmp.Or(s.StopSetting, "its stop timeout"), s.supervisor())
 	default:

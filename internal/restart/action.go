@@ -43,6 +43,7 @@ const (
 	Began           Verb = "began"
 	Reported        Verb = "reported"        // a restart that is due but only logged
 	RequestDropped  Verb = "request_dropped" // one that was waiting for its turn
+	QuietSkipped    Verb = "quiet_skipped"   // since the worker would crash
 	DrainExtended   Verb = "drain_extended"
 	DrainShortened  Verb = "drain_shortened"
 	StopPutOff      Verb = "stop_put_off"

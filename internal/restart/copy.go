@@ -54,7 +54,7 @@ func (m *Machine) copyMustGo(t *Target) bool {
 	case r == nil:
 		return t.StandbyFailed
 	}
-	return t.StandbyFailed || r.OperatorStopped || r.Superseded || m.closing && r.State == Starting && (r.Failed || m.due(r.GoneAt+ClosingWait))
+	return t.StandbyFailed || r.OperatorStopped || r.Superseded || r.QuietedByOthers || m.closing && r.State == Starting && (r.Failed || m.due(r.GoneAt+ClosingWait))
 }
 
 // drainIfOrphaned ends a copy that no target needs, as after the loss of a record.
@@ -64,5 +64,31 @@ func (m *Machine) drainIfOrphaned(t *Target) {
 	}
 	if t.replacementFailed() || t.Restart == nil && len(t.Workers) > 0 {
 		m.stopOwnStandby(t, t.Key)
+	}
+}
+
+func (e ToldToStop) apply(m *Machine) {
+	// During a drain the signal may be the agent's own, and the supervisor tells of an operator's.
+	if t := m.byKey[e.Key]; t != nil && !t.Draining(e.Worker) {
+		m.stopCopiesOf(t)
+	}
+}
+
+// stopCopiesOf follows an operator's stop or a deploy, which is meant for all that runs the target's code.
+func (m *Machine) stopCopiesOf(original *Target) {
+	if !original.Limits.copies() {
+		return
+	}
+	for _, key := range original.Limits.Copies {
+		t := m.standby(key)
+		if t == nil || t.OriginalStopped {
+			continue
+		}
+		t.OriginalStopped = true
+		m.save(t)
+		if r := t.Restart; t.State() == Quiet {
+			r.QuietEnds, r.SparedUntil = min(r.QuietEnds, max(r.Began+t.shutdownWait(r.Reason), m.now)), 0
+			m.emit(t, Action{Verb: DrainShortened, Why: Why{Cause: OriginalIsStopped}, Wait: r.QuietEnds - m.now})
+		}
 	}
 }

@@ -25,6 +25,9 @@ func (m *Machine) newRestart(t *Target, reason Reason, worker *Worker) *Restart 
 	if reason == OOMGuard {
 		r.Danger, r.Limit = t.danger, t.danger.Ceiling
 	}
+	if worker.CrashesOnSignals {
+		r.QuietEnds += t.Limits.Timeout // which its jobs would have had after the stop signal
+	}
 	if m.closing {
 		r.QuietEnds = min(r.QuietEnds, m.now+ClosingWait)
 	}
@@ -48,6 +51,8 @@ func (m *Machine) newRestart(t *Target, reason Reason, worker *Worker) *Restart 
 func (t *Target) shutdownWait(reason Reason) time.Duration {
 	l := &t.Limits
 	switch {
+	case t.OriginalStopped:
+		return max(l.LastFetch-l.Timeout, 0)
 	case reason == OOMGuard:
 		return max(LongestJob, l.ShutdownWait)
 	case l.IsCopy && reason != StandbyDone, l.hasOwnStandby() && (t.StandbyFailed || reason == HardLimit):
@@ -98,7 +103,13 @@ func (m *Machine) begin(t *Target, reason Reason, worker *Worker) {
 }
 
 func (m *Machine) quiet(t *Target, workers []WorkerID, cause Cause) {
-	m.emit(t, Action{Verb: QuietWorkers, Workers: slices.Clone(workers), Why: Why{Cause: cause}, Wait: max(t.Restart.QuietEnds-m.now, 0)})
+	wait, crashing := max(t.Restart.QuietEnds-m.now, 0), t.crashing(workers)
+	if len(crashing) > 0 {
+		m.emit(t, Action{Verb: QuietSkipped, Workers: crashing, Wait: wait})
+	}
+	if others := without(workers, crashing); len(others) > 0 {
+		m.emit(t, Action{Verb: QuietWorkers, Workers: others, Why: Why{Cause: cause}, Wait: wait})
+	}
 }
 
 func (w *Worker) predates(r *Restart) bool { return w.Born+clockTick <= r.Began }
@@ -176,9 +187,7 @@ func (m *Machine) advanceRestart(t *Target) {
 	case r.State == Quiet:
 		m.endQuiet(t)
 	case r.StopSentAt == 0:
-		if m.due(r.AskedAt + supervisorPatience) {
-			m.stop(t, Why{Cause: SupervisorSilent})
-		}
+		m.awaitSupervisor(t)
 	case len(r.toldToStop()) == 0:
 		m.stop(t, Why{Cause: JobsDone})
 	case r.continuedAt != 0 && !m.due(r.continuedAt+exitTime):

@@ -39,6 +39,20 @@ type Exited struct {
 type Quieted struct {
 	Key    string
 	Worker WorkerID
+	// ByOthers says that the signal is known not to be the agent's.
+	ByOthers bool
+}
+
+// ToldToStop says that a worker has had a stop signal, from whomever.
+type ToldToStop struct {
+	Key    string
+	Worker WorkerID
+}
+
+// WouldCrash says that a worker would die of its quiet signal or its stop signal, and lose its jobs.
+type WouldCrash struct {
+	Key    string
+	Worker WorkerID
 }
 
 // Measured carries a size that was read just now.
@@ -76,6 +90,8 @@ type StopChecked struct {
 	Hold Hold
 	// Spared is how much longer a job that has been cut short before may run, or 0 if none does.
 	Spared time.Duration
+	// NoJobs says that none of the workers which are not known to be idle runs a job at this moment.
+	NoJobs bool
 	// Spreads says that a restart by the supervisor would restart other targets too, or may.
 	Spreads bool
 }

@@ -36,6 +36,7 @@ func (m *Machine) Step(now Time, event Event) []Action {
 		if t.Restart != nil {
 			m.advanceRestart(t)
 		}
+		m.timeTurn(t)
 		if (t.Restart == nil || t.Restart.State == Starting) && m.watch(t) {
 			queue = append(queue, t)
 		}
@@ -47,6 +48,7 @@ func (m *Machine) Step(now Time, event Event) []Action {
 	for _, t := range m.targets {
 		m.drainIfOrphaned(t)
 		m.tendHeadroom(t)
+		m.timeTurn(t)
 	}
 	m.targets = slices.DeleteFunc(m.targets, m.forget)
 
@@ -216,11 +218,18 @@ func (e Exited) apply(m *Machine) {
 
 func (e Quieted) apply(m *Machine) {
 	t := m.byKey[e.Key]
-	if t == nil || t.Draining(e.Worker) {
+	if t == nil {
+		return
+	}
+	if t.Draining(e.Worker) {
+		if e.ByOthers && t.ownsCopy() {
+			t.Restart.QuietedByOthers = true
+			m.save(t)
+		}
 		return
 	}
 	if w := t.Worker(e.Worker); w != nil && !w.QuietedExternally {
-		w.QuietedExternally = true
+		w.QuietedExternally, w.CrashesOnSignals = true, false
 		if t.Committed == w.ID {
 			t.OverSince, t.Committed = 0, WorkerID{}
 		}

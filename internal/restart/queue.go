@@ -5,24 +5,31 @@ import (
 	"slices"
 )
 
-// slots counts what one rule has under way.
+// slots counts what one group has under way.
 type slots struct {
 	held   int // soft restarts, and the preparations for them
 	others int // restarts that needed no slot, but whose replacement is awaited too
 	halted bool
 }
 
-// serve hands out the free slots, to the largest target first.
-func (m *Machine) serve(queue []*Target) {
-	if len(queue) == 0 {
-		return
+// turnGroup is the targets of a rule that take turns. With a tenant, it has only the turns of that tenant which have lapsed.
+type turnGroup struct{ rule, tenant string }
+
+func (t *Target) turnGroup() turnGroup {
+	if t.TurnLapsed {
+		return turnGroup{t.Limits.Rule, t.Limits.Tenant}
 	}
-	byRule := map[string]*slots{}
+	return turnGroup{rule: t.Limits.Rule}
+}
+
+// countSlots has an entry for each group that a target of the queue may wait for.
+func (m *Machine) countSlots(queue []*Target) map[turnGroup]*slots {
+	groups := map[turnGroup]*slots{}
 	for _, t := range queue {
-		byRule[t.Limits.Rule] = &slots{}
+		groups[turnGroup{rule: t.Limits.Rule}], groups[turnGroup{t.Limits.Rule, t.Limits.Tenant}] = &slots{}, &slots{}
 	}
 	for _, t := range m.targets {
-		s := byRule[t.Limits.Rule]
+		s := groups[t.turnGroup()]
 		switch {
 		case s == nil:
 			continue
@@ -33,17 +40,31 @@ func (m *Machine) serve(queue []*Target) {
 		}
 		s.halted = s.halted || t.replacementFailed()
 	}
+	return groups
+}
 
+// serve hands out the free slots, to the largest target first.
+func (m *Machine) serve(queue []*Target) {
+	if len(queue) == 0 {
+		return
+	}
+	groups := m.countSlots(queue)
 	slices.SortStableFunc(queue, func(a, b *Target) int { return cmp.Compare(b.Size, a.Size) })
 	for _, t := range queue {
-		s := byRule[t.Limits.Rule]
-		taken := s.held + s.others
+		s := groups[t.turnGroup()]
 		if t.Slot {
 			s.held--
-			taken = s.held
+		}
+		var taken int
+		var halted bool
+		for _, group := range slices.Compact([]turnGroup{t.turnGroup(), {t.Limits.Rule, t.Limits.Tenant}}) {
+			taken, halted = taken+groups[group].held, halted || groups[group].halted
+			if !t.Slot {
+				taken += groups[group].others
+			}
 		}
 		switch {
-		case s.halted:
+		case halted:
 			m.releaseSlot(t)
 			m.wait(t, ForReplacement)
 		case taken >= max(t.Limits.MaxConcurrent, 1):
@@ -65,6 +86,23 @@ func (m *Machine) serve(queue []*Target) {
 	}
 }
 
+// timeTurn ends a tenant's hold on the others, whatever its labels, its timeout or its jobs make of its restart.
+// The boot of its replacement is waited for, since StartTimeout bounds that.
+func (m *Machine) timeTurn(t *Target) {
+	hasTurn := t.Restart != nil || t.Slot && (t.leased || !t.Limits.Lease)
+	switch {
+	case t.Limits.Tenant == "" || t.Restart == nil && !t.Slot:
+		t.TurnEnds, t.TurnLapsed = 0, false
+	case t.TurnEnds == 0 && hasTurn:
+		t.TurnEnds = m.now + t.Limits.HostTurn
+		m.save(t)
+		m.due(t.TurnEnds)
+	case hasTurn && !t.TurnLapsed && m.due(t.TurnEnds) && (t.State() != Starting || t.Restart.Failed):
+		t.TurnLapsed = true
+		m.save(t)
+	}
+}
+
 // prepare takes a target that has its turn through the lease and the standby to its drain.
 func (m *Machine) prepare(t *Target) {
 	if !t.Slot {
@@ -72,7 +110,7 @@ func (m *Machine) prepare(t *Target) {
 		m.save(t)
 	}
 	switch {
-	case t.Limits.Lease && !t.leased:
+	case t.Limits.Lease && !t.leased && !t.TurnLapsed:
 		m.wait(t, ForLease)
 	case !m.standbySettled(t):
 		m.wait(t, ForStandby)

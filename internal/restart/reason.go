@@ -70,6 +70,7 @@ const (
 	HoldForCutJob      Hold = "cut_job"       // it has been cut short before
 	HoldForStopTimeout Hold = "stop_timeout"  // see Limits.ShortStopTimeout
 	HoldForSiblings    Hold = "siblings"      // see Limits.ExitEndsOthers
+	HoldForCrash       Hold = "would_crash"   // see Worker.CrashesOnSignals; the agent could not save the jobs
 )
 
 // Cause is why a signal is sent, or a standby or headroom is done without.
@@ -77,17 +78,20 @@ type Cause string
 
 // The causes.
 const (
-	DrainBegins      Cause = "drain_begins"
-	JoinsDrain       Cause = "joins_drain" // it became ready while its siblings were quiet
-	WasBooting       Cause = "was_booting" // it became ready after their stop signal
-	NoQuietPhase     Cause = "no_quiet_phase"
-	JobsDone         Cause = "jobs_done"
-	WaitIsOver       Cause = "shutdown_wait_over"
-	BackstopReached  Cause = "backstop"
-	SupervisorSilent Cause = "supervisor_silent"
-	AgentInterrupted Cause = "agent_interrupted"
-	KillAfterIsOver  Cause = "kill_after_over"
-	UpWithoutWorkers Cause = "up_without_workers"
+	DrainBegins       Cause = "drain_begins"
+	JoinsDrain        Cause = "joins_drain" // it became ready while its siblings were quiet
+	WasBooting        Cause = "was_booting" // it became ready after their stop signal
+	NoQuietPhase      Cause = "no_quiet_phase"
+	JobsDone          Cause = "jobs_done"
+	WaitIsOver        Cause = "shutdown_wait_over"
+	BackstopReached   Cause = "backstop"
+	SupervisorSilent  Cause = "supervisor_silent"
+	AgentInterrupted  Cause = "agent_interrupted"
+	KillAfterIsOver   Cause = "kill_after_over"
+	UpWithoutWorkers  Cause = "up_without_workers"
+	OriginalIsStopped Cause = "original_is_stopped"
+	SignalWouldCrash  Cause = "signal_would_crash"
+	JobsWereNotSaved  Cause = "jobs_were_not_saved"
 
 	MemoryIsOut       Cause = "out_of_memory"
 	GrowsTooFast      Cause = "grows_too_fast"

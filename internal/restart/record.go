@@ -75,6 +75,8 @@ type Restart struct {
 
 	OperatorStopped bool `json:"operator_stopped"`
 	Superseded      bool `json:"superseded"`
+	// QuietedByOthers says that a deploy has sent its own quiet signal during the drain.
+	QuietedByOthers bool `json:"quieted_by_others,omitempty"`
 	// Failed says that the replacement is overdue, which halts the rule's soft restarts.
 	Failed bool `json:"failed"`
 

@@ -36,8 +36,12 @@ func (e RunChanged) apply(m *Machine) {
 			r.ReadyBy = min(r.ReadyBy, m.now+StartTimeout)
 		}
 	}
-	if e.Run.Exit != (workload.Exit{}) && e.Run.Instance != r.Instance {
+	// A new instance may still show the exit of the one before it.
+	if hasEnded := e.Run.State == workload.RunDown || e.Run.Crashed; hasEnded && e.Run.Exit != (workload.Exit{}) && e.Run.Instance != r.Instance {
 		r.LastExit = e.Run.Exit
+	}
+	if r.OperatorStopped || r.Superseded {
+		m.stopCopiesOf(t)
 	}
 	m.save(t)
 }

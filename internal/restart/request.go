@@ -34,6 +34,9 @@ func (e Extended) apply(m *Machine) {
 	}
 	r := t.Restart
 	r.QuietEnds, r.Extension, r.Hold = max(r.QuietEnds, m.now)+e.By, r.Extension+e.By, ""
+	if t.TurnEnds != 0 {
+		t.TurnEnds += e.By
+	}
 	m.save(t)
 	m.emit(t, Action{Verb: DrainExtended, Wait: r.QuietEnds - m.now})
 }

@@ -160,6 +160,8 @@ func (m *Machine) advanceRescues(t *Target) (suspended bool) {
 func (m *Machine) decideRescue(t *Target, w *Worker) {
 	r, saved := &w.rescue, w.rescue.saved
 	switch {
+	case w.CrashesOnSignals && (t.State() == Stopping || !saved.Relieved):
+		m.endCrashing(t, w)
 	case saved.Relieved:
 		m.resume(t, w, notInRescue, RoomIsBack)
 	case saved.Safe && saved.NeedsPlacing:

@@ -15,7 +15,7 @@ const longest = time.Duration(math.MaxInt64 / 2)
 func (t *Target) Check() error {
 	l := &t.Limits
 	switch {
-	case !plausible(l.Grace, l.CheckInterval, l.ShutdownWait, l.WaitWithoutStandby, l.KillAfter, l.KillLeeway, l.LastFetch, l.MaxAge, l.ProtectFor, l.StartDelay, l.Timeout, l.LongestSuspension, t.Backoff):
+	case !plausible(l.Grace, l.CheckInterval, l.ShutdownWait, l.WaitWithoutStandby, l.KillAfter, l.KillLeeway, l.LastFetch, l.MaxAge, l.ProtectFor, l.StartDelay, l.Timeout, l.LongestSuspension, l.HostTurn, t.Backoff):
 		return errors.New("a duration is out of range")
 	case l.ProtectFor != 0 && l.CheckInterval == 0:
 		return errors.New("it protects jobs and has no check_interval")
@@ -70,6 +70,7 @@ func (e Restored) apply(m *Machine) {
 		// No stored instant may hold the target up for longer than the wait that it stands for.
 		t.OverSince, t.PutOffAt = min(t.OverSince, m.now), min(t.PutOffAt, m.now)
 		t.BackoffUntil = min(t.BackoffUntil, m.now+lastBackoff)
+		t.TurnEnds = min(t.TurnEnds, m.now+t.Limits.HostTurn)
 		t.StandbyDeadline = 0 // nobody has been raising the standby meanwhile
 		for i := range t.Workers {
 			t.Workers[i].unseen = true

@@ -3,6 +3,8 @@ package restart
 import (
 	"slices"
 	"time"
+
+	"github.com/memkiller/memkiller/internal/workload"
 )
 
 const (
@@ -11,6 +13,8 @@ const (
 	Backstop = 30 * time.Minute
 	// supervisorPatience is how long the supervisor has to act before the agent does without it.
 	supervisorPatience = 5 * time.Second
+	// pendingPatience takes its place while the supervisor's restart may still come.
+	pendingPatience = 2 * time.Minute
 	// recheckHold spaces the checks while the stop signal is put off.
 	recheckHold = time.Second
 	// recheckLongHold takes its place for the holds that may last for hours, since each check reads the worker's log.
@@ -24,7 +28,7 @@ func (m *Machine) endQuiet(t *Target) {
 	r := t.Restart
 	busy := r.Busy()
 	switch {
-	case len(busy) > 0 && !m.due(r.QuietEnds):
+	case len(busy) > 0 && !m.due(r.QuietEnds) && len(t.crashing(busy)) == 0:
 	case m.due(r.lastStop()):
 		m.stop(t, Why{Cause: BackstopReached})
 	case !r.stopCheck.open && (len(busy) == 0 || m.due(r.stopCheck.again)):
@@ -38,7 +42,7 @@ func (r *Restart) lastStop() Time { return max(r.QuietEnds+Backstop, r.ProtectUn
 
 func (m *Machine) putStopOff(t *Target, hold Hold) {
 	r := t.Restart
-	if hold != HoldForRedis && hold != HoldForJob {
+	if hold != HoldForRedis && hold != HoldForJob && hold != HoldForCrash {
 		r.stopCheck.again = m.now + recheckLongHold
 	}
 	if r.Hold == hold {
@@ -61,24 +65,24 @@ func (e StopChecked) apply(m *Machine) {
 	r := t.Restart
 	r.stopCheck = question{again: m.now + recheckHold}
 	idle := len(r.Busy()) == 0
-	spares := e.Spared > 0 && !m.closing
+	spares := e.Spared > 0 && !m.closing && !t.OriginalStopped
 	if spares {
 		r.SparedUntil = min(m.now+e.Spared, r.QuietEnds+LongestJob)
 	}
 	switch {
 	case idle && t.Limits.SafeStop && !e.Spreads && t.supervisorMayRestart():
 		m.leaveToSupervisor(t)
-	case idle:
+	case idle, e.NoJobs && len(t.crashing(r.Old)) > 0:
 		m.stop(t, Why{Cause: JobsDone})
 	case m.now < r.QuietEnds:
-		// A worker that was booting has joined the drain since the question.
+		// A worker that was booting has joined the drain since the question, or one that would crash still runs jobs.
 	case spares:
 		m.putStopOff(t, HoldForCutJob)
 	case t.Limits.ShortStopTimeout:
 		m.putStopOff(t, HoldForStopTimeout)
 	case len(r.Busy()) > 1 && t.Limits.ExitEndsOthers:
 		m.putStopOff(t, HoldForSiblings)
-	case e.Hold == HoldForRedis, e.Hold == HoldForJob && m.now < r.ProtectUntil:
+	case e.Hold == HoldForRedis, e.Hold == HoldForCrash, e.Hold == HoldForJob && m.now < r.ProtectUntil:
 		m.putStopOff(t, e.Hold)
 	case r.Hold == HoldForRedis:
 		// The fetches that hung on Redis have to end first.
@@ -107,6 +111,18 @@ func (m *Machine) leaveToSupervisor(t *Target) {
 	m.emit(t, Action{Verb: verb, Workers: slices.Clone(r.Old), Why: Why{Cause: JobsDone}, Wait: t.killAfter()})
 }
 
+// awaitSupervisor does not overtake a restart that is pending, which would then stop the replacement as it boots.
+// The wait costs nothing, since a supervisor that is so slow would start no replacement either.
+func (m *Machine) awaitSupervisor(t *Target) {
+	patience := supervisorPatience
+	if t.Restart.run.State == workload.RunChanging {
+		patience = pendingPatience
+	}
+	if m.due(t.Restart.AskedAt + patience) {
+		m.stop(t, Why{Cause: SupervisorSilent})
+	}
+}
+
 // stop signals the workers themselves. The idle ones go last, since the
 // first exit may have their parent or the supervisor end the whole target.
 func (m *Machine) stop(t *Target, why Why) {
@@ -116,7 +132,9 @@ func (m *Machine) stop(t *Target, why Why) {
 		r.lastToStop = without(r.Old, busy)
 	}
 	m.save(t)
-	m.emit(t, Action{Verb: StopWorkers, Workers: r.toldToStop(), Why: why, Wait: t.killAfter()})
+	if workers := m.suspendInPlaceOfStop(t, r.toldToStop()); len(workers) > 0 {
+		m.emit(t, Action{Verb: StopWorkers, Workers: workers, Why: why, Wait: t.killAfter()})
+	}
 	m.due(m.now + t.killAfter())
 }
 
@@ -125,6 +143,9 @@ func (r *Restart) toldToStop() []WorkerID { return without(r.Old, r.lastToStop) 
 
 // killAfter is the time from the stop signal to the kill. A reload may lengthen it, but a drain keeps what it was promised.
 func (t *Target) killAfter() time.Duration { return max(t.Restart.KillAfter, t.Limits.KillAfter) }
+
+// KillIsPutOff says that kill_after is over, and that a worker may still hold jobs.
+func (r *Restart) KillIsPutOff() bool { return r.killPutOff && !r.killSent }
 
 // lastKill is when a kill that has been put off goes out.
 func (t *Target) lastKill() Time {

@@ -40,10 +40,11 @@ func (t *Target) SurgeStep() SurgeStep {
 		return AwaitSurge
 	case r == nil:
 		return NoSurgeStep
-	case r.State == Quiet:
+	case r.State == Quiet, len(r.Busy()) > 0:
+		// The removal signals the first process, and a wrapper that dies of that takes the worker with it.
 		return ExpireSurged
 	}
-	// Together with the stop signal, or the supervisor would start another worker in it.
+	// As soon as no job is left, or the supervisor would start another worker in it.
 	return RemoveSurged
 }
 

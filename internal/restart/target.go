@@ -89,6 +89,10 @@ type Limits struct {
 	Headroom           uint64        `json:"headroom,omitempty"`
 	// CeilingKey is the same for the targets whose headroom would raise one ceiling.
 	CeilingKey string `json:"ceiling_key,omitempty"`
+	// Tenant is the same for the containers of one app, and empty for what the host runs itself.
+	Tenant string `json:"tenant,omitempty"`
+	// HostTurn is how long a tenant's restart may hold up those of others: as long as a drain takes by the host's policy alone.
+	HostTurn time.Duration `json:"host_turn,omitempty"`
 	// Lineage is shared by a target and the one that a deploy puts in its place under another key. It may be empty.
 	Lineage string `json:"lineage,omitempty"`
 }
@@ -114,6 +118,9 @@ type Worker struct {
 	Jitter float64 `json:"jitter"`
 	// QuietedExternally says that someone else has quieted it.
 	QuietedExternally bool `json:"quieted_externally"`
+
+	// CrashesOnSignals says that it would die of the quiet signal or the stop signal, and lose its jobs.
+	CrashesOnSignals bool `json:"crashes_on_signals,omitempty"`
 
 	// unseen is set from Restored until Ready, since someone may have quieted it while no agent ran.
 	unseen bool
@@ -147,9 +154,14 @@ type Target struct {
 	PutOffAt Time `json:"put_off_at"`
 	// Slot is held from before the lease and the standby until the replacement is ready.
 	Slot bool `json:"slot"`
+	// TurnEnds is when a tenant's turn has lasted for HostTurn. With TurnLapsed it holds up only the tenant's own targets.
+	TurnEnds   Time `json:"turn_ends,omitempty"`
+	TurnLapsed bool `json:"turn_lapsed,omitempty"`
 	// OwnStandby is the standby that this target must stop when it is done with it.
 	OwnStandby       string `json:"own_standby"`
 	OwnStandbyIsCopy bool   `json:"own_standby_is_copy,omitempty"`
+	// OriginalStopped says that it is a copy, and that an operator or a deploy has stopped what it is a copy of.
+	OriginalStopped bool `json:"original_stopped,omitempty"`
 	// StandbyDeadline is set once the standby has been asked for under this slot.
 	StandbyDeadline Time `json:"standby_deadline"`
 	StandbyFailed   bool `json:"standby_failed"`

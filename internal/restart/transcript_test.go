@@ -72,9 +72,9 @@ type player struct {
 	// blind says that Measure goes unanswered, as it does until a new agent has found the workers.
 	blind bool
 	// These answer CheckStop and CheckStandby.
-	hold                 restart.Hold
-	spreads, standbyRuns bool
-	sparedUntil          restart.Time
+	hold                         restart.Hold
+	spreads, standbyRuns, noJobs bool
+	sparedUntil                  restart.Time
 
 	suspended time.Duration
 	stamp     string
@@ -120,7 +120,8 @@ func (p *player) play(words []string) {
 		"leased": restart.Leased{Key: unit}, "standby_failed": restart.StandbyFailed{Key: unit}, "closing": restart.Closing{},
 		"jobs": restart.JobsChecked{Key: unit, Protected: has("protected"), Long: has("long"), Spared: spared}, "resume": restart.Resumed{Key: unit},
 		"surge_ready": restart.SurgeReady{Key: unit, Replacement: "new"}, "surge_ended": restart.SurgeEnded{Key: unit, Removed: has("removed")},
-		"exit": restart.Exited{Key: unit, Worker: p.workers[pid]}, "quieted": restart.Quieted{Key: unit, Worker: p.workers[pid]},
+		"exit": restart.Exited{Key: unit, Worker: p.workers[pid]}, "quieted": restart.Quieted{Key: unit, Worker: p.workers[pid], ByOthers: has("by_others")},
+		"told_to_stop": restart.ToldToStop{Key: unit, Worker: p.workers[pid]}, "would_crash": restart.WouldCrash{Key: unit, Worker: p.workers[pid]},
 	}
 	switch verb {
 	case "limits": // for the workers and reloads that follow
@@ -137,7 +138,7 @@ func (p *player) play(words []string) {
 		}
 	case "host": // how the questions that follow are answered
 		p.hold, p.spreads, p.standbyRuns = restart.Hold(option(args, "hold", "")), has("dependents"), has("standby_runs")
-		p.sparedUntil = p.now + spared
+		p.sparedUntil, p.noJobs = p.now+spared, has("no_jobs")
 	case "suspend": // the kernel's start times run ahead of the machine's clock from now on
 		p.suspended += must(time.ParseDuration(args[0]))
 	case "ready":
@@ -306,7 +307,7 @@ func (p *player) step(event restart.Event) {
 		case restart.Measure:
 			p.measure(restart.Measured{Key: a.Key})
 		case restart.CheckStop:
-			p.step(restart.StopChecked{Key: a.Key, Restart: a.Restart.ID, Hold: p.hold, Spared: max(p.sparedUntil-p.now, 0), Spreads: p.spreads})
+			p.step(restart.StopChecked{Key: a.Key, Restart: a.Restart.ID, Hold: p.hold, Spared: max(p.sparedUntil-p.now, 0), Spreads: p.spreads, NoJobs: p.noJobs})
 		case restart.CheckStandby:
 			p.step(restart.StandbyChecked{Key: a.Key, Standby: a.Standby, Down: !p.standbyRuns})
 		}

@@ -15,6 +15,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/memkiller/memkiller/internal/blame"
 	"github.com/memkiller/memkiller/internal/process"
@@ -84,7 +85,15 @@ type Fates struct {
 	Death Death              `json:"death,omitempty"`
 	// Process is the name of what the OOM killer has killed.
 	Process string `json:"process,omitempty"`
+	// Cause says why the supervisor has ended a worker, where that was its own decision.
+	Cause string `json:"cause,omitempty"`
+	// NoneCut is as in workload.Account. Incomplete says that the jobs of one of several workers are unknown.
+	NoneCut    bool `json:"none_cut,omitempty"`
+	Incomplete bool `json:"incomplete,omitempty"`
 }
+
+// AreUnknown says whether a job may have been cut short that is not among Jobs.
+func (f Fates) AreUnknown() bool { return f.Incomplete || f.Jobs == nil && !f.NoneCut }
 
 // Death is an end of a worker that was not in order, and not the agent's doing.
 type Death string
@@ -98,9 +107,11 @@ const (
 // Findings is what was learnt about the worker at the start of its drain.
 type Findings struct {
 	// RunningJobs is nil for unknown and empty for none.
-	RunningJobs []workload.Job  `json:"running_jobs"`
-	Source      string          `json:"running_jobs_source"`
-	Suspects    []blame.Suspect `json:"suspects,omitempty"`
+	RunningJobs []workload.Job `json:"running_jobs"`
+	Source      string         `json:"running_jobs_source"`
+	// OldestJob is how long the first of those had run.
+	OldestJob time.Duration   `json:"oldest_job,omitempty"`
+	Suspects  []blame.Suspect `json:"suspects,omitempty"`
 }
 
 // Host is what belongs to no target.

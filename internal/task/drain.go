@@ -58,7 +58,8 @@ func (t run) checkStop(task loop.CheckStop) {
 		checked.Hold = restart.HoldForJob
 	}
 
-	_, checked.Spared = t.runningJobs(task.Busy, task.Cut)
+	running := t.runningJobs(task.Busy, task.Cut)
+	checked.Spared, checked.NoJobs = running.spared, running.none
 
 	subprocesses := make(chan []process.ID, 1)
 	go func() { subprocesses <- task.Drained.Subprocesses() }()

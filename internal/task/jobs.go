@@ -3,6 +3,7 @@ package task
 import (
 	"context"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -71,15 +72,25 @@ func (t run) checkJobs(task loop.CheckJobs) {
 		checked.Protected, checked.Problems = t.runsProtected(task.Jobs, task.Protect)
 		checked.Protected = checked.Protected || len(task.Jobs) == 0
 	}
-	checked.Long, checked.Spared = t.runningJobs(task.Jobs, task.Cut)
+	running := t.runningJobs(task.Jobs, task.Cut)
+	checked.Long, checked.Spared = running.long, running.spared
 	t.send(checked)
 }
 
-// runningJobs says whether a long job runs, and for how much longer one that has been cut short before is spared.
-// A job that cannot be seen holds nothing up.
-func (t run) runningJobs(workers []workload.JobSource, cut restart.CutJobs) (long bool, spared time.Duration) {
+// jobsNow is what the running jobs mean for a restart.
+type jobsNow struct {
+	// none says that the logs show no job, and long that one would keep new ones waiting.
+	none, long bool
+	// spared is how much longer a job that has been cut short before may run.
+	spared time.Duration
+}
+
+// runningJobs lets a job that cannot be seen hold nothing up.
+func (t run) runningJobs(workers []workload.JobSource, cut restart.CutJobs) jobsNow {
+	now := jobsNow{none: len(workers) > 0}
 	for _, jobs := range workers {
 		running := jobs.Current(t.ctx)
+		now.none = now.none && strings.HasPrefix(running.Source, "log") && len(running.Jobs) == 0
 		for _, job := range running.Jobs {
 			var age time.Duration
 			if since := running.Since[job.JID]; !since.IsZero() {
@@ -88,12 +99,12 @@ func (t run) runningJobs(workers []workload.JobSource, cut restart.CutJobs) (lon
 			isLong := max(age, running.Longest[job.Class]) >= longJob
 			left := restart.SparedFor(max(cut.Cuts(job.JID), running.Cuts[job.JID])) - age
 			// An iterable job stops at the quiet signal, and loses nothing by that.
-			if (isLong && !long || left > spared) && !jobs.Resumes(t.ctx, job.JID) {
-				long, spared = long || isLong, max(spared, left)
+			if (isLong && !now.long || left > now.spared) && !jobs.Resumes(t.ctx, job.JID) {
+				now.long, now.spared = now.long || isLong, max(now.spared, left)
 			}
 		}
 	}
-	return long, spared
+	return now
 }
 
 func (t run) saveJobs(task loop.SaveJobs) {
@@ -141,6 +152,11 @@ func (t run) findJobs(task loop.FindJobs, leakSession any) {
 	if task.Jobs != nil {
 		running := task.Jobs.Running(t.ctx, process.WallTime(task.At))
 		found.Findings.RunningJobs, found.Findings.Source, found.Problems = running.Jobs, running.Source, running.Problems
+		for _, since := range running.Since {
+			if !since.IsZero() {
+				found.Findings.OldestJob = max(found.Findings.OldestJob, process.WallTime(task.At).Sub(since))
+			}
+		}
 	}
 	t.send(found)
 }
@@ -157,5 +173,9 @@ func (t run) account(task loop.AccountForJobs) {
 		}
 		account = task.Jobs.Account(t.ctx, ending)
 	}
-	t.send(loop.Accounted{Worker: task.Worker, Account: account})
+	accounted := loop.Accounted{Worker: task.Worker, Account: account}
+	if whyEnded := task.Supervised.WhyEnded; whyEnded != nil && (account.Abrupt || !ending.CutByAgent) {
+		accounted.Cause = whyEnded(t.ctx)
+	}
+	t.send(accounted)
 }

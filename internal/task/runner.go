@@ -98,6 +98,8 @@ func (r *Runner) Start(id loop.TaskID, task loop.Task) {
 		r.lanes.run("inspect "+task.Worker.Target.Key, func() { inspections.await(func() { t.inspect(task) }) })
 	case loop.CheckTitle:
 		t.checkTitle(task)
+	case loop.WatchBoot:
+		go t.watchBoot(task)
 	case loop.PingRedis:
 		r.lanes.run("redis "+task.Name, func() { t.pingRedis(task) })
 	case loop.FollowJobs:

@@ -18,6 +18,12 @@ const (
 	lastLook  = 10 * time.Second
 )
 
+// No event tells that a thread has ended, so a new worker is looked at this often, and for this long.
+const (
+	bootLookEvery = time.Second
+	bootEnds      = time.Minute
+)
+
 // scan queues a job for each process, so that one whose title cannot be read holds up no other.
 func (t run) scan(task loop.Scan) {
 	for _, pid := range largestFirst(task.Known) {
@@ -141,4 +147,19 @@ func (t run) checkTitle(task loop.CheckTitle) {
 			}
 		}
 	}()
+}
+
+func (t run) watchBoot(task loop.WatchBoot) {
+	w := task.Worker
+	for last := (loop.BootSeen{Worker: w.ID}); w.Exists(); {
+		seen := loop.BootSeen{Worker: w.ID, Embeds: t.Finder.Kinds.EmbeddedIn(w)}
+		seen.WouldCrash = w.Kind.CrashesOnSignals != nil && w.Kind.CrashesOnSignals(w.PID)
+		if seen != last {
+			last = seen
+			t.send(seen)
+		}
+		if cmp.Or(w.Up, w.ID).Age() > bootEnds || !t.sleep(bootLookEvery) {
+			return
+		}
+	}
 }

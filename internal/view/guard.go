@@ -37,7 +37,7 @@ func runningJobs(w control.Worker, now time.Time) (lines []display.Line) {
 		lines = append(lines, display.Dim.Of("no job is running"))
 	}
 	for _, job := range w.Running.Jobs {
-		line := plain("%s %s", job.Class, job.JID)
+		line := display.Plain.Of(job.String())
 		if !job.Started.IsZero() {
 			line = display.Join(line, plain("  for %s", roughly(now.Sub(job.Started))))
 		}
@@ -46,7 +46,7 @@ func runningJobs(w control.Worker, now time.Time) (lines []display.Line) {
 		}
 		lines = append(lines, line)
 	}
-	if w.Running.Source == "redis" {
+	if w.Running.Source == "redis" || w.Running.Source == "title" {
 		lines = append(lines, display.Dim.Of("as of its last heartbeat, up to 10s ago"))
 	}
 	return lines

@@ -14,15 +14,23 @@ import (
 	"github.com/memkiller/memkiller/internal/workload"
 )
 
-// shownClasses is how many classes of running jobs a row names; --json has them all.
-const shownClasses = 3
+const (
+	// shownClasses is how many classes of running jobs a row names; --json has them all.
+	shownClasses = 3
+	// historyWidth bounds every line, and unitWidth is what the other columns leave of that.
+	historyWidth = 120
+	unitWidth    = 26
+)
+
+// The reasons that a row treats apart.
+const reasonOOMGuard, reasonStandbyDone = "oom_guard", "standby_done"
 
 var causes = map[string]string{
 	"rss_memory_soft_limit": "soft limit",
 	"rss_memory_hard_limit": "hard limit",
 	"max_age":               "max age",
 	"oom_kill":              "OOM kill",
-	"killed_or_crashed":     "killed or crashed",
+	"killed_or_crashed":     "crash or KILL",
 	"oom_guard":             "OOM guard",
 	"standby_done":          "standby done",
 }
@@ -40,36 +48,68 @@ func NewHistory(zone *time.Location) *History {
 	return &History{zone: zone, table: display.Table{Columns: []display.Column{
 		{Title: "TIME"}, {Title: "UNIT"}, {Title: "CAUSE"},
 		{Title: "SIZE", Right: true}, {Title: "LIMIT", Right: true}, {Title: "AFTER", Right: true},
-		{Title: "AGE", Right: true}, {Title: "DRAIN", Right: true}, {Title: "OUTCOME"}, {Title: "RUNNING JOBS"},
-		{Title: "FATES"}, {Title: "CORRELATION ID"},
+		{Title: "DRAIN", Right: true}, {Title: "OUTCOME"},
 	}}}
 }
 
 // Add appends a restart.
 func (h *History) Add(r history.Record) {
 	h.count++
-	text := display.Plain.Of
-	h.table.Row(text(r.Time.In(h.zone).Format(clockLayout)), text(unitName(cmp.Or(r.Container, r.Unit), r.User, "")), text(causeWords(r.Reason)),
-		size(r.Size), size(r.Limit), size(r.SizeAfter), text(roughly(r.WorkerAge)), drainTime(r), outcome(r), jobs(r), fates(&r), display.Dim.Of(r.CorrelationID))
 	h.summary.add(&r)
+	text, name, limit := display.Plain.Of, unitName(cmp.Or(r.Container, r.Unit), r.User, ""), r.Limit
+	if r.Reason == reasonOOMGuard {
+		limit = 0 // it is a ceiling, under which there is more than the worker
+	}
+	short := display.Shorten(name, unitWidth)
+	h.table.Row(text(r.Time.In(h.zone).Format(clockLayout)), text(short), text(causeWords(r.Reason)),
+		size(r.Size), size(limit), size(r.SizeAfter), drainTime(r), outcome(r))
 	for _, line := range CutJobs(r.Jobs) {
-		h.table.Note(display.Join(display.Dim.Of("└─ "), line))
+		h.note(line)
 	}
-	if r.Process != "" {
-		h.table.Note(display.Dim.Of("└─ the OOM killer killed " + r.Process))
+	if short != name {
+		h.note(display.Dim.Of(name))
 	}
-	if r.OutOfMemory {
-		h.table.Note(display.Dim.Of("└─ a worker took the last of its memory"))
+	for _, remark := range remarks(&r) {
+		h.note(display.Dim.Of(remark))
 	}
-	if r.Standby != "" {
-		h.table.Note(display.Dim.Of("└─ " + r.Standby + " stood by"))
+	ending := "id " + cmp.Or(r.CorrelationID, "unknown")
+	if r.WorkerAge != 0 {
+		ending = "up " + roughly(r.WorkerAge) + "; " + ending
 	}
-	if r.Headroom != 0 {
-		h.table.Note(display.Dim.Of("└─ " + policy.FormatSize(r.Headroom) + " of headroom"))
+	h.note(display.Join(jobs(&r), display.Dim.Of(ending)))
+}
+
+func (h *History) note(line display.Line) {
+	lead := "└─ "
+	for _, part := range display.Wrap(line, historyWidth-len("   ")) {
+		h.table.Note(display.Join(display.Dim.Of(lead), part))
+		lead = "   "
 	}
+}
+
+// remarks has what only some records tell.
+func remarks(r *history.Record) (all []string) {
+	say := func(applies bool, remark string) {
+		if applies {
+			all = append(all, remark)
+		}
+	}
+	say(r.Killed, "a worker outlived kill_after, and was sent KILL")
+	say(r.Process != "", "the OOM killer killed "+r.Process)
+	say(r.EndedBy != "" && r.EndedBy != r.Reason && r.Process == "", "during the drain a worker crashed, or was killed by someone else")
+	say(r.Cause != "", r.Cause)
+	if r.Reason == reasonOOMGuard && r.Limit != 0 {
+		ceiling := "a ceiling of " + policy.FormatSize(r.Limit) + ", with all else under it"
+		say(r.Free != 0, policy.FormatSize(r.Free)+" was left of "+ceiling)
+		say(r.Free == 0, "it was near "+ceiling)
+	}
+	say(r.OutOfMemory, "a worker took the last of its memory")
+	say(r.Standby != "", r.Standby+" stood by")
+	say(r.Headroom != 0, policy.FormatSize(r.Headroom)+" of headroom")
 	for _, suspect := range r.Suspects {
-		h.table.Note(display.Dim.Of("└─ suspect " + suspect.WorkerClass + " kept " + policy.FormatSize(suspect.Lasting) + " in " + Count(suspect.Runs, "run")))
+		say(true, "suspect "+suspect.WorkerClass+" kept "+policy.FormatSize(suspect.Lasting)+" in "+Count(suspect.Runs, "run"))
 	}
+	return all
 }
 
 // Len counts the restarts.
@@ -80,7 +120,11 @@ func (h *History) Len() int {
 // All yields the table's lines, and then the summary.
 func (h *History) All() iter.Seq[display.Line] {
 	return func(yield func(display.Line) bool) {
-		for _, part := range []iter.Seq[display.Line]{h.table.All(), slices.Values(h.summary.lines())} {
+		var summary []display.Line
+		for _, line := range h.summary.lines() {
+			summary = append(summary, display.Wrap(line, historyWidth)...)
+		}
+		for _, part := range []iter.Seq[display.Line]{h.table.All(), slices.Values(summary)} {
 			for line := range part {
 				if !yield(line) {
 					return
@@ -110,26 +154,40 @@ func NoHistory(filter history.Filter) string {
 
 func causeWords(reason string) string { return cmp.Or(causes[reason], reason) }
 
-func fates(r *history.Record) display.Line {
-	if r.Jobs == nil || len(r.Jobs)+len(r.FatesOmitted) == 0 {
-		return none
-	}
+// jobs begins a row's last line: "1 requeued, 2 finished: MailJob×2, ExportJob; ".
+func jobs(r *history.Record) display.Line {
 	var parts []string
-	style := display.Plain
-	for _, fate := range workload.Fates {
+	for _, fate := range slices.Backward(workload.Fates) {
 		if n := r.Count(fate); n > 0 {
 			parts = append(parts, strconv.Itoa(n)+" "+string(fate))
 		}
 	}
+	text, style := strings.Join(parts, ", "), display.Plain
 	if r.Count(workload.Lost)+r.Count(workload.Parked) > 0 {
 		style = display.Red
 	}
-	return style.Of(strings.Join(parts, ", "))
+	switch {
+	case r.Outcome == history.OutcomeOtherProcess:
+		return nil
+	case text != "" && r.LacksFates():
+		text += ", and perhaps more: " + classes(r)
+	case text != "":
+		text += ": " + classes(r)
+	case len(r.RunningJobs) > 0:
+		text = "running " + classes(r)
+	case r.RunningJobs != nil && (r.DryRun || !r.LacksFates()):
+		text, style = "no job was running", display.Dim
+	case r.LacksFates():
+		text, style = "its jobs are unknown", display.Yellow
+	default:
+		return nil
+	}
+	return style.Of(strings.TrimSuffix(text, ": ") + "; ")
 }
 
 func drainTime(r history.Record) display.Line {
 	d := r.DrainTime
-	if r.DryRun || r.Outcome == history.OutcomeDied || r.Outcome == history.OutcomeOtherProcess {
+	if r.DryRun || isOtherEnd(&r) && d == 0 || r.Outcome == history.OutcomeOtherProcess {
 		return none
 	}
 	if d >= time.Minute {
@@ -141,11 +199,9 @@ func drainTime(r history.Record) display.Line {
 func outcome(r history.Record) display.Line {
 	switch {
 	case r.Outcome == history.OutcomeOtherProcess:
-		return display.Red.Of("a process died")
-	case r.Killed:
-		return display.Red.Of(r.Outcome + " after KILL")
-	case r.EndedBy != "" && r.Outcome != history.OutcomeDied:
-		return display.Red.Of(r.Outcome + ", " + causeWords(r.EndedBy))
+		return display.Red.Of("one died")
+	case r.Killed, r.EndedBy != "":
+		return display.Red.Of(r.Outcome)
 	case r.DryRun:
 		return display.Dim.Of("dry run")
 	case r.Outcome == "failed", r.Outcome == history.OutcomeDied:
@@ -156,17 +212,13 @@ func outcome(r history.Record) display.Line {
 	return display.Plain.Of(r.Outcome)
 }
 
-// jobs names the most frequent classes: "MailJob×3, ExportJob".
-func jobs(r history.Record) display.Line {
-	if r.Outcome == history.OutcomeOtherProcess {
-		return none
-	}
-	if r.RunningJobs == nil {
-		return display.Dim.Of("unknown")
-	}
-	if len(r.RunningJobs) == 0 {
-		return display.Dim.Of("none")
-	}
+// isOtherEnd says that a worker has ended, and has not been restarted by the agent.
+func isOtherEnd(r *history.Record) bool {
+	return r.Outcome == history.OutcomeDied || r.Outcome == history.OutcomeEnded || r.Reason == reasonStandbyDone
+}
+
+// classes names the most frequent ones: "MailJob×3, ExportJob".
+func classes(r *history.Record) string {
 	type tally struct {
 		class string
 		jobs  int
@@ -184,7 +236,7 @@ func jobs(r history.Record) display.Line {
 	more := len(r.RunningJobs) + r.JobsOmitted
 	names := make([]string, 0, shownClasses+1)
 	for _, t := range tallies[:min(len(tallies), shownClasses)] {
-		more -= t.jobs
+		more, t.class = more-t.jobs, cmp.Or(t.class, "unnamed")
 		if t.jobs > 1 {
 			t.class += "×" + strconv.Itoa(t.jobs)
 		}
@@ -193,5 +245,5 @@ func jobs(r history.Record) display.Line {
 	if more > 0 {
 		names = append(names, strconv.Itoa(more)+" more")
 	}
-	return display.Plain.Of(strings.Join(names, ", "))
+	return strings.Join(names, ", ")
 }

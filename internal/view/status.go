@@ -163,9 +163,13 @@ func sorted(units []control.Unit) []control.Unit {
 	})
 }
 
-// bar ends at the higher limit. Where there are two, a line marks the soft one.
+// bar ends at the higher limit, or at a ceiling that comes first. A line marks a soft limit that lies before its end.
 func bar(u control.Unit, width int) display.Line {
-	top := float64(max(u.SoftLimit, u.HardLimit))
+	end := max(u.SoftLimit, u.HardLimit)
+	if u.Ceiling != 0 {
+		end = min(cmp.Or(end, u.Ceiling), u.Ceiling)
+	}
+	top := float64(end)
 	style := display.Green
 	switch {
 	case top == 0:
@@ -175,7 +179,7 @@ func bar(u control.Unit, width int) display.Line {
 	case u.SoftLimit > 0 && u.Size > u.SoftLimit:
 		style = display.Yellow
 	}
-	if u.SoftLimit > 0 && u.SoftLimit < u.HardLimit {
+	if u.SoftLimit > 0 && u.SoftLimit < end {
 		return display.MarkedBar(float64(u.Size)/top, float64(u.SoftLimit)/top, width, style)
 	}
 	return display.Bar(float64(u.Size)/top, width, style)
@@ -247,6 +251,9 @@ func workers(u control.Unit, now time.Time) []display.Line {
 			branch, stem = "└─", "     "
 		}
 		text := fmt.Sprintf("%s %d  %s  up %s", branch, w.PID, policy.FormatSize(w.RSS), roughly(now.Sub(w.Started)))
+		if w.Swap >= 1<<20 {
+			text += "  and " + policy.FormatSize(w.Swap) + " in swap"
+		}
 		if w.Quiet {
 			text += "  quiet"
 		}

@@ -35,7 +35,7 @@ func (s *summary) add(r *history.Record) {
 	case r.Outcome == history.OutcomeOtherProcess:
 		s.otherVictims++
 		return
-	case r.Outcome == history.OutcomeDied:
+	case isOtherEnd(r):
 		s.deaths[r.Reason]++
 	default:
 		s.restarts[r.Reason]++
@@ -43,7 +43,7 @@ func (s *summary) add(r *history.Record) {
 	for _, fate := range workload.Fates {
 		s.fates[fate] += r.Count(fate)
 	}
-	if r.Jobs == nil && (r.RunningJobs == nil || len(r.RunningJobs) > 0) {
+	if r.LacksFates() {
 		s.unaccounted++
 	}
 }
@@ -51,7 +51,7 @@ func (s *summary) add(r *history.Record) {
 func (s *summary) lines() []display.Line {
 	lines := []display.Line{nil, display.Plain.Of(s.restarts.words("restart", ""))}
 	if len(s.deaths) > 0 {
-		lines = append(lines, display.Red.Of(s.deaths.words("other end", " of a worker")))
+		lines = append(lines, display.Plain.Of(s.deaths.words("other end", " of a worker")))
 	}
 	if s.otherVictims > 0 {
 		lines = append(lines, display.Red.Of(Count(s.otherVictims, "OOM kill")+" of a process that is no worker."))
@@ -59,7 +59,11 @@ func (s *summary) lines() []display.Line {
 	if len(s.dryRuns) > 0 {
 		lines = append(lines, display.Plain.Of(s.dryRuns.words("restart", " left out by a dry run")))
 	}
-	text := fmt.Sprintf("Jobs: %d finished, %d requeued, %d lost", s.fates[workload.Finished], s.fates[workload.Requeued], s.fates[workload.Lost])
+	lost := fmt.Sprint(s.fates[workload.Lost], " lost")
+	if s.fates[workload.Lost] == 0 && s.fates[workload.Unknown]+s.unaccounted > 0 {
+		lost = "none known to be lost"
+	}
+	text := fmt.Sprintf("Jobs: %d finished, %d requeued, %s", s.fates[workload.Finished], s.fates[workload.Requeued], lost)
 	if n := s.fates[workload.Parked]; n > 0 {
 		text += fmt.Sprintf(", %d parked", n)
 	}
@@ -67,7 +71,7 @@ func (s *summary) lines() []display.Line {
 		text += fmt.Sprintf(", %d unknown", n)
 	}
 	if s.unaccounted > 0 {
-		text += "; no fates are on record for " + Count(s.unaccounted, "row")
+		text += "; the jobs are unknown in " + Count(s.unaccounted, "row")
 	}
 	if s.fates[workload.Lost]+s.fates[workload.Parked] > 0 {
 		return append(lines, display.Red.Of(text+"."))

@@ -89,7 +89,7 @@ var fateWords = map[workload.Fate]string{workload.Requeued: "cut short and reque
 func CutJobs(jobs []workload.JobFate) (lines []display.Line) {
 	for _, job := range jobs {
 		if job.Fate != workload.Finished {
-			lines = append(lines, fateStyles[job.Fate].Of(job.Class+" "+job.JID+": "+fateWords[job.Fate]))
+			lines = append(lines, fateStyles[job.Fate].Of(job.String()+": "+fateWords[job.Fate]))
 		}
 	}
 	return lines

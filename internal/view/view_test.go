@@ -148,9 +148,17 @@ func TestHistoryLayout(t *testing.T) {
 		Time: noon, Unit: "a.service", Reason: "oom_kill", Outcome: history.OutcomeDied, EndedBy: "oom_kill",
 		Jobs: fates[:1], FatesOmitted: map[workload.Fate]int{workload.Lost: 2},
 	})
+	table.Add(history.Record{
+		Time: noon, Container: "shop-production/sidekiq-default-7d9f8b6c5d-x2k4q/sidekiq", Reason: "oom_guard", Outcome: "restarted", CorrelationID: strings.Repeat("X", 26),
+		Size: 1023 << 20, Limit: 1100 << 20, Free: 9 << 20, SizeAfter: 1023 << 20, DrainTime: 3599 * time.Second,
+		RunningJobs: []workload.Job{{Class: strings.Repeat("Very::", 30)}, {}}, Jobs: []workload.JobFate{{Fate: workload.Requeued}, {Fate: workload.Finished}},
+	})
 	var lines []display.Line
 	for line := range table.All() {
 		lines = append(lines, slices.Clone(line))
+		if wrapped := display.Wrap(line, 120); len(wrapped) > 1 {
+			t.Errorf("over 120 columns: %v", line)
+		}
 	}
 	matchGolden(t, "history", lines)
 }

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/memkiller/memkiller/internal/process"
 )
@@ -83,6 +84,16 @@ func (b Branch) Top() *Process { return b.Way[len(b.Way)-1] }
 // Holds says whether a process is on the way.
 func (b Branch) Holds(pid int) bool {
 	return slices.ContainsFunc(b.Way, func(p *Process) bool { return p.PID == pid })
+}
+
+// StopsSignal returns the wrapper that would not pass a signal on from the top of the way to the worker, or nil.
+func (b Branch) StopsSignal(signal syscall.Signal) *Process {
+	for _, p := range slices.Backward(b.Way) {
+		if slices.Contains(plainWrappers, p.Program()) && !p.Status.Catches(signal) {
+			return p
+		}
+	}
+	return nil
 }
 
 // Stranger returns a process that a restart of the whole tree would harm and that is no part of the workers, or nil.

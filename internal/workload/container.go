@@ -2,6 +2,7 @@ package workload
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"maps"
 	"slices"
@@ -26,6 +27,8 @@ type Container struct {
 	Name string `json:"name,omitempty"`
 	// Workload is the name that its successor will share after a deploy, such as a Kamal role's.
 	Workload string `json:"workload,omitempty"`
+	// App is the same for the containers that one party controls: those of an image, or of a namespace.
+	App string `json:"app,omitempty"`
 	// Unit is the init system's name for it, where that has one.
 	Unit string `json:"unit,omitempty"`
 	// Pod is NAMESPACE/NAME on Kubernetes.
@@ -42,6 +45,8 @@ type OwnSettings struct {
 	// Prefix stands before each key, as in "memkiller.", and Noun says what they are, as in "label".
 	Prefix, Noun string
 	Values       map[string]string
+	// OfImage holds the keys whose value comes from the image, and not from whoever has started the container.
+	OfImage map[string]bool
 }
 
 // KeepLabels returns a bounded copy of a container's labels.
@@ -64,6 +69,11 @@ func SettingsIn(labels map[string]string, prefix, noun string) OwnSettings {
 		}
 	}
 	return settings
+}
+
+// Advice tells an operator to give a container these settings, each as "key: value".
+func (s OwnSettings) Advice(lines ...string) string {
+	return fmt.Sprintf(`give it the %s "%s%s"`, s.Noun, s.Prefix, strings.Join(lines, `" and "`+s.Prefix))
 }
 
 // Output is where a supervisor keeps what a worker prints: in a stream or in a file. It is zero if that is not known.

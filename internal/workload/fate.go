@@ -94,6 +94,8 @@ type Account struct {
 	Jobs []JobFate
 	// Abrupt says that the worker is known not to have shut down in order.
 	Abrupt bool
+	// NoneCut says that it is known to have shut down in order, with no job left. It matters where Jobs is nil.
+	NoneCut bool
 	// PushedBack counts the jobs that the agent itself has requeued.
 	PushedBack int
 	Parked     []ParkedJob

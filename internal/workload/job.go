@@ -61,16 +61,23 @@ type Running struct {
 	Longest map[string]time.Duration
 	// Cuts says how often any agent has cut each job short, by jid, where Redis has that. Only Current fills it.
 	Cuts map[string]int
-	// Source is "log+redis", "log", "redis" or "".
+	// Source is "log+redis", "log", "redis", "title" or "".
 	Source string
 	// Problems says what could not be read.
 	Problems []error
 }
 
-// Job names a job. It never holds the job's arguments.
+// Job names a job. It never holds the job's arguments. The zero Job is one that a worker has counted, and that no source names.
 type Job struct {
 	JID   string `json:"jid"`
 	Class string `json:"worker_class"`
+}
+
+func (j Job) String() string {
+	if j == (Job{}) {
+		return "a job that the agent cannot name"
+	}
+	return j.Class + " " + j.JID
 }
 
 // Valid reports whether both fields look like names, and so are safe to print.

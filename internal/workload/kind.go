@@ -1,6 +1,7 @@
 package workload
 
 import (
+	"context"
 	"strings"
 	"syscall"
 	"time"
@@ -56,9 +57,13 @@ type Kind struct {
 	// Advise deals with another killer that is part of the app.
 	Advise func(Config, Guard) Advice
 	// EmbeddedIn says whether a process of another kind runs one of this kind inside it.
-	EmbeddedIn func(*Process) bool
-	// EmbeddingFix and LoneFix are doctor's advice for a process of this kind that embeds another: as a worker, and with no parent.
-	EmbeddingFix, LoneFix string
+	EmbeddedIn func(pid int) bool
+	// EmbeddingFix is the advice for a worker of this kind that embeds another.
+	EmbeddingFix string
+	// Lone says why a worker that is Traits.Lone is only reported, and what would make it safe.
+	Lone Warning
+	// CrashesOnSignals says whether a worker would die of Quiet or Stop, and lose its jobs.
+	CrashesOnSignals func(pid int) bool
 }
 
 // SignalName is a signal as the log names it, such as "TERM".
@@ -94,6 +99,8 @@ type Traits struct {
 	Role Role
 	// Ready says that a worker takes work, and that it can be signalled.
 	Ready bool
+	// Lone says that it runs without the parent which would stand in for it during a restart.
+	Lone bool
 	// Up is a thread that started when it became ready, or zero.
 	Up process.ID
 	// Respawner is the pid of the process that replaces it, where the worker itself names that.
@@ -196,9 +203,10 @@ type Worker struct {
 	// Instance names this run of its target.
 	Instance string
 	Config   Config
-	// Output and Resolve are its Supervision's.
-	Output  Output
-	Resolve redisconn.Resolver
+	// Output, Resolve and WhyEnded are its Supervision's.
+	Output   Output
+	Resolve  redisconn.Resolver
+	WhyEnded func(context.Context) string
 }
 
 // Access is the worker's own view of the file system.

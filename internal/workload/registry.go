@@ -22,6 +22,16 @@ func (kinds Kinds) Named(name string) *Kind {
 	return nil
 }
 
+// EmbeddedIn returns the kind of a worker that runs inside this one, or nil. Such a worker shows no title, and takes no signal of its own.
+func (kinds Kinds) EmbeddedIn(w *Worker) *Kind {
+	for _, kind := range kinds {
+		if kind != w.Kind && kind.EmbeddedIn != nil && kind.EmbeddedIn(w.PID) {
+			return kind
+		}
+	}
+	return nil
+}
+
 // Threads lists the thread names of all the kinds.
 func (kinds Kinds) Threads() []string {
 	var names []string

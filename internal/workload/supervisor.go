@@ -155,7 +155,12 @@ type Supervision struct {
 	SafeStop bool
 	// EndsSubprocesses says that the supervisor ends what is left once the workers have gone.
 	EndsSubprocesses bool
-	// StopTimeout is the time after which its stop kills, or 0 if it does not. StopSetting is the name of that setting.
+	// KeepsSubprocesses says that it has been told to leave those running.
+	KeepsSubprocesses bool
+	// StopSignal is what its stop sends, or 0 if that is not known. With SignalsFirstOnly, that goes only to the top of the worker's branch.
+	StopSignal       syscall.Signal
+	SignalsFirstOnly bool
+	// StopTimeout is the time after which its stop kills, or 0 if it does not or that is not known. StopSetting is the name of that setting.
 	StopTimeout time.Duration
 	StopSetting string
 	// StopAdvice is a format that says how to set it to a number of seconds, where that is not SETTING=SECONDS.
@@ -190,6 +195,8 @@ type Supervision struct {
 	Output      Output
 	// Resolve finds the servers that the worker knows by names which mean nothing on the host. It may be nil.
 	Resolve redisconn.Resolver
+	// WhyEnded says why the supervisor itself has ended this run, or returns "". It may be nil.
+	WhyEnded func(context.Context) string
 	// Warnings are the supervisor's own.
 	Warnings []Warning
 }

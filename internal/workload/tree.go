@@ -16,7 +16,13 @@ import (
 var wrappers = strings.Fields(`sh ash bash dash ksh zsh
 	asdf bundle bundler chruby-exec dotenv mise rbenv rvm rvm-exec rvm-shell
 	catatonit chpst docker-init dumb-init env flock podman-init runuser su sudo time timeout tini tini-static
-	logger systemd-cat tee`)
+	herokuish logger systemd-cat tee`)
+
+// buildpackLaunchers are the names under which herokuish runs a buildpack's app, as it does for Dokku.
+var buildpackLaunchers = []string{"/start", "/exec"}
+
+// plainWrappers pass no signal on to their command, unless a script traps it.
+var plainWrappers = strings.Fields("sh ash bash dash ksh zsh flock time")
 
 // Process is one process, as a kind sees it.
 type Process struct {
@@ -63,7 +69,9 @@ func (p *Process) Program() string {
 }
 
 // IsWrapper says whether it only starts another command.
-func (p *Process) IsWrapper() bool { return slices.Contains(wrappers, p.Program()) }
+func (p *Process) IsWrapper() bool {
+	return slices.Contains(wrappers, p.Program()) || slices.Contains(buildpackLaunchers, p.Title())
+}
 
 // backgrounded says that a shell started it with "&", which leaves SIGQUIT ignored.
 func (p *Process) backgrounded() bool { return p.Status.Ignores(syscall.SIGQUIT) }

@@ -21,14 +21,13 @@ const (
 	pod       = "DaemonSet spec template spec "
 	container = pod + "containers 0 "
 
-	readPods     = `{apiGroups: [""], resources: [pods], verbs: [get, list, watch]}, {apiGroups: [""], resources: [events], verbs: [create]}`
-	surgePods    = `{apiGroups: [""], resources: [pods], verbs: [patch, delete]}, {apiGroups: [apps], resources: [replicasets, deployments], verbs: [get]}`
-	ownDaemonSet = `{apiGroups: [apps], resources: [daemonsets], resourceNames: [guard-memkiller], verbs: [get]}`
-	leases       = `{apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, update, delete]}`
-	account      = `[{kind: ServiceAccount, name: guard-memkiller, namespace: ops}]`
+	readPods  = `{apiGroups: [""], resources: [pods], verbs: [get, list, watch]}, {apiGroups: [""], resources: [events], verbs: [create]}`
+	surgePods = `{apiGroups: [""], resources: [pods], verbs: [patch, delete]}, {apiGroups: [apps], resources: [replicasets, deployments], verbs: [get]}`
+	leases    = `{apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, update, delete]}`
+	account   = `[{kind: ServiceAccount, name: guard-memkiller, namespace: ops}]`
 )
 
-var defaultKinds = []string{"ClusterRole", "ClusterRoleBinding", "ConfigMap", "DaemonSet", "Role", "RoleBinding", "ServiceAccount"}
+var defaultKinds = []string{"ClusterRole", "ClusterRoleBinding", "ConfigMap", "DaemonSet", "PriorityClass", "ServiceAccount"}
 
 // privileges is all that the agent may do unless an option adds to it.
 var privileges = map[string]string{
@@ -55,27 +54,27 @@ var privileges = map[string]string{
 		{name: run, hostPath: {path: /run/memkiller-kubernetes, type: DirectoryOrCreate}},
 		{name: state, hostPath: {path: /var/lib/memkiller-kubernetes, type: DirectoryOrCreate}},
 		{name: policy, configMap: {name: guard-memkiller}}]`,
-	container + "env 3":               "null",
+	container + "env 2":               "null",
 	pod + "serviceAccountName":        "guard-memkiller",
 	"ClusterRole rules":               "[" + readPods + "]",
 	"ClusterRoleBinding roleRef name": "guard-memkiller.ops",
 	"ClusterRoleBinding subjects":     account,
-	"Role metadata namespace":         "ops",
-	"Role rules":                      "[" + ownDaemonSet + "]",
-	"RoleBinding subjects":            account,
+	pod + "priorityClassName":         "guard-memkiller.ops",
+	"PriorityClass preemptionPolicy":  "Never",
 }
 
 func TestEachOptionGrantsOnlyWhatItNeeds(t *testing.T) {
-	withLeases := map[string]string{"Role rules": "[" + ownDaemonSet + "," + leases + "]"}
+	withLeases := map[string]string{"Role rules": "[" + leases + "]", "Role metadata namespace": "ops", "RoleBinding subjects": account}
+	role := []string{"Role", "RoleBinding"}
 	for name, test := range map[string]struct {
 		values    string
 		moreKinds []string
 		changes   map[string]string
 	}{
 		"default":           {},
-		"lease":             {values: "lease: {enabled: true}", changes: withLeases},
-		"lease in defaults": {values: "policy: {defaults: {lease: {}}}", changes: withLeases},
-		"lease in a rule":   {values: "policy: {rules: [{name: a, kind: puma}, {name: b, lease: {slots: 2}}]}", changes: withLeases},
+		"lease":             {values: "lease: {enabled: true}", moreKinds: role, changes: withLeases},
+		"lease in defaults": {values: "policy: {defaults: {lease: {}}}", moreKinds: role, changes: withLeases},
+		"lease in a rule":   {values: "policy: {rules: [{name: a, kind: puma}, {name: b, lease: {slots: 2}}]}", moreKinds: role, changes: withLeases},
 		"lease off":         {values: "policy: {defaults: {lease: off}, rules: [{name: lease, lease: 'off'}]}"},
 		"standby alone":     {values: "policy: {defaults: {standby: auto}}"},
 		"surge": {
@@ -83,7 +82,7 @@ func TestEachOptionGrantsOnlyWhatItNeeds(t *testing.T) {
 			moreKinds: []string{"ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"},
 			changes: map[string]string{
 				"ClusterRole rules":                                           "[" + readPods + "," + surgePods + "]",
-				container + "env 3":                                           `{name: MEMKILLER_SURGE, value: "true"}`,
+				container + "env 2":                                           `{name: MEMKILLER_SURGE, value: "true"}`,
 				"ValidatingAdmissionPolicy metadata name":                     "guard-memkiller.ops",
 				"ValidatingAdmissionPolicy spec failurePolicy":                "Fail",
 				"ValidatingAdmissionPolicy spec matchConditions 0 expression": `request.userInfo.username == "system:serviceaccount:ops:guard-memkiller"`,
@@ -102,6 +101,7 @@ func TestEachOptionGrantsOnlyWhatItNeeds(t *testing.T) {
 			values: "{priorityClassName: high, nodeSelector: {pool: jobs}, imagePullSecrets: [{name: pull}], podLabels: {team: a}, podAnnotations: {note: b}}",
 			changes: map[string]string{
 				pod + "priorityClassName":                           "high",
+				"PriorityClass preemptionPolicy":                    "null",
 				pod + "nodeSelector":                                "{kubernetes.io/os: linux, pool: jobs}",
 				pod + "imagePullSecrets":                            "[{name: pull}]",
 				"DaemonSet spec template metadata labels team":      "a",
@@ -112,6 +112,9 @@ func TestEachOptionGrantsOnlyWhatItNeeds(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			objects := render(t, test.values)
 			kinds := slices.Sorted(slices.Values(slices.Concat(defaultKinds, test.moreKinds)))
+			if name == "placement" {
+				kinds = slices.DeleteFunc(kinds, func(kind string) bool { return kind == "PriorityClass" })
+			}
 			if diff := cmp.Diff(kinds, slices.Sorted(maps.Keys(objects))); diff != "" {
 				t.Errorf("kinds (-want +got):\n%s", diff)
 			}
@@ -126,19 +129,18 @@ func TestEachOptionGrantsOnlyWhatItNeeds(t *testing.T) {
 func TestDefaultsRunOneAgentOnEveryLinuxNode(t *testing.T) {
 	objects := render(t, "")
 	objects.expect(t, map[string]string{
-		"DaemonSet spec updateStrategy rollingUpdate":  "{maxUnavailable: 1, maxSurge: 0}",
+		"DaemonSet spec updateStrategy rollingUpdate":  "{maxUnavailable: 0, maxSurge: 1}",
 		"DaemonSet spec template metadata annotations": `{prometheus.io/scrape: "true", prometheus.io/port: "9471"}`,
 		pod + "tolerations":                            "[{operator: Exists}]",
 		pod + "nodeSelector":                           "{kubernetes.io/os: linux}",
 		pod + "terminationGracePeriodSeconds":          "120",
 		container + "image":                            "localhost/memkiller:local",
-		container + "args":                             `[run, --reload-on-change, "--health-listen=:9472"]`,
+		container + "args":                             `[run, --reload-on-change, --take-over, "--health-listen=:9472"]`,
 		container + "ports":                            "[{name: health, containerPort: 9472}, {name: metrics, containerPort: 9471}]",
 		container + "livenessProbe httpGet":            "{path: /healthz, port: health}",
 		container + "readinessProbe httpGet":           "{path: /readyz, port: health}",
 		container + "env": `[{name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}},
-			{name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}},
-			{name: DAEMONSET_NAME, value: guard-memkiller}]`,
+			{name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}]`,
 	})
 	if p := parsePolicy(t, objects); p.LogFormat != "json" || p.MetricsListen != ":9471" || !p.Rules[0].BuiltIn {
 		t.Errorf("the default policy is %+v", p)

@@ -47,7 +47,7 @@ func TestTheClosingLineWaitsForTheFates(t *testing.T) {
 	a.never(eventlog.WorkerEnded)
 }
 
-func TestADeathIsRecordedOnlyIfItLosesAJob(t *testing.T) {
+func TestTheHistoryHasEachEndThatTheHookHears(t *testing.T) {
 	h := newHost(t)
 	jobs, hook := h.start("jobs", func(u *unit) { u.timeout = 0 }), h.newHook()
 	a := h.startAgentWith(hook.key() + rules("name: all"))
@@ -59,10 +59,10 @@ func TestADeathIsRecordedOnlyIfItLosesAJob(t *testing.T) {
 
 	jobs.occupy("BackupJob")
 	a.must(nil, syscall.Kill(jobs.ready().pid, syscall.SIGKILL))
-	death := a.wait(eventlog.WorkerEnded, "severity=ERROR", "message~was killed by someone else, or crashed; 1 job LOST: BackupJob")
+	death := a.wait(eventlog.WorkerEnded, "severity=ERROR", "message~1 job LOST: BackupJob BackupJob; ", "message~was killed by someone else, or crashed")
 	hook.wait(eventlog.WorkerEnded, "jobs~fate:lost")
 	a.waitRecorded(`"outcome":"died"`)
-	if all := a.records(history.Filter{}); len(all) != 1 || all[0].Reason != "killed_or_crashed" || all[0].CorrelationID != death["correlation_id"] {
+	if all := a.records(history.Filter{}); len(all) != 2 || all[0].Count(workload.Requeued) != 1 || all[1].Reason != "killed_or_crashed" || all[1].CorrelationID != death["correlation_id"] {
 		t.Errorf("the history holds %+v", all)
 	}
 }

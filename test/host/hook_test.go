@@ -70,6 +70,21 @@ func TestTheHookHearsEveryRestartEnd(t *testing.T) {
 	}
 }
 
+func TestAHookForWarningsHearsOnlyARestartThatHasCostAJob(t *testing.T) {
+	h := newHost(t)
+	jobs, hook := h.start("jobs"), h.newHook()
+	a := h.startAgentWith(hook.key() + "on_event_severity: warning\n" + rules("name: all, "+hardRule))
+	_, finish := a.drain(jobs)
+	finish()
+	a.wait(eventlog.Restarted)
+
+	jobs.occupy("BackupJob")
+	a.must(nil, syscall.Kill(jobs.ready().pid, syscall.SIGKILL))
+	if heard := hook.wait(eventlog.WorkerEnded, "severity=ERROR"); len(heard) != 1 || !strings.HasPrefix(fmt.Sprint(heard[0]["text"]), "1 job LOST") {
+		t.Errorf("it heard %v", heard)
+	}
+}
+
 func TestAHookThatFailsIsAGapUntilItPassesItsTest(t *testing.T) {
 	h := newHost(t)
 	hook := hook{h, filepath.Join(t.TempDir(), "missing", "events")}

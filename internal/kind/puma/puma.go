@@ -1,4 +1,4 @@
-// Package puma is the kind for the workers of a Puma in cluster mode. One gets TERM, and its master replaces it.
+// Package puma is the kind for Puma. A worker gets TERM, and its master replaces it. In single mode it is only reported.
 package puma
 
 import (
@@ -32,7 +32,10 @@ var Kind = &workload.Kind{
 	GuardedByDefault: true,
 	RivalGems:        []string{"puma_worker_killer"},
 	EmbeddingFix:     "keep Puma's worker_shutdown_timeout above the longest request plus Sidekiq's timeout",
-	LoneFix:          `run Puma with "workers 1" or more, since in single mode no master replaces it, and add a rule with "kind: puma"`,
+	Lone: workload.Warning{
+		Problem: "Puma runs in single mode, so its restart would refuse requests",
+		Fix:     `run Puma with "workers 1" or more in its config, so that a master holds the port and replaces the worker`,
+	},
 
 	HasTitle: hasTitle, Classify: classify,
 	ReadConfig: func(*workload.Worker, workload.Launch) workload.Config {
@@ -57,7 +60,9 @@ func parseTitle(title string) (index, masterPID int, ok bool) {
 
 func classify(p *workload.Process) workload.Traits {
 	index, innerPID, isWorker := parseTitle(p.Title())
-	if !isWorker {
+	if !isWorker && strings.HasPrefix(p.Title(), "puma ") && serves(p.PID) {
+		return workload.Traits{Role: workload.RoleWorker, Ready: true, Lone: true}
+	} else if !isWorker {
 		return workload.Traits{}
 	}
 	master := findMaster(p, innerPID)

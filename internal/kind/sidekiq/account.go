@@ -20,7 +20,7 @@ const (
 // Account says what became of the jobs of a worker that has just exited, and puts back those that it could not.
 func (s Sources) Account(ctx context.Context, ending workload.Ending) workload.Account {
 	found, problems := s.collect(ctx, ending)
-	account := workload.Account{Abrupt: found.abrupt(), Problems: problems}
+	account := workload.Account{Abrupt: found.abrupt(), NoneCut: found.noneCut(), Problems: problems}
 	verdicts, fetched := found.verdicts(), found.fetchedJobs(max(s.concurrency, 1))
 	for _, saved := range found.saves {
 		for _, job := range unreadJobs(ctx, saved.connections, saved.at) {
@@ -48,6 +48,9 @@ func (s Sources) Account(ctx context.Context, ending workload.Ending) workload.A
 	if err != nil {
 		account.Problems = append(account.Problems, err)
 	}
+	if skipped := found.beat().skipped; skipped != nil {
+		account.Problems = append(account.Problems, skipped)
+	}
 	if !found.OutOfMemory {
 		return account
 	}
@@ -60,7 +63,7 @@ func (s Sources) Account(ctx context.Context, ending workload.Ending) workload.A
 // cutJobsOf lists the jobs that had started and did not finish, by their names alone.
 func cutJobsOf(account *workload.Account, fetched []cutJob) (jobs []cutJob) {
 	for _, job := range account.Jobs {
-		if job.Fate != workload.Finished && !slices.ContainsFunc(fetched, func(f cutJob) bool { return f.JID == job.JID }) {
+		if job.Fate != workload.Finished && job.JID != "" && !slices.ContainsFunc(fetched, func(f cutJob) bool { return f.JID == job.JID }) {
 			jobs = append(jobs, cutJob{payload: payload{Job: job.Job}})
 		}
 	}

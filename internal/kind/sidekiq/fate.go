@@ -65,9 +65,17 @@ func (e *evidence) says(notice workload.Notice) bool { return e.place(notice) >=
 
 func (e *evidence) abrupt() bool { return !e.says(workload.Exits) && (e.Killed || e.heartbeat != nil) }
 
-// logWorks is false for a log that has only warnings.
-func (e *evidence) logWorks() bool {
-	return slices.ContainsFunc(e.lines, func(line JobLine) bool { return !line.Notice.IsWarning() })
+// noneCut says whether the worker has shut down in order, and before its timeout.
+func (e *evidence) noneCut() bool { return e.says(workload.Exits) && !e.says(workload.Cuts) }
+
+// pushedBack counts the jobs that the worker has put back itself.
+func (e *evidence) pushedBack() (pushed int) {
+	for _, line := range e.lines {
+		if line.Notice == workload.PushesBack {
+			pushed += line.Count
+		}
+	}
+	return min(pushed, maxJobs)
 }
 
 // showsShutdown is false for the formats, such as GitLab's, whose lines about the worker itself name no pid.
@@ -125,7 +133,9 @@ func (e *evidence) runs() []*jobRun {
 		}
 	}
 	for _, job := range e.Known {
-		note(job).Class = job.Class // Redis always knows the class inside an ActiveJob
+		if job != (Job{}) {
+			note(job).Class = job.Class // Redis always knows the class inside an ActiveJob
+		}
 	}
 	if e.abrupt() && e.heartbeat != nil {
 		for _, held := range e.heartbeat.work {
@@ -142,15 +152,35 @@ func (e *evidence) runs() []*jobRun {
 // verdicts is nil where nothing shows which jobs ran.
 func (e *evidence) verdicts() []verdict {
 	runs := e.runs()
-	if len(runs) == 0 && !e.logWorks() && e.Known == nil && !e.WasIdle {
-		return nil
-	}
 	verdicts := make([]verdict, len(runs))
 	for i, run := range runs {
 		verdicts[i] = e.judge(run, runs)
 		verdicts[i].Job, verdicts[i].unanswered = run.Job, cmp.Or(verdicts[i].unanswered, workload.Unknown)
 	}
+	verdicts = append(verdicts, e.unnamedVerdicts(verdicts)...)
+	if len(verdicts) == 0 && !showsStarts(e.lines) && e.Known == nil && !e.WasIdle {
+		return nil
+	}
 	return verdicts
+}
+
+// unnamedVerdicts is for the jobs that the worker has counted, in its title or as it pushed them back, and that no source names.
+func (e *evidence) unnamedVerdicts(named []verdict) []verdict {
+	pushed := e.pushedBack()
+	for _, v := range named {
+		if v.fate != workload.Finished {
+			pushed--
+		}
+	}
+	verdicts := slices.Repeat([]verdict{{fate: workload.Requeued}}, max(pushed, 0))
+	if !slices.Contains(e.Known, Job{}) {
+		return verdicts
+	}
+	others := verdict{fate: workload.Unknown}
+	if e.WasIdle || e.says(workload.Exits) && !e.says(workload.FailsToPush) {
+		others.fate = workload.Finished
+	}
+	return append(verdicts, slices.Repeat([]verdict{others}, max(len(e.Known)-len(named)-len(verdicts), 0))...)
 }
 
 var (
@@ -180,12 +210,8 @@ func (e *evidence) judge(run *jobRun, all []*jobRun) verdict {
 
 // judgeCut is for a job that had not ended when Sidekiq's timeout ran out. The log counts the jobs that go back, and names none.
 func (e *evidence) judgeCut(run *jobRun, all []*jobRun, cut int) verdict {
-	var pushed, open, seen, unfinished int
-	for _, line := range e.lines {
-		if line.Notice == workload.PushesBack {
-			pushed += line.Count
-		}
-	}
+	pushed := e.pushedBack()
+	var open, seen, unfinished int
 	for _, other := range all {
 		if other.start < cut && (other.end < 0 || other.end > cut) {
 			open++

@@ -80,6 +80,11 @@ func TestFates(t *testing.T) {
 		"known only from the drain":        {log: "+b quiet b. bye", ending: workload.Ending{Known: known("a")}, want: "b finished, a finished"},
 		"and perhaps the one that was cut": {log: "+b quiet cut pushed1 b! bye", ending: workload.Ending{Known: known("a")}, want: "b requeued, a unknown"},
 
+		"no job lines, and two cut short": {log: "quiet cut pushed2 bye", want: " requeued,  requeued"},
+		"counted by its title":            {log: "quiet cut pushed1 bye", ending: workload.Ending{Known: make([]Job, 2)}, want: " requeued,  finished"},
+		"counted, and killed":             {log: "quiet", ending: workload.Ending{Known: make([]Job, 2), Killed: true}, want: " unknown,  unknown"},
+		"no job lines, and killed":        {log: "info", ending: workload.Ending{Killed: true}, want: "unknown"},
+
 		"killed by a deploy":              {log: "+a +b +c quiet a.", beat: beatOf(3, "a@0 b@1 c@2"), want: "a finished, b lost, c lost"},
 		"too young for the heartbeat":     {log: "+a a. +b", beat: beatOf(1, ""), want: "b lost"},
 		"too old for the log":             {log: "+b b.", beat: beatOf(1, "a@-9"), want: "a lost"},

@@ -53,7 +53,7 @@ func adviseOnGitLab(config workload.Config, guard workload.Guard) (advice worklo
 	case !watchdogHasLimit(config.Variables):
 	case guard.BuiltIn:
 		advice.OnlyReport = true
-		warn("GitLab's own watchdog is on, so the built-in rule only reports", "to take over, write a rule for this unit and "+retire)
+		warn("GitLab's own watchdog is on, so the built-in rule only reports", "to take over, "+retire)
 	case !guard.DryRun:
 		warn("GitLab's own watchdog is on too, so both may restart this worker", retire)
 	}

@@ -17,6 +17,8 @@ import (
 const (
 	// gitLabNamespace prefixed GitLab's keys for as long as it ran Sidekiq 6.
 	gitLabNamespace = "resque:gitlab"
+	// maxWorkEntry holds the largest payload, with each of its quotes escaped.
+	maxWorkEntry = 2 * maxPayload
 	// beatWait is half as long again as the time between two heartbeats.
 	beatWait  = 15 * time.Second
 	beatCheck = 250 * time.Millisecond
@@ -87,7 +89,7 @@ func readWork(ctx context.Context, client *redisconn.Client, prefix, name string
 		return heartbeat{}, err
 	}
 	beat := heartbeat{prefix: prefix, name: name, stamp: string(stamp)}
-	skipped := 0
+	skipped, room := 0, wantedBudget
 	// The key is "workers" up to Sidekiq 6.4.1.
 	for _, key := range []string{process + ":work", process + ":workers"} {
 		threads, err := client.Fields(ctx, key)
@@ -95,12 +97,12 @@ func readWork(ctx context.Context, client *redisconn.Client, prefix, name string
 			return heartbeat{}, err
 		}
 		for _, thread := range threads[:min(len(threads), maxJobs)] {
-			entry, err := client.Field(ctx, key, thread)
+			entry, err := client.LargeField(ctx, key, thread, min(maxWorkEntry, room))
 			if err != nil && !errors.Is(err, redisconn.ErrTooLarge) {
 				return heartbeat{}, err
 			}
 			if job, ok := parseWork(entry); ok {
-				job.key, job.thread = key, thread
+				job.key, job.thread, room = key, thread, room-len(job.payload)
 				beat.work = append(beat.work, job)
 			} else if entry != nil || err != nil {
 				skipped++
@@ -108,7 +110,7 @@ func readWork(ctx context.Context, client *redisconn.Client, prefix, name string
 		}
 	}
 	if skipped > 0 {
-		beat.skipped = fmt.Errorf("skipped %d of the jobs in Redis: over 1 MiB or of an unknown shape", skipped)
+		beat.skipped = fmt.Errorf("skipped %d of the jobs in Redis: over %d MiB, past %d MiB in all, or of an unknown shape", skipped, maxPayload>>20, wantedBudget>>20)
 	}
 	return beat, nil
 }

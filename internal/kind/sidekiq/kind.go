@@ -26,7 +26,9 @@ var Kind = &workload.Kind{
 
 	HasTitle: BeginsAsTitle, Classify: classify, ReadConfig: readConfig, WatchIdle: watchIdle, Jobs: new(sightings).locateJobs, Advise: adviseOnGitLab,
 	ShowsQuiet: func(pid int) bool { return ReadTitle(pid).Stopping },
-	EmbeddedIn: func(p *workload.Process) bool { return beats(threadsOf(p.PID)) },
+	EmbeddedIn: func(pid int) bool { return beats(threadsOf(pid)) },
+
+	CrashesOnSignals: lacksScheduler,
 }
 
 func classify(p *workload.Process) workload.Traits {
@@ -74,6 +76,19 @@ func beats(threads []process.Info) bool {
 	return slices.ContainsFunc(threads, func(thread process.Info) bool { return IsHeartbeatThread(thread.Name) })
 }
 
+// lacksScheduler finds a worker whose scheduler thread has died, as it does if Redis is away at its first clean-up.
+// Sidekiq raises that thread's error again when it gets TSTP or TERM.
+func lacksScheduler(pid int) bool {
+	const threadsStartWithin = 5 * time.Second
+	var started, takesJobs, schedules bool
+	for _, thread := range threadsOf(pid) {
+		started = started || IsHeartbeatThread(thread.Name) && thread.Age() > threadsStartWithin
+		takesJobs = takesJobs || IsJobThread(thread.Name)
+		schedules = schedules || isSchedulerThread(thread.Name)
+	}
+	return started && takesJobs && !schedules && !ReadTitle(pid).Stopping
+}
+
 // isFork knows a job's fork, which has its worker's title and signal handlers, and threads that
 // inherit the job thread's name. A swarm's child is a fork too, and with M:N threads shows no heartbeat.
 func isFork(p *workload.Process, threads []process.Info) bool {
@@ -112,7 +127,7 @@ func (seen *sightings) locateJobs(w *workload.Worker, settings workload.JobSetti
 	worker := Worker{
 		Access: w.Access(), InnerPID: w.Status.InnerPID(), Started: w.StartTime(), ID: w.ID, Concurrency: w.Concurrency,
 		Variables: w.Config.Variables, RedisURL: settings.RedisURL, LogFile: settings.LogFile, Recovers: w.Config.App == gitLab, Requeue: settings.Requeue,
-		Output: w.Output, Resolve: w.Resolve,
+		Output: w.Output, Resolve: w.Resolve, Peers: seen.peersOf(w.Target.Key),
 	}
 	if unit := w.Target.Outermost(); unit.Journal {
 		worker.Unit, worker.UserUnit, worker.OwnerUID = unit.Name, unit.User, unit.UID

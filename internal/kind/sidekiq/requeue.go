@@ -50,6 +50,8 @@ func (e *evidence) cutJobs(fates []workload.JobFate, fetched []cutJob) (jobs []c
 	for _, job := range fates {
 		cut := cutJob{payload: payload{Job: job.Job}, wasRunning: job.Fate == workload.Lost, age: ages[job.JID]}
 		switch i := slices.IndexFunc(fetched, func(f cutJob) bool { return f.JID == job.JID }); {
+		case job.JID == "":
+			continue
 		case job.Fate == workload.Requeued:
 			cut.isBack, cut.unstarted = true, i >= 0
 		case !e.isItsRedis:

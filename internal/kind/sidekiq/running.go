@@ -30,9 +30,10 @@ const (
 func (s Sources) Running(ctx context.Context, at time.Time) Running {
 	ctx, cancel := context.WithTimeout(ctx, sourceTimeout)
 	defer cancel()
+	busy := ReadTitle(s.process.PID).Busy // first, since a quiet worker's count falls
 	found := s.gather(ctx, at)
 	// Without starts in the log, a job that began since the last heartbeat shows only in the next.
-	complete := found.logErr == nil && !found.lacksStarts()
+	complete := found.showsStarts()
 	if found.redisErr == nil && !found.showsStarts() {
 		if next, err := nextHeartbeat(ctx, s.redis, found.heartbeat); err == nil {
 			found.heartbeat.work, complete = append(found.heartbeat.work, next.work...), true
@@ -41,14 +42,14 @@ func (s Sources) Running(ctx context.Context, at time.Time) Running {
 			found.lines, found.logErr = lines, nil
 		}
 	}
-	return found.running(at, complete)
+	return orCounted(found.running(at, complete), busy)
 }
 
 // Current implements workload.JobSource.
 func (s Sources) Current(ctx context.Context) Running {
 	at := time.Now().Add(sourceTimeout) // ahead, so that nothing is waited for
 	found := s.gather(ctx, at)
-	running := found.running(at, found.logProblem() == nil || found.redisErr == nil)
+	running := orCounted(found.running(at, found.showsStarts() || found.redisErr == nil), ReadTitle(s.process.PID).Busy)
 	running.Longest = map[string]time.Duration{}
 	starts := map[string]time.Time{}
 	for _, line := range found.jobLines() {
@@ -62,6 +63,14 @@ func (s Sources) Current(ctx context.Context) Running {
 		client := s.redis.Open()
 		defer client.Close()
 		running.Cuts, _ = client.Numbers(ctx, cutsKey, slices.Collect(maps.Keys(running.Since))) // the agent's own record stands in
+	}
+	return running
+}
+
+// orCounted falls back on the count in the worker's title. That may be ten seconds old, so a count of 0 proves nothing.
+func orCounted(running Running, busy int) Running {
+	if running.Jobs == nil && busy > 0 {
+		running.Jobs, running.Source = make([]Job, min(busy, maxJobs)), "title"
 	}
 	return running
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/memkiller/memkiller/internal/appenv"
 	"github.com/memkiller/memkiller/internal/confined"
 	"github.com/memkiller/memkiller/internal/process"
+	"github.com/memkiller/memkiller/internal/redisconn"
 	"github.com/memkiller/memkiller/internal/redisconn/redistest"
 	"github.com/memkiller/memkiller/internal/workload"
 )
@@ -90,6 +91,23 @@ func TestTheJobsOfASuspendedWorkerGoBackByteForByte(t *testing.T) {
 				t.Errorf("got %+v", account)
 			}
 		})
+	}
+}
+
+func TestALargeJobOfAKilledWorkerGoesBackFromItsHeartbeat(t *testing.T) {
+	redis := redistest.Start(t)
+	target, err := redisconn.ParseURL("redis://" + redis.Address)
+	if err != nil {
+		t.Fatal(err)
+	}
+	client := target.Open()
+	defer client.Close()
+	job := fmt.Sprintf(`{"class":"A","args":[%q],"jid":"large"}`, strings.Repeat("x", 15<<20))
+	client.Driver().HSet(t.Context(), "w:work", "thread", fmt.Sprintf(`{"queue":"default","run_at":1,"payload":%q}`, job))
+
+	beat, err := readWork(t.Context(), client, "", "w")
+	if p, _, exact := payloadOf("large", &beat, nil); err != nil || !exact || string(p.text) != job {
+		t.Errorf("got %d bytes, %v and %v", len(p.text), beat.skipped, err)
 	}
 }
 

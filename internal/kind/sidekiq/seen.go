@@ -1,6 +1,10 @@
 package sidekiq
 
-import "sync"
+import (
+	"sync"
+
+	"github.com/memkiller/memkiller/internal/redisconn"
+)
 
 // maxSightings bounds sightings, since each deploy of a container may bring a new target.
 const maxSightings = 4096
@@ -10,6 +14,20 @@ const maxSightings = 4096
 type sightings struct {
 	mu       sync.Mutex
 	prefixes map[string]string
+	peers    map[string]*redisconn.Peers
+}
+
+// peersOf returns the servers to which the workers of a target have been connected.
+func (s *sightings) peersOf(key string) *redisconn.Peers {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.peers == nil || len(s.peers) == maxSightings {
+		s.peers = map[string]*redisconn.Peers{}
+	}
+	if s.peers[key] == nil {
+		s.peers[key] = new(redisconn.Peers)
+	}
+	return s.peers[key]
 }
 
 func (s *sightings) note(key, prefix string) {

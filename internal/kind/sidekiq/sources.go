@@ -1,6 +1,7 @@
 package sidekiq
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -64,6 +65,8 @@ type Worker struct {
 	// Output and Resolve are its supervisor's, and may be zero.
 	Output  workload.Output
 	Resolve redisconn.Resolver
+	// Peers is shared by the workers of a target, and may be nil.
+	Peers *redisconn.Peers
 }
 
 // Sources says where a worker's jobs can be read. It holds nothing open, and still works after the worker
@@ -107,7 +110,10 @@ func Locate(worker Worker) Sources {
 	} else if sources.redis.Namespace == "" {
 		sources.redis.Namespace = worker.Variables["REDIS_NAMESPACE"].Value
 	}
-	sources.redis.Resolve = worker.Resolve
+	// A worker that is gone may have had one.
+	if ownNetwork, err := worker.Access.HasOwn("net"); ownNetwork || err != nil {
+		sources.redis.Network = redisconn.NetworkOf(worker.ID, worker.Resolve, cmp.Or(worker.Peers, new(redisconn.Peers)))
+	}
 	return sources
 }
 
@@ -162,6 +168,9 @@ func (s Sources) Check(ctx context.Context) (logErr, redisErr error) {
 	defer cancel()
 	// A moment that is long past for the log, so that there is nothing to wait for.
 	found := s.gather(ctx, time.Now().Add(-logLag))
+	if found.logErr == nil && len(found.jobLines()) == 0 && (len(found.heartbeat.work) > 0 || ReadTitle(s.process.PID).Busy > 0) {
+		return workload.ErrNoStarts, found.redisErr
+	}
 	return found.logProblem(), found.redisErr
 }
 

@@ -69,7 +69,7 @@ func TestRunningBearsWithASlowLogButNotForEver(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		for takes, want := range map[time.Duration]string{15 * time.Second: "log", 25 * time.Second: ""} {
 			at := time.Now()
-			log := &growingLog{lines: []JobLine{{At: at.Add(time.Millisecond)}}, takes: takes}
+			log := &growingLog{lines: []JobLine{{At: at.Add(time.Millisecond), Stage: Started}}, takes: takes}
 			if got := (Sources{log: log, redisErr: errNoRedis}).Running(t.Context(), at); got.Source != want {
 				t.Errorf("a log that takes %v gave %+v", takes, got)
 			}
@@ -78,8 +78,13 @@ func TestRunningBearsWithASlowLogButNotForEver(t *testing.T) {
 }
 
 func TestRunningTellsNoneFromUnknown(t *testing.T) {
-	if got := (Sources{log: &growingLog{lines: []JobLine{{At: crossing}}}, redisErr: errNoRedis}).Running(t.Context(), crossing); got.Jobs == nil || len(got.Jobs) != 0 {
+	idle := &growingLog{lines: []JobLine{logged(-2*time.Second, "", "a", Started), logged(-time.Second, "", "a", Done)}}
+	idle.looks = len(idle.lines)
+	if got := (Sources{log: idle, redisErr: errNoRedis}).Running(t.Context(), crossing); got.Jobs == nil || len(got.Jobs) != 0 {
 		t.Errorf("an idle worker: %+v", got)
+	}
+	if got := (Sources{log: &growingLog{lines: []JobLine{{At: crossing}}}, redisErr: errNoRedis}).Running(t.Context(), crossing); got.Jobs != nil {
+		t.Errorf("an app that logs no job: %+v", got)
 	}
 	for _, log := range []joblog.Log{nil, &growingLog{}} {
 		if got := (Sources{log: log, redisErr: errNoRedis}).Running(t.Context(), time.Now().Add(-time.Minute)); got.Jobs != nil || got.Source != "" || len(got.Problems) != 2 {

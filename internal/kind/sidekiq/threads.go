@@ -30,9 +30,9 @@ func IsOwnThread(name string) bool {
 	return isServiceThread(name) || IsJobThread(name)
 }
 
-func isServiceThread(name string) bool {
-	return IsHeartbeatThread(name) || name == "scheduler" || name == "sidekiq.schedul"
-}
+func isServiceThread(name string) bool { return IsHeartbeatThread(name) || isSchedulerThread(name) }
+
+func isSchedulerThread(name string) bool { return name == "scheduler" || name == "sidekiq.schedul" }
 
 // IsHeartbeatThread reports whether the name is that of the thread that every Sidekiq has, and no fork of one.
 func IsHeartbeatThread(name string) bool { return name == "heartbeat" || name == "sidekiq.heartbe" }

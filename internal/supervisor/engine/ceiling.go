@@ -36,16 +36,26 @@ func (s *Supervisor) swapLimit(ctx context.Context, t *workload.Target, from, to
 		if uint64(c.HostConfig.Memory) != from {
 			return nil
 		}
-		var resources container.Resources
-		resources.Memory, resources.MemorySwap = withMemory(c, to)
-		// Podman would drop a restart policy that is not given again.
-		_, err := api.ContainerUpdate(ctx, c.ID, client.ContainerUpdateOptions{Resources: &resources, RestartPolicy: &c.HostConfig.RestartPolicy})
-		return err
+		return api.setLimit(ctx, c, to)
 	})
 	if err != nil && !errdefs.IsNotFound(err) {
 		return fmt.Errorf("set the memory limit of %s: %w", t.Name, err)
 	}
 	return nil
+}
+
+func (s session) setLimit(ctx context.Context, c *container.InspectResponse, to uint64) error {
+	var resources container.Resources
+	resources.Memory, resources.MemorySwap = withMemory(c, to)
+	// Podman would drop a restart policy that is not given again.
+	_, err := s.ContainerUpdate(ctx, c.ID, client.ContainerUpdateOptions{Resources: &resources, RestartPolicy: &c.HostConfig.RestartPolicy})
+	if errdefs.IsNotFound(err) {
+		// Podman before 5.1 answers the same for a command that it lacks.
+		if _, gone := s.inspect(ctx, c.ID); gone == nil {
+			return fmt.Errorf("this %s cannot change the limit of a running container; Podman can from 5.1 on", s.name)
+		}
+	}
+	return err
 }
 
 // withMemory keeps the container's allowance of swap, which the engine counts together with its memory.

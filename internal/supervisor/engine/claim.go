@@ -95,12 +95,12 @@ func (s *Supervisor) Claim(w *workload.Worker, outer *workload.Target) (*workloa
 
 // Identify implements workload.Identifier.
 func (s *Supervisor) Identify(ctx context.Context, _ *workload.Worker, claim *workload.Target) (named *workload.Target, err error) {
-	err = s.ask(ctx, claim, askTimeout, func(_ context.Context, _ session, c *container.InspectResponse) error {
+	err = s.ask(ctx, claim, askTimeout, func(ctx context.Context, api session, c *container.InspectResponse) error {
 		if group, _ := process.Cgroup(c.State.Pid); !strings.HasPrefix(group+"/", claim.Cgroup+"/") {
 			return fmt.Errorf("%s does not say that container %.12s is running", s.name, claim.Container.ID)
 		}
 		named = s.targetOf(claim, c)
-		if unit := s.unitThatRuns(c); unit != nil {
+		if unit := api.keeperOf(ctx, c).unit; unit != nil {
 			// Each run of the unit makes a new container, whose log outlasts it only in the journal.
 			named.Key, named.Within, named.TakesCommands, named.Alias, named.Container.LogCommand = unit.Key, unit, false, unit.Name, ""
 		}
@@ -127,7 +127,7 @@ func (s *Supervisor) targetOf(claim *workload.Target, c *container.InspectRespon
 	} else {
 		t.Name, own.Workload = namesOf(t.Name, labels)
 	}
-	own.Name, own.Labels = t.Name, workload.KeepLabels(labels)
+	own.Name, own.App, own.Labels = t.Name, own.KeyPrefix+c.Image, workload.KeepLabels(labels)
 	return &t
 }
 

@@ -49,10 +49,19 @@ func (s *Supervisor) Clone(ctx context.Context, original, copied *workload.Targe
 		}
 		options, moreNetworks := copyOptions(c, ofImage, owner, memoryMax)
 		options.Name = copied.Name
+		files, err := api.addedFiles(ctx, c)
+		if err != nil {
+			return err
+		}
 		created, err := api.ContainerCreate(ctx, options)
 		for _, name := range moreNetworks {
 			if err == nil {
 				_, err = api.NetworkConnect(ctx, name, client.NetworkConnectOptions{Container: created.ID})
+			}
+		}
+		for _, file := range files {
+			if err == nil {
+				err = api.putFile(ctx, created.ID, file)
 			}
 		}
 		return err
@@ -75,6 +84,10 @@ func copyOptions(c *container.InspectResponse, ofImage map[string]string, owner 
 	host.RestartPolicy = container.RestartPolicy{Name: container.RestartPolicyDisabled}
 	if memoryMax != 0 {
 		host.Memory, host.MemorySwap = withMemory(c, memoryMax)
+	}
+	// At a level of its own, the copy would relabel a ":Z" mount, and so lock the original out of that.
+	if label := strings.SplitN(c.ProcessLabel, ":", 4); len(label) == 4 {
+		host.SecurityOpt = append(slices.Clone(host.SecurityOpt), "label=level:"+label[3])
 	}
 	// Docker reports a link as /OTHER:/SELF/ALIAS.
 	host.Links = slices.Clone(host.Links)

@@ -46,6 +46,7 @@ type Supervisor struct {
 	daemonPID atomic.Int64
 	// ownRestarts holds the times of the agent's own restart of a container, by its id.
 	ownRestarts sync.Map
+	clients     clientCache
 }
 
 var (
@@ -54,8 +55,8 @@ var (
 	_ workload.CeilingRaiser = (*Supervisor)(nil)
 )
 
-// Docker returns the supervisor for Docker's containers.
-func Docker() *Supervisor { return &Supervisor{name: "docker"} }
+// Docker returns the supervisor for Docker's containers. One that a unit of init runs is restarted through that.
+func Docker(init workload.Supervisor) *Supervisor { return &Supervisor{name: "docker", init: init} }
 
 // Podman returns the supervisor for Podman's containers. One that a unit of init runs, as with Quadlet, is restarted through that.
 func Podman(init workload.Supervisor) *Supervisor { return &Supervisor{name: "podman", init: init} }

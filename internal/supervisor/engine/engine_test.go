@@ -1,14 +1,20 @@
 package engine
 
 import (
+	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"net/netip"
+	"slices"
 	"strings"
 	"testing"
 
+	"github.com/containerd/errdefs"
 	"github.com/google/go-cmp/cmp"
 	"github.com/moby/moby/api/types/container"
 	"github.com/moby/moby/api/types/events"
 	"github.com/moby/moby/api/types/network"
+	"github.com/moby/moby/client"
 
 	"github.com/memkiller/memkiller/internal/workload"
 )
@@ -61,7 +67,7 @@ func TestALabelCannotGiveAContainerAnothersName(t *testing.T) {
 		{"memkiller-standby1-shop", "", "docker-abababababab docker-abababababab"},
 	} {
 		claim := &workload.Target{Container: &workload.Container{ID: id}}
-		named := Docker().targetOf(claim, &container.InspectResponse{Name: "/" + c.name, Config: &container.Config{Labels: labelsOf(c.labels)}})
+		named := Docker(nil).targetOf(claim, &container.InspectResponse{Name: "/" + c.name, Config: &container.Config{Labels: labelsOf(c.labels)}})
 		if got := named.Name + " " + named.Workload(); got != c.want {
 			t.Errorf("%s: got %s", c.name, got)
 		}
@@ -95,8 +101,67 @@ func TestACopyTakesNothingThatIsTheOriginals(t *testing.T) {
 func TestOnlyASignalThatEndsAContainerIsAStop(t *testing.T) {
 	c := &container.InspectResponse{Config: &container.Config{StopSignal: "SIGQUIT"}}
 	for signal, want := range map[string]bool{"15": true, "9": true, "3": true, "21": false, "20": false, "": false} {
-		if got := Docker().isStop(events.Message{Action: events.ActionKill, Actor: events.Actor{Attributes: labelsOf("signal=" + signal)}}, c); got != want {
+		if got := Docker(nil).isStop(events.Message{Action: events.ActionKill, Actor: events.Actor{Attributes: labelsOf("signal=" + signal)}}, c); got != want {
 			t.Errorf("signal %q: got %v", signal, got)
 		}
+	}
+}
+
+func TestACopyHasItsOriginalsSELinuxLevel(t *testing.T) {
+	original := &container.InspectResponse{
+		ProcessLabel: "system_u:system_r:container_t:s0:c1,c2", Config: &container.Config{}, HostConfig: &container.HostConfig{}, NetworkSettings: &container.NetworkSettings{},
+	}
+	if got, _ := copyOptions(original, nil, "", 0); !slices.Equal(got.HostConfig.SecurityOpt, []string{"label=level:s0:c1,c2"}) {
+		t.Errorf("got %q", got.HostConfig.SecurityOpt)
+	}
+}
+
+func TestACommandIsAttachedOnlyToItsOwnContainer(t *testing.T) {
+	c := &container.InspectResponse{Name: "/w", Config: &container.Config{
+		Image: "shop", AttachStdout: true, Labels: labelsOf("com.docker.compose.project=shop com.docker.compose.project.working_dir=/srv/shop"),
+	}}
+	for line, want := range map[string]bool{
+		"run --name w shop": true, "container run --rm --name=w shop sidekiq -d": true, "run shop": true, "start -a w": true, "start -ai w": true,
+		"run --name web shop": false, "run -dit --name w shop": false, "run other": false, "start w": false, "start -a web": false, "exec w start -a w": false, "logs -f w": false,
+		"compose -p shop up --abort-on-container-exit": true, "compose -f /srv/shop/compose.yml up --exit-code-from=web": true,
+		"compose -p blog up --abort-on-container-exit": false, "compose -f /srv/shop2/compose.yml up --abort-on-container-exit": false, "compose -p shop up": false,
+	} {
+		command := command{&workload.Process{Args: strings.Fields("docker " + line)}}
+		if got := command.runs(c) || command.abortsProjectOf(c) != ""; got != want {
+			t.Errorf("docker %s: got %v", line, got)
+		}
+	}
+}
+
+func TestAContainerOfAnOrchestratorIsOnlyReported(t *testing.T) {
+	for _, label := range []string{"com.amazonaws.ecs.task-arn", "com.hashicorp.nomad.alloc_id", "com.docker.swarm.task.id"} {
+		c := &container.InspectResponse{Config: &container.Config{Labels: labelsOf(label + "=1")}, HostConfig: &container.HostConfig{}}
+		if got := (session{Supervisor: Docker(nil)}).keeperOf(t.Context(), c); got.why == "" || got.fix == "" {
+			t.Errorf("%s: got %+v", label, got)
+		}
+	}
+}
+
+// Podman before 5.1 has no route for an update in Docker's API.
+func TestALimitThatTheEngineCannotChangeIsAnError(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if !strings.HasSuffix(r.URL.Path, "/json") {
+			http.NotFound(w, r)
+			return
+		}
+		fmt.Fprint(w, `{"Id": "a", "State": {}, "Config": {}, "HostConfig": {"Memory": 100}, "NetworkSettings": {}}`)
+	}))
+	defer server.Close()
+	api, err := client.New(client.WithHost("tcp://"+server.Listener.Addr().String()), client.WithAPIVersion("1.41"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	podman := session{Client: api, Supervisor: Podman(nil)}
+	c, err := podman.inspect(t.Context(), "a")
+	if err != nil {
+		t.Fatal(err)
+	}
+	if err := podman.setLimit(t.Context(), c, 200); err == nil || errdefs.IsNotFound(err) {
+		t.Errorf("got %v", err)
 	}
 }

@@ -3,10 +3,14 @@ package engine
 import (
 	"cmp"
 	"context"
+	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
+	"github.com/containerd/errdefs"
 	"github.com/moby/moby/api/types/container"
+	"golang.org/x/sys/unix"
 
 	"github.com/memkiller/memkiller/internal/confined"
 	"github.com/memkiller/memkiller/internal/workload"
@@ -35,12 +39,19 @@ func (s *Supervisor) Inspect(ctx context.Context, t *workload.Target, around *wo
 		ofUnit := *into
 		*into = supervisionOf(c, around)
 		into.Resolve = s.resolver(ownerOf(t), c)
-		if into.WhyNoCopy = facts.whyNoCopy(); t.TakesCommands {
-			into.CanCopy = into.CanStart && into.WhyNoCopy == ""
-			into.Output.Stream = containerLog{s, ownerOf(t), c.ID, t.Name, c.Config.Tty}
-		} else {
-			handToUnit(into, &ofUnit, around.Tree[c.State.Pid], around)
+		if into.OwnSettings.OfImage, err = api.settingsOfImage(ctx, c, into.OwnSettings); err != nil {
+			return err
 		}
+		if !t.TakesCommands {
+			handToUnit(into, &ofUnit, c, around)
+			return nil
+		}
+		if keeper := api.keeperOf(ctx, c); keeper.why != "" {
+			into.CanStart, into.Shared, into.WhyShared, into.SharedFix = false, true, keeper.why, keeper.fix
+		}
+		into.WhyNoCopy = facts.whyNoCopy()
+		into.CanCopy = into.CanStart && into.WhyNoCopy == ""
+		into.Output.Stream = containerLog{s, ownerOf(t), c.ID, t.Name, c.Config.Tty}
 		return nil
 	})
 }
@@ -62,15 +73,35 @@ func supervisionOf(c *container.InspectResponse, around *workload.Surroundings) 
 	}
 	s.StopTimeout, s.StopAdvice = stopTimeoutOf(c)
 	s.LongestSuspension = longestSuspensionOf(c.Config.Healthcheck)
-	switch {
-	case labels["com.docker.swarm.task.id"] != "":
-		s.CanStart, s.WhyShared, s.SharedFix = false, "it is a task of Swarm", `give it the label memkiller.restart=signal if its restart condition is "any"`
-	case c.HostConfig.AutoRemove:
-		s.CanStart, s.WhyShared = false, "its container is removed when it exits"
-		s.SharedFix = "run it without --rm, or give it the label memkiller.restart=signal if something starts it again"
-	}
+	s.StopSignal, s.SignalsFirstOnly = stopSignalOf(c), true
 	s.Shared = s.WhyShared != ""
 	return s
+}
+
+// settingsOfImage picks the settings that the container has inherited.
+func (s session) settingsOfImage(ctx context.Context, c *container.InspectResponse, own workload.OwnSettings) (map[string]bool, error) {
+	if len(own.Values) == 0 {
+		return nil, nil
+	}
+	image, err := s.ImageInspect(ctx, c.Image)
+	if err != nil && !errdefs.IsNotFound(err) {
+		return nil, err
+	}
+	inherited := own.Values // where the image is gone, any of them may be
+	if image.Config != nil {
+		inherited = workload.SettingsIn(image.Config.Labels, own.Prefix, own.Noun).Values
+	}
+	ofImage := map[string]bool{}
+	for key, value := range inherited {
+		ofImage[key] = own.Values[key] == value
+	}
+	return ofImage, nil
+}
+
+func stopSignalOf(c *container.InspectResponse) syscall.Signal {
+	name := strings.TrimPrefix(strings.ToUpper(cmp.Or(c.Config.StopSignal, "TERM")), "SIG")
+	number, _ := strconv.Atoi(name) // a name gives 0
+	return cmp.Or(unix.SignalNum("SIG"+name), syscall.Signal(number))
 }
 
 // longestSuspensionOf is the least time in which a health check can fail often enough to count, or 0 if there is none.
@@ -83,13 +114,16 @@ func longestSuspensionOf(check *container.HealthConfig) time.Duration {
 }
 
 // handToUnit has a container be restarted through the unit that runs it.
-func handToUnit(s, unit *workload.Supervision, first *workload.Process, around *workload.Surroundings) {
+func handToUnit(s, unit *workload.Supervision, c *container.InspectResponse, around *workload.Surroundings) {
+	first, isQuadlet := around.Tree[c.State.Pid], c.Config.Labels[unitLabel] != ""
 	s.Instance, s.CanStart, s.HasDependents, s.DependentsFix = unit.Instance, unit.CanStart, unit.HasDependents, unit.DependentsFix
-	s.WhyShared, s.SharedFix, s.WhyNoCopy = around.WhySharedUnder(first), "", "a copy of its unit would replace its container"
-	if s.WhyShared == "" && first.Parent != unit.MainPID {
-		s.WhyShared = "its unit runs more than this container"
+	s.WhyNoCopy, s.WhyEnded = "a copy of its unit would replace its container", unit.WhyEnded
+	if isQuadlet {
+		s.StopAdvice = "set StopTimeout=%.0f under [Container] in its Quadlet file"
 	}
-	s.Shared, s.StopAdvice = s.WhyShared != "", "set StopTimeout=%.0f under [Container] in its Quadlet file"
+	if isQuadlet && !s.Shared && first.Parent != unit.MainPID {
+		s.Shared, s.WhyShared = true, "its unit runs more than this container"
+	}
 	if unit.StopTimeout < s.StopTimeout {
 		s.StopTimeout, s.StopAdvice = unit.StopTimeout, "set "+unit.StopSetting+"=%.0f under [Service]"
 	}

@@ -58,9 +58,10 @@ func (f *podmanFacts) whyNoCopy() string {
 	return ""
 }
 
-// unitThatRuns returns the service whose one job is to run this container, or nil. Anyone can set
+// unitOfMonitor returns the service whose one job is to run this container, as with Quadlet, or nil.
+// Anyone can set
 // the label, and podman-compose sets it on a whole project, so the container's monitor decides.
-func (s *Supervisor) unitThatRuns(c *container.InspectResponse) *workload.Target {
+func (s *Supervisor) unitOfMonitor(c *container.InspectResponse) *workload.Target {
 	if s.init == nil || c.Config.Labels[unitLabel] == "" {
 		return nil
 	}

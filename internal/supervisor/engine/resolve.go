@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -38,7 +39,10 @@ type resolver struct {
 }
 
 // resolved has no id for a name that no container has.
-type resolved struct{ id, address string }
+type resolved struct {
+	id    string
+	route redisconn.Route
+}
 
 func (s *Supervisor) resolver(o owner, c *container.InspectResponse) redisconn.Resolver {
 	if c.HostConfig.NetworkMode.IsHost() {
@@ -48,39 +52,40 @@ func (s *Supervisor) resolver(o owner, c *container.InspectResponse) redisconn.R
 	return r.resolve
 }
 
-func (r *resolver) resolve(ctx context.Context, address string) (string, error) {
+func (r *resolver) resolve(ctx context.Context, address string) (redisconn.Route, error) {
 	host, port, _ := net.SplitHostPort(address)
-	if _, err := netip.ParseAddr(host); err == nil || host == "localhost" {
-		return address, nil
+	asGiven := redisconn.Route{Address: address}
+	if _, err := netip.ParseAddr(host); err == nil {
+		return asGiven, nil
 	}
 	if ip, listed := r.inHostsFile(host); listed {
-		return net.JoinHostPort(ip.String(), port), nil
+		return redisconn.Route{Address: net.JoinHostPort(ip.String(), port)}, nil
 	}
 	stored, isKnown := r.known.Load(address)
 	last, _ := stored.(resolved)
 	if isKnown && last.id == "" && strings.Contains(host, ".") {
-		return address, nil
+		return asGiven, nil
 	}
 	timeout := resolveTimeout
 	if !isKnown {
 		timeout = askTimeout
 	}
-	found := resolved{address: address}
+	found := resolved{route: asGiven}
 	err := r.engine.task(ctx, r.owner, timeout, func(ctx context.Context, api session) error {
 		c, endpoint, err := r.find(ctx, api, strings.ToLower(host), last.id)
 		if c != nil {
 			found.id = c.ID
-			found.address, err = r.addressOf(c, endpoint, host, port)
+			found.route, err = r.routeTo(c, endpoint, host, port)
 		}
 		return err
 	})
 	if _, silent := errors.AsType[workload.Unanswered](err); silent && isKnown {
-		return last.address, nil
+		return last.route, nil
 	} else if err != nil {
-		return "", err
+		return redisconn.Route{}, err
 	}
 	r.known.Store(address, found)
-	return found.address, nil
+	return found.route, nil
 }
 
 // inHostsFile knows links and extra hosts.
@@ -140,21 +145,20 @@ func (r *resolver) endpointNamed(c *container.InspectResponse, host string) *net
 	return nil
 }
 
-// addressOf prefers the container's own address. A rootless engine's network cannot be reached from the host, so there it takes a published port.
-func (r *resolver) addressOf(c *container.InspectResponse, endpoint *network.EndpointSettings, host, port string) (string, error) {
+// routeTo gives the container's own address. A rootless engine's network cannot be reached from the host, so there it adds a published port.
+func (r *resolver) routeTo(c *container.InspectResponse, endpoint *network.EndpointSettings, host, port string) (redisconn.Route, error) {
+	route := redisconn.Route{Address: net.JoinHostPort(cmp.Or(endpoint.IPAddress, endpoint.GlobalIPv6Address).String(), port)}
 	if !r.owner.isUser {
-		for _, ip := range []netip.Addr{endpoint.IPAddress, endpoint.GlobalIPv6Address} {
-			if ip.IsValid() {
-				return net.JoinHostPort(ip.String(), port), nil
-			}
-		}
+		return route, nil
 	}
-	if inner, err := network.ParsePort(port + "/tcp"); err == nil && len(c.NetworkSettings.Ports[inner]) > 0 {
-		published := c.NetworkSettings.Ports[inner][0]
-		if !published.HostIP.IsValid() || published.HostIP.IsUnspecified() {
-			published.HostIP = netip.AddrFrom4([4]byte{127, 0, 0, 1})
-		}
-		return net.JoinHostPort(published.HostIP.String(), published.HostPort), nil
+	inner, err := network.ParsePort(port + "/tcp")
+	if err != nil || len(c.NetworkSettings.Ports[inner]) == 0 {
+		return route, fmt.Errorf("%s is on a network that the host cannot reach; publish its port, as in 127.0.0.1::%s", host, port)
 	}
-	return "", fmt.Errorf("%s is on a network that the host cannot reach; publish its port, as in 127.0.0.1::%s", host, port)
+	published := c.NetworkSettings.Ports[inner][0]
+	if !published.HostIP.IsValid() || published.HostIP.IsUnspecified() {
+		published.HostIP = netip.AddrFrom4([4]byte{127, 0, 0, 1})
+	}
+	route.Published = net.JoinHostPort(published.HostIP.String(), published.HostPort)
+	return route, nil
 }

@@ -7,7 +7,6 @@ import (
 	"io"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/containerd/errdefs"
@@ -130,13 +129,10 @@ func (s *Supervisor) isStop(event events.Message, c *container.InspectResponse) 
 	if event.Action != events.ActionKill {
 		return event.Action == events.ActionStop
 	}
-	own := strings.TrimPrefix(strings.ToUpper(c.Config.StopSignal), "SIG")
-	ending := []string{own}
-	for _, signal := range []unix.Signal{unix.SIGTERM, unix.SIGINT, unix.SIGKILL, unix.SignalNum("SIG" + own)} {
-		ending = append(ending, strconv.Itoa(int(signal)))
-	}
-	signal := event.Actor.Attributes["signal"]
-	return signal != "" && signal != "0" && slices.Contains(ending, signal)
+	sent := event.Actor.Attributes["signal"]
+	return slices.ContainsFunc([]unix.Signal{unix.SIGTERM, unix.SIGINT, unix.SIGKILL, stopSignalOf(c)}, func(ending unix.Signal) bool {
+		return ending != 0 && sent == strconv.Itoa(int(ending))
+	})
 }
 
 func (s *Supervisor) isOwnRestart(id string, at time.Time) bool {
@@ -176,8 +172,8 @@ func (f *follower) follow(ctx context.Context, api session) error {
 	reference := referenceOf(f.target)
 	// From a moment ago, since Podman answers before it listens.
 	stream := api.Events(ctx, client.EventsListOptions{Since: time.Now().Format(time.RFC3339Nano), Filters: eventsOf(reference)})
-	for {
-		c, err := f.look(ctx, api, reference)
+	for sawStop := false; ; {
+		c, err := f.look(ctx, api, reference, sawStop)
 		if err != nil {
 			return err
 		}
@@ -186,7 +182,7 @@ func (f *follower) follow(ctx context.Context, api session) error {
 			case <-f.again:
 				changed = true
 			case event := <-stream.Messages:
-				f.stopped = f.stopped || c != nil && api.isStop(event, c)
+				sawStop = sawStop || c != nil && api.isStop(event, c)
 				changed = slices.Contains(changes, event.Action)
 			case err := <-stream.Err:
 				return err
@@ -196,9 +192,10 @@ func (f *follower) follow(ctx context.Context, api session) error {
 }
 
 // look reports the container's state, and returns nil for one that is gone.
-func (f *follower) look(ctx context.Context, api session, reference string) (*container.InspectResponse, error) {
+func (f *follower) look(ctx context.Context, api session, reference string, sawStop bool) (*container.InspectResponse, error) {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
+	daemon := api.daemonPID.Load()
 	run := workload.Run{State: workload.RunDown, StopRequested: true}
 	c, err := api.inspect(ctx, reference)
 	if err == nil {
@@ -207,7 +204,11 @@ func (f *follower) look(ctx context.Context, api session, reference string) (*co
 	if err != nil && !errdefs.IsNotFound(err) {
 		return nil, err
 	}
-	f.stopped = f.stopped || run.StopRequested
+	// Docker also stops its containers as it shuts down itself. It has then stopped answering, or its successor answers.
+	if sawStop && !api.isPodman() && (!api.daemonRuns() || api.daemonPID.Load() != daemon) {
+		return nil, errNotRunning
+	}
+	f.stopped = f.stopped || sawStop || run.StopRequested
 	run.StopRequested = f.stopped
 	f.report(run)
 	return c, nil

@@ -20,7 +20,7 @@ import (
 // The systemd driver writes a UID's dashes as underscores, and crun puts the container one level down.
 var containerCgroup = regexp.MustCompile(
 	`^((?:/[^/]+\.slice|/kubelet)*?/[^/]*kubepods[^/]*(?:/[^/]+)??/(?:[^/]*-)?pod([0-9a-f_-]{32,36})(?:\.slice)?` +
-		`/(?:cri-containerd-|crio-)?([0-9a-f]{64})(?:\.scope)?(?:/container)?)(?:/|$)`)
+		`/(?:cri-containerd-|crio-|docker-)?([0-9a-f]{64})(?:\.scope)?(?:/container)?)(?:/|$)`)
 
 // locate finds a pod and its container in a cgroup's path. A user can make any path below their own manager, so that does not count.
 func locate(group string) (own, podUID, id string, found bool) {
@@ -70,7 +70,7 @@ func (s *Supervisor) Identify(ctx context.Context, _ *workload.Worker, claim *wo
 
 func targetOf(pod *core.Pod, container string) *workload.Target {
 	c := &workload.Container{
-		KeyPrefix: keyPrefix, Pod: pod.Namespace + "/" + pod.Name, PodUID: uidOnNode(pod), Labels: workload.KeepLabels(pod.Labels),
+		KeyPrefix: keyPrefix, App: pod.Namespace, Pod: pod.Namespace + "/" + pod.Name, PodUID: uidOnNode(pod), Labels: workload.KeepLabels(pod.Labels),
 		Workload:   path.Join(pod.Namespace, workloadOf(pod), container),
 		LogCommand: fmt.Sprintf("kubectl -n %s logs %s -c %s --previous", pod.Namespace, pod.Name, container),
 	}

@@ -1,6 +1,7 @@
 package kubernetes
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -8,11 +9,13 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	core "k8s.io/api/core/v1"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/memkiller/memkiller/internal/appenv"
 	"github.com/memkiller/memkiller/internal/cgroup"
 	"github.com/memkiller/memkiller/internal/confined"
 	"github.com/memkiller/memkiller/internal/process"
@@ -49,6 +52,9 @@ func (s *Supervisor) Inspect(ctx context.Context, t *workload.Target, around *wo
 	if spec, found := runtimeSpecOf(first, t.Container.ID); found {
 		into.Commands, into.Environment = [][]string{spec.Args}, spec.Env
 	}
+	if into.LongestSuspension != 0 {
+		into.Warnings = append(into.Warnings, quietProbeWarnings(around.Worker.Access(), into.Environment)...)
+	}
 	if first == nil || !around.Holds(first.PID) {
 		into.Commands = nil
 	}
@@ -80,6 +86,16 @@ func describe(pod *core.Pod, container string, into *workload.Supervision) {
 			policy = string(pod.Spec.RestartPolicy)
 		}
 		into.Commands = [][]string{slices.Concat(c.Command, c.Args)}
+		// A hook may stop the worker in a way of its own.
+		if c.Lifecycle == nil {
+			into.StopSignal, into.SignalsFirstOnly = syscall.SIGTERM, true
+		}
+		if c.ImagePullPolicy == core.PullAlways {
+			into.Warnings = append(into.Warnings, workload.Warning{
+				Check: "image_pull", Minor: true, Problem: "its imagePullPolicy is Always, so a restart in place waits for the registry, and may start newer code",
+				Fix: "give its image a tag that never moves, and set imagePullPolicy: IfNotPresent",
+			})
+		}
 		if probe := c.LivenessProbe; probe != nil {
 			into.LongestSuspension = workload.TimeToFail(time.Duration(probe.PeriodSeconds)*time.Second, time.Duration(probe.TimeoutSeconds)*time.Second, int(probe.FailureThreshold))
 		}
@@ -91,6 +107,19 @@ func describe(pod *core.Pod, container string, into *workload.Supervision) {
 	case policy != string(core.RestartPolicyAlways):
 		into.WhyShared, into.SharedFix = fmt.Sprintf("its restartPolicy is %s", policy), fix
 	}
+}
+
+// quietProbeWarnings is for a container with a liveness probe. sidekiq_alive fails that once its worker has been quiet for three minutes.
+func quietProbeWarnings(worker confined.Access, environment []string) []workload.Warning {
+	const variable = "SIDEKIQ_ALIVE_QUIET_TIMEOUT"
+	lock, _ := worker.ReadFile("Gemfile.lock", maxSpec) // without it, no gem is known
+	if !bytes.Contains(lock, []byte("\n    sidekiq_alive (")) || appenv.Environ(environment, "")[variable].Value != "" {
+		return nil
+	}
+	return []workload.Warning{{
+		Check: "liveness_probe", Problem: "sidekiq_alive fails its liveness probe after about three minutes of a drain, and kubelet then cuts its jobs short",
+		Fix: "give its container the variable " + variable + "=7200",
+	}}
 }
 
 // firstProcess is the oldest of a container's, since that need not be pid 1 where a pod shares its pids.

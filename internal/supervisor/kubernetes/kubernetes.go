@@ -1,4 +1,4 @@
-// Package kubernetes is the supervisor for the pods of one node, under containerd or CRI-O.
+// Package kubernetes is the supervisor for the pods of one node, under containerd, CRI-O or cri-dockerd.
 //
 // The agent only has to end a worker: kubelet starts its container again. What it knows of the pods comes
 // from a watch on the API server, so no drain waits for that server, and one goes on while it is down.
@@ -36,8 +36,8 @@ const (
 
 // Config says where the agent runs.
 type Config struct {
-	// Node is empty outside a pod. Namespace and DaemonSet are the agent's own.
-	Node, Namespace, DaemonSet string
+	// Node is empty outside a pod. Namespace is the agent's own.
+	Node, Namespace string
 	// MaySurge says that the agent has been given the rights for that.
 	MaySurge bool
 	// API is called once, on first use.
@@ -62,7 +62,7 @@ var (
 // InCluster returns the supervisor for an agent that the chart has installed.
 func InCluster() *Supervisor {
 	return New(Config{
-		Node: os.Getenv("NODE_NAME"), Namespace: os.Getenv("POD_NAMESPACE"), DaemonSet: os.Getenv("DAEMONSET_NAME"),
+		Node: os.Getenv("NODE_NAME"), Namespace: os.Getenv("POD_NAMESPACE"),
 		MaySurge: os.Getenv("MEMKILLER_SURGE") == "true", API: rest.InClusterConfig,
 	})
 }
@@ -131,12 +131,6 @@ func (s *Supervisor) call(ctx context.Context, into any, request func(clients) *
 	}
 	body, _ := result.Raw() // its error is the same
 	return json.Unmarshal(body, into)
-}
-
-// OwnRun says that the agent is being restarted if its DaemonSet lives on. Otherwise the agent finishes its drains itself.
-func (s *Supervisor) OwnRun(ctx context.Context) workload.Run {
-	own, err := s.readController(ctx, "daemonsets", s.Namespace, s.DaemonSet)
-	return workload.Run{Restarting: err == nil && own.Metadata.DeletionTimestamp == nil}
 }
 
 // pause waits, and says whether ctx has lasted.

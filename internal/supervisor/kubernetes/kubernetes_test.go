@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -12,6 +13,7 @@ import (
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
 
+	"github.com/memkiller/memkiller/internal/confined"
 	"github.com/memkiller/memkiller/internal/workload"
 )
 
@@ -23,9 +25,10 @@ func TestAPodIsLocatedUnderEachRuntimeAndDriver(t *testing.T) {
 		"/kubepods.slice/kubepods-burstable.slice/kubepods-burstable-podU_ID.slice/cri-containerd-ID.scope": "",
 		"/kubepods.slice/kubepods-podU_ID.slice/crio-ID.scope/container":                                    "",
 		"/kubelet.slice/kubelet-kubepods.slice/kubelet-kubepods-podU_ID.slice/cri-containerd-ID.scope":      "/init.scope",
-		"/kubepods/besteffort/podUID/ID":        "/kubepods/podUID/ID",
-		"/kubepods/podUID/crio-ID":              "",
-		"/kubelet/kubepods/burstable/podUID/ID": "",
+		"/kubepods.slice/kubepods-podU_ID.slice/docker-ID.scope":                                            "",
+		"/kubepods/besteffort/podUID/ID":                                                                    "/kubepods/podUID/ID",
+		"/kubepods/podUID/crio-ID":                                                                          "",
+		"/kubelet/kubepods/burstable/podUID/ID":                                                             "",
 	} {
 		if own, pod, container, _ := locate(fill(path + below)); own != fill(path) || pod != uid || container != id {
 			t.Errorf("%s: got %s, %s and %s", path, own, pod, container)
@@ -115,5 +118,22 @@ func TestAReplacementTakesWorkOnlyByEvidence(t *testing.T) {
 		if got := fmt.Sprint(ready, err); got != c.want {
 			t.Errorf("%+v: got %s", c, got)
 		}
+	}
+}
+
+func TestWhatCanSpoilARestartInPlaceIsKeptAndNamed(t *testing.T) {
+	cached, _ := essentials(podFrom(t, "spec: {containers: [{name: w, imagePullPolicy: Always, livenessProbe: {periodSeconds: 10, timeoutSeconds: 1, failureThreshold: 3}}]}"))
+	var got workload.Supervision
+	describe(cached.(*core.Pod), "w", &got)
+	if got.LongestSuspension != 21*time.Second || !strings.Contains(fmt.Sprint(got.Warnings), "imagePullPolicy is Always") {
+		t.Errorf("got %+v", got)
+	}
+
+	t.Chdir(t.TempDir())
+	if err := os.WriteFile("Gemfile.lock", []byte("GEM\n  specs:\n    sidekiq_alive (2.4.0)\n"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if len(quietProbeWarnings(confined.Self(), nil)) != 1 || quietProbeWarnings(confined.Self(), []string{"SIDEKIQ_ALIVE_QUIET_TIMEOUT=7200"}) != nil {
+		t.Error("sidekiq_alive's timeout is not judged by its variable")
 	}
 }

@@ -74,7 +74,10 @@ func essentials(object any) (any, error) {
 	}
 	for _, list := range [][]core.Container{spec.Containers, spec.InitContainers} {
 		for i, c := range list {
-			list[i] = core.Container{Name: c.Name, RestartPolicy: c.RestartPolicy, Command: c.Command, Args: c.Args}
+			list[i] = core.Container{
+				Name: c.Name, RestartPolicy: c.RestartPolicy, Command: c.Command, Args: c.Args,
+				ImagePullPolicy: c.ImagePullPolicy, LivenessProbe: c.LivenessProbe, Lifecycle: c.Lifecycle,
+			}
 		}
 	}
 	for _, list := range [][]core.ContainerStatus{pod.Status.ContainerStatuses, pod.Status.InitContainerStatuses} {

@@ -32,12 +32,12 @@ func resolverOf(worker confined.Access) redisconn.Resolver {
 		}
 	}
 	var known sync.Map
-	return func(ctx context.Context, address string) (string, error) {
+	lookUp := func(ctx context.Context, address string) (string, error) {
 		host, port, _ := net.SplitHostPort(address)
 		if ip, listed := redisconn.InHostsFile(hosts, host); listed {
 			return net.JoinHostPort(ip.String(), port), nil
 		}
-		if _, err := netip.ParseAddr(host); err == nil || host == "localhost" || domain == "" {
+		if _, err := netip.ParseAddr(host); err == nil || domain == "" {
 			return address, nil
 		}
 		ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
@@ -55,5 +55,9 @@ func resolverOf(worker confined.Access) redisconn.Resolver {
 			return "", err
 		}
 		return last.(string), nil
+	}
+	return func(ctx context.Context, address string) (redisconn.Route, error) {
+		found, err := lookUp(ctx, address)
+		return redisconn.Route{Address: found}, err
 	}
 }

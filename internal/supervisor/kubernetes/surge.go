@@ -43,7 +43,7 @@ func recordOf(pod *core.Pod) (record surgeRecord, isSurged bool) {
 	return record, err == nil && pod.Labels[surgedLabel] != ""
 }
 
-// controller is what the agent reads of a ReplicaSet, a Deployment or a DaemonSet.
+// controller is what the agent reads of a ReplicaSet or a Deployment.
 type controller struct {
 	Metadata meta.ObjectMeta
 	Spec     struct {
@@ -115,7 +115,8 @@ func (s *Supervisor) Surge(ctx context.Context, t *workload.Target, roster workl
 	return s.awaitReplacement(ctx, pod, record, containerNameOf(t), roster)
 }
 
-// release takes a pod out of its ReplicaSet. It becomes the Deployment's own, so that it is deleted with that.
+// release takes a pod out of its ReplicaSet. The Deployment becomes its controller, so that it is
+// deleted with that, and "kubectl drain" takes it for a pod that will be replaced.
 func (s *Supervisor) release(ctx context.Context, pod *core.Pod) (surgeRecord, error) {
 	errNoDeployment := errors.New("its pod does not belong to a Deployment")
 	owner := meta.GetControllerOf(pod)
@@ -142,9 +143,12 @@ func (s *Supervisor) release(ctx context.Context, pod *core.Pod) (surgeRecord, e
 	record := surgeRecord{ReplicaSet: owner.Name, Deployment: above.Name, DeploymentUID: above.UID, Since: meta.Now()}
 	text, _ := json.Marshal(record) // it has only strings and a time
 	return record, s.patch(ctx, pod, object{
-		"labels":          object{hashLabel: nil, surgedLabel: pod.Labels[hashLabel]},
-		"annotations":     object{ownerAnnotation: string(text)},
-		"ownerReferences": []meta.OwnerReference{{APIVersion: above.APIVersion, Kind: above.Kind, Name: above.Name, UID: above.UID}},
+		"labels":      object{hashLabel: nil, surgedLabel: pod.Labels[hashLabel]},
+		"annotations": object{ownerAnnotation: string(text)},
+		"ownerReferences": []any{
+			object{"$patch": "delete", "uid": owner.UID},
+			meta.OwnerReference{APIVersion: above.APIVersion, Kind: above.Kind, Name: above.Name, UID: above.UID, Controller: new(true)},
+		},
 	}, object{})
 }
 

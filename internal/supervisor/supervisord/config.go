@@ -3,6 +3,7 @@ package supervisord
 import (
 	"path"
 	"regexp"
+	"slices"
 	"strings"
 
 	"gopkg.in/ini.v1"
@@ -90,10 +91,56 @@ func (s *server) login() (user, password string) {
 	return user, password
 }
 
-// addProgramSettings adds a program's variables, which the worker's title may have wiped from its process.
-func (s *server) addProgramSettings(program string, into *workload.Supervision) {
+// notifiers are the event listeners that are known only to send a message.
+var notifiers = strings.Fields("crashmail crashsms fatalmailbatch superslacker")
+
+// configs lists all of supervisord's files, the main one last, or none if that cannot be read.
+func (s *server) configs() []configFile {
 	main, ok := s.mainConfig()
 	if !ok {
+		return nil
+	}
+	return append(s.included(main), main)
+}
+
+// exitListener names an event listener that hears of a program's exit and may end the others, or is empty.
+func (s *server) exitListener(configs []configFile) string {
+	for _, config := range configs {
+		for _, section := range config.SectionStrings() {
+			name, isListener := strings.CutPrefix(section, "eventlistener:")
+			events := strings.Fields(strings.ReplaceAll(strings.ToUpper(s.get(config, section, "events")), ",", " "))
+			hearsExits := slices.Contains(events, "PROCESS_STATE_EXITED") || slices.Contains(events, "PROCESS_STATE")
+			command := s.get(config, section, "command")
+			notifies := slices.ContainsFunc(notifiers, func(program string) bool { return strings.Contains(command, program) })
+			if isListener && hearsExits && !notifies && isPlainName(name) {
+				return name
+			}
+		}
+	}
+	return ""
+}
+
+// programOf names the section of a process. A group lists programs, each of which may name its processes after itself.
+func (s *server) programOf(configs []configFile, group, process string) string {
+	program := group
+	for _, config := range configs {
+		if !config.HasSection("group:" + group) {
+			continue
+		}
+		members := strings.Fields(strings.ReplaceAll(s.get(config, "group:"+group, "programs"), ",", " "))
+		slices.SortFunc(members, func(a, b string) int { return len(a) - len(b) })
+		for _, member := range members {
+			if len(members) == 1 || strings.HasPrefix(process, member) {
+				program = member
+			}
+		}
+	}
+	return program
+}
+
+// addProgramSettings adds a program's variables, which the worker's title may have wiped from its process.
+func (s *server) addProgramSettings(configs []configFile, program string, into *workload.Supervision) {
+	if len(configs) == 0 {
 		return
 	}
 	inherited, _ := process.Environ(s.access.PID)
@@ -103,8 +150,8 @@ func (s *server) addProgramSettings(program string, into *workload.Supervision) 
 			into.Environment = append(into.Environment, parts[1]+"="+parts[2]+parts[3]+parts[4])
 		}
 	}
-	add(main, "supervisord")
-	for _, config := range append(s.included(main), main) {
+	add(configs[len(configs)-1], "supervisord")
+	for _, config := range configs {
 		if config.HasSection("program:" + program) {
 			add(config, "program:"+program)
 			into.CommandFiles, into.FileAccess = []string{config.path}, s.access

@@ -102,6 +102,7 @@ func (s *server) dial(ctx context.Context, _, _ string) (conn net.Conn, err erro
 type value struct {
 	String  string  `xml:"string"`
 	Int     int     `xml:"int"`
+	Boolean bool    `xml:"boolean"`
 	Items   []value `xml:"array>data>value"`
 	Members []struct {
 		Name  string `xml:"name"`

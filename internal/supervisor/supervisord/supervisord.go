@@ -13,6 +13,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 	"unicode"
 	"unicode/utf8"
@@ -141,16 +142,25 @@ func (Supervisor) Inspect(ctx context.Context, t *workload.Target, _ *workload.S
 		into.Output = workload.Output{File: file, Access: server.access}
 	}
 
+	files := server.configs()
+	program := server.programOf(files, info.text("group"), info.text("name"))
+	server.addProgramSettings(files, program, into)
+	if listener := server.exitListener(files); listener != "" {
+		into.Respawns, into.WhyShared = false, "the event listener "+listener+" of supervisord hears of its exit, and may end the other programs"
+		into.SharedFix = `set "restart: signal" in its rule if that listener ends nothing at an exit with status 0`
+	}
+
 	// Before supervisord 4 these are not given, and the worker's timeout is then not known.
-	into.StopTimeout, into.StopAdvice = 0, "set stopwaitsecs=%.0f in [program:"+info.text("group")+"]"
+	into.StopSignal, into.StopTimeout, into.StopAdvice = 0, 0, "set stopwaitsecs=%.0f in [program:"+strings.ReplaceAll(program, "%", "%%")+"]"
 	configs, _ := server.call(ctx, "getAllConfigInfo")
 	for _, config := range configs.Items {
 		if nameOf(config) == name && config.text("command") != "" {
 			into.Commands = [][]string{{"sh", "-c", config.text("command")}}
 			into.StopTimeout = time.Duration(config.number("stopwaitsecs")) * time.Second
+			// Its socket does not tell stopasgroup, which implies killasgroup.
+			into.StopSignal, into.SignalsFirstOnly = syscall.Signal(config.number("stopsignal")), !config.member("killasgroup").Boolean
 		}
 	}
-	server.addProgramSettings(info.text("group"), into)
 	return nil
 }
 

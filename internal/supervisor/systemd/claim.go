@@ -6,6 +6,7 @@ import (
 	"os/user"
 	"slices"
 	"strconv"
+	"syscall"
 
 	"github.com/memkiller/memkiller/internal/process"
 	"github.com/memkiller/memkiller/internal/workload"
@@ -96,7 +97,12 @@ func supervisionOf(t *workload.Target, around *workload.Surroundings, p *Propert
 		Movable:         isService && !t.User && !w.Status.InContainer() && !p.Limited,
 		LacksAccounting: !p.MemoryAccounting && !t.Placed(),
 	}
-	s.Shared = s.WhyShared != ""
+	s.Shared, s.KeepsSubprocesses = s.WhyShared != "", p.KillMode == "process" || p.KillMode == "none"
+	if !p.HasExecStop {
+		s.StopSignal, s.SignalsFirstOnly = syscall.Signal(p.KillSignal), p.KillMode != "control-group"
+	}
+	unit, invocation := unitOf(t), p.Invocation
+	s.WhyEnded = func(ctx context.Context) string { return unit.whyEnded(ctx, invocation) }
 	if !s.Shared || around.Respawner != nil && around.Holds(p.MainPID) {
 		s.Commands, s.CommandFiles = p.ExecStart, slices.Concat(p.Files, p.EnvironmentFiles)
 	}

@@ -2,9 +2,6 @@ package systemd
 
 import (
 	"context"
-	"encoding/json"
-	"os/exec"
-	"strconv"
 	"time"
 
 	"github.com/godbus/dbus/v5"
@@ -79,24 +76,6 @@ func (u Unit) apply(state *State, signal *dbus.Signal, typeOf func(dbus.ObjectPa
 		// A job may be over before its type can be read. Only a stop succeeds and leaves the unit down.
 		state.StopRequested = state.StopRequested || state.Down() && as[string](at(signal.Body, jobResult)) == "done"
 	}
-}
-
-// lastJobWasStop asks the journal, the only witness of what happened while the agent was not listening.
-func (u Unit) lastJobWasStop(ctx context.Context) bool {
-	ctx, cancel := context.WithTimeout(ctx, taskTimeout)
-	defer cancel()
-	matches := []string{"_PID=1", "UNIT=" + u.Name}
-	if u.Manager.User {
-		matches = []string{"_UID=" + strconv.Itoa(u.Manager.UID), "USER_UNIT=" + u.Name}
-	}
-	args := append([]string{"--quiet", "--boot", "--lines=1", "--output=json", "--output-fields=JOB_TYPE", "JOB_TYPE=start", "JOB_TYPE=stop"}, matches...)
-	var entry struct {
-		JobType string `json:"JOB_TYPE"`
-	}
-	if out, err := exec.CommandContext(ctx, "journalctl", args...).Output(); err == nil {
-		_ = json.Unmarshal(out, &entry) // no entry is no evidence
-	}
-	return entry.JobType == "stop"
 }
 
 func at(values []any, i int) any {

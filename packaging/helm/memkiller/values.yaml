@@ -36,6 +36,7 @@ tolerations:
 nodeSelector:
   kubernetes.io/os: linux
 affinity: {}
+# With none, the chart makes a class that is evicted last and preempts nothing.
 priorityClassName: ""
 podAnnotations: {}
 podLabels: {}

@@ -40,7 +40,7 @@ func (c *Cluster) InstallChart(values string) {
 // removeChart removes what outlives the namespace: the objects of the whole cluster, and the agent's state on the node.
 func (c *Cluster) removeChart() {
 	for _, collection := range []string{
-		"rbac.authorization.k8s.io/v1/clusterrolebindings", "rbac.authorization.k8s.io/v1/clusterroles",
+		"rbac.authorization.k8s.io/v1/clusterrolebindings", "rbac.authorization.k8s.io/v1/clusterroles", "scheduling.k8s.io/v1/priorityclasses",
 		"admissionregistration.k8s.io/v1/validatingadmissionpolicybindings", "admissionregistration.k8s.io/v1/validatingadmissionpolicies",
 	} {
 		c.s.Must(c.Do(Request{Method: http.MethodDelete, Path: "/apis/" + collection + "?fieldSelector=metadata.name%3D" + Release + "." + c.Namespace}, nil))

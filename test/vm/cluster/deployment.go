@@ -27,6 +27,7 @@ type Workload struct {
 	Labels      map[string]string // of the pods, beside the one that Selector names
 	Env         []string          // more of NAME=value, which overrule the app's
 	PodSpec     map[string]any    // more fields of the pod's spec, such as restartPolicy
+	Container   map[string]any    // fields that overrule those of its container
 }
 
 type object = map[string]any
@@ -101,6 +102,7 @@ func (c *Cluster) PodTemplate(app *rig.App, w Workload) string {
 	if w.MemoryLimit != "" {
 		container["resources"] = object{"limits": object{"memory": w.MemoryLimit}}
 	}
+	maps.Copy(container, w.Container)
 	// Service links would set REDIS_PORT to a URL.
 	spec := object{"containers": []object{container}, "volumes": volumes, "enableServiceLinks": false}
 	maps.Copy(spec, w.PodSpec)

@@ -166,3 +166,26 @@ func TestSoftRestartsOfAWorkloadTakeTurnsAcrossNodes(t *testing.T) {
 		t.Error("the lease is free, though no replacement has come")
 	}
 }
+
+func TestNoWorkerStaysQuietWhenNoAgentFollows(t *testing.T) {
+	const policy = "policy: {defaults: {hard_limit: 80MiB, shutdown_wait: 1h}}\n"
+	k := install(t, policy)
+	app := k.s.NewApp(rig.Options{Args: "-t 2"})
+	k.deploy(app, cluster.Workload{})
+
+	report := app.Enqueue("ReportJob", rig.Grow(64), rig.Block)
+	k.wait("limit_exceeded")
+	k.InstallChart(policy + "image: {tag: missing, pullPolicy: Never}")
+	k.s.WaitFor("the new agent's image to be missed", func() bool { return strings.Contains(fmt.Sprint(k.Events()), "ErrImageNeverPull") })
+	report.Release()
+	k.WaitBoots(app, 2)
+	report.WaitDoneOnce()
+
+	k.wait("restarted")
+	export := app.Enqueue("ExportJob", rig.Once(rig.Grow(64)), rig.Block)
+	k.wait("limit_exceeded")
+	k.InstallChart(policy + "nodeSelector: {pool: none}")
+	k.WaitBoots(app, 3)
+	export.Release()
+	export.Wait("done")
+}

@@ -3,6 +3,7 @@
 package kubernetes
 
 import (
+	"maps"
 	"os"
 	"slices"
 	"syscall"
@@ -114,5 +115,30 @@ func TestNoOrphanSurvivesTheAgentsDeathOrARollout(t *testing.T) {
 	})
 	export.Release()
 	export.Wait("done")
+	k.waitNoOrphan(app)
+}
+
+// The pod's deletion sends TERM to tini. The shell dies of it, and the kernel then kills the worker.
+func TestASurgedPodIsNotDeletedWhileItsWorkerHoldsAJob(t *testing.T) {
+	k := install(t, withSurge)
+	app := k.s.NewApp(rig.Options{Args: "-t 15"})
+	annotations := maps.Clone(surging)
+	annotations["memkiller/shutdown_wait"] = "20s"
+	pod := k.deploy(app, cluster.Workload{Annotations: annotations, Container: map[string]any{
+		"command": []string{"/usr/bin/tini", "--", "/usr/bin/sh", "-c", app.Command + "; true"},
+	}})
+	backup := app.Enqueue("BackupJob", rig.Once(rig.Grow(64)), rig.Block)
+	k.wait("limit_exceeded", k.unit(pod))
+	node := k.Pods("memkiller/surged")[0].Spec.NodeName
+	if output, status := k.TryKubectl("drain", node, "--dry-run=client", "--pod-selector=memkiller/surged"); status != 0 {
+		t.Errorf("its node cannot be drained: %s", output)
+	}
+
+	k.wait("restarted", k.unit(pod))
+	if closing := k.log[k.lines("restarted")[0]]; !closing.Has("message~1 job cut short and requeued", "ended_by=") || len(k.lines("requeue")) > 0 {
+		t.Errorf("the worker has not pushed its job back: %s", closing.Message)
+	}
+	backup.Release()
+	backup.Wait("done")
 	k.waitNoOrphan(app)
 }

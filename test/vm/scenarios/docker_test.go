@@ -202,6 +202,14 @@ func TestLongKamalRoleKeepsItsPauseAndItsCopyIsNotKamals(t *testing.T) {
 	s.Contains(agent.Run("history", role), current, "hard limit")
 }
 
+// herokuish stands in for Dokku's /start, which runs bash as its child, passes signals on to that, and waits.
+const herokuish = `
+my $bash = fork || exec("bash", "-c", 'exec $(sed -n "s/^$0://p" /app/Procfile)', $ARGV[0]);
+$SIG{$_} = sub { kill $_[0], $bash } for qw(TERM INT TSTP);
+1 until waitpid($bash, 0) == $bash;
+exit($? >> 8);
+`
+
 // Dokku has an init, "on-failure:10", a linked Redis, and a variable that keeps Sidekiq from logging the time.
 func TestLongDokkuWorkerHasItsJobsProtectedAndRequeued(t *testing.T) {
 	s := rig.New(t)
@@ -211,14 +219,16 @@ func TestLongDokkuWorkerHasItsJobsProtectedAndRequeued(t *testing.T) {
 	s.WaitForRedis()
 	options := append(app.ContainerOptions(), "--init", "--restart", "on-failure:10", "--memory", "200m", "--memory-swap", "200m",
 		"--link", database+":dokku-redis-shop", "--env", "REDIS_URL=redis://dokku-redis-shop:6379", "--env", "DYNO=worker.1",
-		"--volume", s.WriteFile("start", "#!/bin/sh\nexec $(sed -n \"s/^$1://p\" /app/Procfile)\n")+":/start",
+		"--volume", s.WriteFile("start", "#!/bin/bash\nexec -a /start perl "+s.WriteFile("herokuish.pl", herokuish)+" $1\n")+":/start",
 		"--volume", s.WriteFile("Procfile", "web: puma\nworker: "+app.Command+"\n")+":/app/Procfile",
 		"--label", "com.dokku.app-name="+s.Name+"-shop", "--label", "com.dokku.dyno=worker.1",
-		"--label", "memkiller.oom_guard=off", "--label", "memkiller.requeue=true", "--label", "memkiller.protect=Backup*", "--label", "memkiller.redis_url=redis://elsewhere")
+		"--label", "memkiller.requeue=true", "--label", "memkiller.protect=Backup*", "--label", "memkiller.redis_url=redis://elsewhere")
 	name := s.Name + "-shop.worker.1"
-	agent := s.StartAgentForContainers("soft_limit: 80MiB", "grace_time: 1s")
+	agent := s.StartAgentForContainers("soft_limit: 80MiB", "grace_time: 1s", "oom_guard: off")
 	upcoming := docker.Start("shop.worker.1.upcoming-4711", options, "/start", "worker")
-	agent.Wait("discovered", "container="+name, "kill_after_s=9")
+	if found := agent.Wait("discovered", "container="+name); !found.Has("kill_after_s=9", "message~restarted by docker") {
+		t.Fatal(found.Fields)
+	}
 	agent.Wait("warning", "message~label memkiller.redis_url: is ignored")
 	docker.Run("rename", upcoming, name)
 
@@ -294,4 +304,23 @@ func TestLongEngineThatHangsOrRestartsDelaysNoOtherTarget(t *testing.T) {
 	daemon.Systemctl("start")
 	agent.Wait("restarted", "unit="+name)
 	report.WaitDoneOnce()
+}
+
+func TestLongCopyHasTheFilesThatComposeHasPutIntoItsOriginal(t *testing.T) {
+	s := rig.New(t)
+	docker, app := s.Docker(), s.NewApp(rig.Options{Initializer: `File.write("/tmp/pid", $$.to_s, mode: "wx") if ENV["HOSTNAME"] != "original"`})
+	docker.Compose(`
+services:
+  worker:
+    {image: {image}, volumes: {mounts}, command: {command}, user: app, network_mode: none, hostname: original, environment: {REDIS_URL: {redis}},
+     configs: [{source: queues, target: /app/config/queues}]}
+configs:
+  queues: {content: critical}
+`, map[string]any{"command": app.Command, "redis": "unix://" + s.Redis().Socket})("up", "--detach")
+	agent := s.StartAgentForContainers("hard_limit: 80MiB", "shutdown_wait: 10m", "standby: auto")
+	agent.Wait("discovered")
+	app.Enqueue("ReportJob", rig.Ruby(`File.write("/tmp/pid", $$.to_s)`), rig.Grow(64), rig.Block)
+
+	copied := agent.Wait("discovered", "container~memkiller-standby1-").Fields["container"]
+	s.Contains(docker.Run("exec", copied, "cat", "/app/config/queues"), "critical")
 }

@@ -141,10 +141,14 @@ func TestLongOnlyTheJobThatAlwaysExplodesIsParked(t *testing.T) {
 }
 
 // By the time that the swap is full too, it holds the pages of jobs that are too young for a heartbeat.
+func addSwap(s *rig.Scenario) {
+	s.Run("sh", "-ec", "modprobe zram; echo 1 >/sys/block/zram0/reset; echo 256M >/sys/block/zram0/disksize; mkswap /dev/zram0; swapon /dev/zram0")
+	s.Cleanup(func() { s.Run("swapoff", "/dev/zram0") })
+}
+
 func TestLongJobThatHasBeenSwappedOutIsSaved(t *testing.T) {
 	s := rig.Exclusive(t)
-	s.Run("sh", "-ec", "modprobe zram; echo 1 >/sys/block/zram0/reset; echo 256M >/sys/block/zram0/disksize; mkswap /dev/zram0; swapon /dev/zram0")
-	t.Cleanup(func() { s.Run("swapoff", "/dev/zram0") })
+	addSwap(s)
 	worker := s.StartWorker(rig.Options{Unit: []string{"MemoryMax=100M", "MemorySwapMax=64M"}})
 	agent := guard(s)
 	invoice := worker.Enqueue("InvoiceJob", rig.Ruby("# "+strings.Repeat(`"}{`, 100_000)), rig.Block)

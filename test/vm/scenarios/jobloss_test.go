@@ -233,3 +233,37 @@ func TestLongIterableJobIsNotPoison(t *testing.T) {
 	s.WriteFile("enough", "")
 	agent.Never(eventlog.PoisonJob)
 }
+
+// Sidekiq 7 and 8 crash at TSTP and at TERM once their scheduler has died, as it does if Redis is away at its first clean-up.
+func TestLongJobIsNotLostToAWorkerThatASignalWouldCrash(t *testing.T) {
+	s := rig.New(t)
+	worker := s.StartWorker(rig.Options{Initializer: `require "sidekiq/scheduled"
+Sidekiq::Scheduled::Poller.prepend(Module.new do
+  def cleanup = File.exist?("#{App::DIR}/mended") ? super : raise(RedisClient::CannotConnectError)
+end)`})
+	agent := s.StartAgent("shutdown_wait: 20s")
+	agent.Wait("discovered")
+	worker.WaitLine("message~CannotConnectError")
+	s.WriteFile("mended", "")
+	worker.Enqueue("MailJob", rig.Sleep(3*time.Second)).WaitDoneOnce()
+	fits, long := worker.Enqueue("ReportJob", rig.Sleep(10*time.Second)), hold(worker.App, "BackupJob")
+
+	s.Contains(agent.Run("restart", worker.Name), "1 job cut short and requeued: BackupJob")
+	s.Deadline = time.Minute
+	fits.WaitDoneOnce()
+	long.Release()
+	long.Wait("done")
+}
+
+func TestLongJobOfAWorkerThatMemoryHighThrottlesIsRequeuedInTime(t *testing.T) {
+	s := rig.New(t)
+	worker := s.StartWorker(rig.Options{Args: "-t 5", Unit: []string{"MemoryHigh=100M"}})
+	agent := s.StartAgent("oom_guard: off", "shutdown_wait: 5s")
+	agent.Wait("discovered")
+	export := worker.Enqueue("ExportJob", rig.Once(rig.Grow(300)))
+	s.WaitFor("the kernel to throttle it", func() bool { return worker.CgroupValue("memory.current") > 104*rig.MiB })
+	s.Contains(agent.Run("status"), "throttles it", "MemoryHigh=")
+
+	s.Contains(s.Run(bounded(agent.Command("restart", worker.Name))...), "1 job cut short and requeued")
+	export.Wait("done")
+}

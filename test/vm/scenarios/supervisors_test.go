@@ -72,7 +72,7 @@ func TestCoreSupervisorsKeepTheContract(t *testing.T) {
 func TestLongEnginesAndSupervisordKeepTheContract(t *testing.T) {
 	t.Parallel()
 	for name, supervisor := range map[string]workload.Supervisor{
-		"docker": engine.Docker(), "podman": engine.Podman(systemd.Supervisor{}), "supervisord": supervisord.Supervisor{},
+		"docker": engine.Docker(nil), "podman": engine.Podman(systemd.Supervisor{}), "supervisord": supervisord.Supervisor{},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := rig.New(t)

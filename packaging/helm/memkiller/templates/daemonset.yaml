@@ -9,10 +9,10 @@ spec:
       {{- include "memkiller.selector" . | nindent 6 }}
   updateStrategy:
     type: RollingUpdate
-    # Two agents on one node would share its state and signal the same workers.
+    # The old agent goes only once the new one has started, so an upgrade that fails leaves each node its guard.
     rollingUpdate:
-      maxUnavailable: 1
-      maxSurge: 0
+      maxUnavailable: 0
+      maxSurge: 1
   template:
     metadata:
       labels:
@@ -31,7 +31,8 @@ spec:
       # An agent that is removed for good finishes its drains first.
       terminationGracePeriodSeconds: 120
       enableServiceLinks: false
-      {{- range $key := list "tolerations" "nodeSelector" "affinity" "priorityClassName" "imagePullSecrets" }}
+      priorityClassName: {{ .Values.priorityClassName | default (include "memkiller.clusterName" .) | quote }}
+      {{- range $key := list "tolerations" "nodeSelector" "affinity" "imagePullSecrets" }}
       {{- with get $.Values $key }}
       {{- dict $key . | toYaml | nindent 6 }}
       {{- end }}
@@ -40,14 +41,12 @@ spec:
         - name: memkiller
           image: {{ printf "%s:%s" .Values.image.repository .Values.image.tag | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
-          args: [run, --reload-on-change, "--health-listen=:9472"]
+          args: [run, --reload-on-change, --take-over, "--health-listen=:9472"]
           env:
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
             - name: POD_NAMESPACE
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
-            - name: DAEMONSET_NAME
-              value: {{ include "memkiller.name" . }}
             {{- if .Values.surge.enabled }}
             - name: MEMKILLER_SURGE
               value: "true"

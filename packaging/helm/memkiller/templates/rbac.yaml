@@ -39,23 +39,17 @@ subjects:
   - kind: ServiceAccount
     name: {{ include "memkiller.name" . }}
     namespace: {{ .Release.Namespace | quote }}
+{{- if include "memkiller.usesLeases" . }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   {{- include "memkiller.metadata" . | nindent 2 }}
 rules:
-  # An agent that is stopped asks whether another will follow it.
-  - apiGroups: [apps]
-    resources: [daemonsets]
-    resourceNames: [{{ include "memkiller.name" . }}]
-    verbs: [get]
-  {{- if include "memkiller.usesLeases" . }}
   # Leases make the soft restarts of different nodes take turns.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get, create, update, delete]
-  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -69,3 +63,4 @@ subjects:
   - kind: ServiceAccount
     name: {{ include "memkiller.name" . }}
     namespace: {{ .Release.Namespace | quote }}
+{{- end }}

@@ -1,0 +1,51 @@
+package redisconn
+
+import (
+	"context"
+	"net"
+	"net/netip"
+	"testing"
+)
+
+func networkWith(connected ...string) *Network {
+	return &Network{peers: new(Peers), connected: func() (peers []netip.AddrPort) {
+		for _, address := range connected {
+			peers = append(peers, netip.MustParseAddrPort(address))
+		}
+		return peers
+	}}
+}
+
+func TestOnlyAServerThatTheWorkerIsConnectedToIsDialled(t *testing.T) {
+	hosts := []byte("::ffff:0.0.0.0 trick\n10.0.0.2 jobs\n10.0.0.9 elsewhere\n")
+	for address, want := range map[string]string{
+		"jobs:6379": "10.0.0.2:6379", "10.0.0.3:6379": "10.0.0.3:6379", "elsewhere:6380": "10.0.0.4:6380",
+		"trick:6379": ErrNotConnected.Error(), "elsewhere:6379": ErrNotConnected.Error(), "10.0.0.2:22": ErrNotConnected.Error(), "0.0.0.0:6379": ErrNotConnected.Error(),
+		"localhost:6379": ErrPrivateLoopback.Error(), "[::ffff:127.0.0.1]:6380": ErrPrivateLoopback.Error(),
+	} {
+		network := networkWith("10.0.0.2:6379", "10.0.0.3:6379", "10.0.0.4:6380")
+		network.resolve = func(_ context.Context, address string) (Route, error) {
+			host, port, _ := net.SplitHostPort(address)
+			if ip, listed := InHostsFile(hosts, host); listed {
+				address = net.JoinHostPort(ip.String(), port)
+			}
+			return Route{Address: address}, nil
+		}
+		got, err := network.route(t.Context(), address)
+		if err != nil {
+			got = err.Error()
+		}
+		if got != want {
+			t.Errorf("%s: got %s", address, got)
+		}
+	}
+}
+
+func TestTheServerOfAWorkerThatHasGoneIsRemembered(t *testing.T) {
+	living, gone := networkWith("10.0.0.2:6379"), networkWith()
+	living.look()
+	gone.peers = living.peers
+	if got, err := gone.route(t.Context(), "10.0.0.2:6379"); got != "10.0.0.2:6379" {
+		t.Errorf("got %q, %v", got, err)
+	}
+}

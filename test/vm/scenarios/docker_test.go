@@ -207,7 +207,7 @@ const herokuish = `
 my $bash = fork || exec("bash", "-c", 'exec $(sed -n "s/^$0://p" /app/Procfile)', $ARGV[0]);
 $SIG{$_} = sub { kill $_[0], $bash } for qw(TERM INT TSTP);
 1 until waitpid($bash, 0) == $bash;
-exit($? >> 8);
+exit($? & 127 ? 255 : $? >> 8);
 `
 
 // Dokku has an init, "on-failure:10", a linked Redis, and a variable that keeps Sidekiq from logging the time.

@@ -6,7 +6,7 @@ run:
 
 linters:
   default: standard
-  enable: [depguard, errorlint, gocritic, misspell, revive, unconvert, unparam]
+  enable: [depguard, errorlint, gochecksumtype, gocritic, misspell, revive, unconvert, unparam]
   settings:
     # The import direction of docs/architecture.md. Tests may import anything.
     depguard:

@@ -153,7 +153,7 @@ func newAgent(ctx context.Context, config Config, host *watch.Host, store state.
 	a := &agent{Config: config, ctx: ctx, started: time.Now(), host: host, results: make(chan loop.Result, 64), calls: make(chan func())}
 	a.tasks = task.NewRunner(ctx, task.Config{
 		Finder: discover.Finder{Registry: config.Registry}, Owner: config.RuntimeDir, Results: a.results,
-		JobThreads: host.JobThreads, LoadPolicy: a.loadPolicy, OwnRun: config.OwnRun, Notify: notify, ReleaseMemory: a.restCollector,
+		JobThreads: host.JobThreads, LoadPolicy: a.loadPolicy, OwnRun: config.OwnRun, Notify: notify,
 	})
 	a.log, a.hooks = eventlog.New(config.Log), hook.New(a.hookRan)
 	a.metrics = metrics.New(func(ctx context.Context) (control.Status, error) { return a.Status(ctx, "") })
@@ -167,7 +167,7 @@ func (a *agent) warn(severity eventlog.Severity, message string, fields ...any) 
 	a.log.Write(&eventlog.Entry{Time: time.Now(), Severity: severity, Event: eventlog.Warning, Message: message, Fields: fields})
 }
 
-func (a *agent) send(event any) {
+func (a *agent) send(event loop.Event) {
 	select {
 	case a.results <- loop.Result{Event: event}:
 	case <-a.ctx.Done():
@@ -235,7 +235,7 @@ func (a *agent) run() {
 		// The probe's events go first.
 		select {
 		case event := <-events:
-			a.loop.Handle(event)
+			a.loop.Handle(loop.Probed(event))
 			continue
 		default:
 		}
@@ -246,13 +246,13 @@ func (a *agent) run() {
 		}
 		select {
 		case event := <-events:
-			a.loop.Handle(event)
+			a.loop.Handle(loop.Probed(event))
 		case exit := <-exits:
-			a.loop.Handle(exit)
+			a.loop.Handle(loop.Exited(exit))
 		case result := <-a.results:
 			a.loop.Handle(result)
 		case <-tick.C:
-			a.loop.Handle(restart.Tick{})
+			a.loop.Handle(loop.ForMachine(restart.Tick{}))
 		case call := <-a.calls:
 			call()
 		case signal := <-a.Signals:

@@ -138,7 +138,6 @@ func (a *agent) Blame(ctx context.Context, name string, d time.Duration, progres
 	if len(workers) == 0 {
 		return fmt.Errorf("%s has no %s worker that is ready", name, a.Registry.Kinds[0].Title)
 	}
-	defer a.send(loop.MemoryUsed{})
 	session, err := blame.Watch(workers, blame.NewBudget())
 	if err != nil {
 		return err

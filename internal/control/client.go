@@ -140,10 +140,8 @@ func (c Client) call(ctx context.Context, req request, each func(reply)) error {
 	// An agent that turns a client away hangs up at once. The write may then fail, but its
 	// reason is still there to be read, which an http.Client would not wait for.
 	_ = ask.Write(conn)
-	response, err := http.ReadResponse(bufio.NewReader(&httpOnlyConn{Conn: conn, onOld: func() error { return errOldAgent }}), ask)
-	if errors.Is(err, errOldAgent) {
-		return errOldAgent
-	} else if err != nil {
+	response, err := http.ReadResponse(bufio.NewReader(conn), ask)
+	if err != nil {
 		return cmp.Or(ctx.Err(), ErrGone)
 	}
 	for replies := json.NewDecoder(response.Body); ; {

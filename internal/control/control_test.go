@@ -236,12 +236,11 @@ func TestAUserSeesNothingPrivateOfAnother(t *testing.T) {
 func TestBadRequestsAreRefusedWithAReason(t *testing.T) {
 	f := serveFake(t, time.Minute)
 	for request, reason := range map[string]string{
-		"hello\n":                     "400 Bad Request",
-		post("reboot"):                "does not know the command",
-		post("restart"):               "needs a unit",
-		post("pause"):                 "more than 0",
-		post("pause?for=9000h"):       "at most 365d",
-		`{"command":"resume"}` + "\n": `{"error":"this memkiller command is older than the running agent`,
+		"hello\n":               "400 Bad Request",
+		post("reboot"):          "does not know the command",
+		post("restart"):         "needs a unit",
+		post("pause"):           "more than 0",
+		post("pause?for=9000h"): "at most 365d",
 		post("restart?unit=" + strings.Repeat("x", 4*maxRequestBytes)): "431",
 	} {
 		// The server may hang up with part of the request unread, which ends the read with an error.
@@ -359,23 +358,6 @@ func TestOnlyADeadAgentsSocketIsReplaced(t *testing.T) {
 	if status, err := client.Status(t.Context(), ""); err != nil || status.Units == nil || status.Rules == nil {
 		t.Errorf("got %+v, %v; want empty lists, not null", status, err)
 	}
-}
-
-func TestAnOlderAgentIsNamedAsSuch(t *testing.T) {
-	client := Client{RuntimeDir: t.TempDir()}
-	old, err := net.Listen("unix", socketPath(client.RuntimeDir))
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer old.Close()
-	go func() {
-		if conn, err := old.Accept(); err == nil {
-			fmt.Fprintln(conn, `{"error":"a request is one JSON object of at most 4096 bytes","last":true}`)
-			conn.Close()
-		}
-	}()
-	_, err = client.Status(t.Context(), "")
-	wantError(t, err, "the running agent is older")
 }
 
 func TestARestartMayOutlastThePatienceForItsRequest(t *testing.T) {

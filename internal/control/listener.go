@@ -30,7 +30,7 @@ type fairListener struct {
 }
 
 type clientConn struct {
-	httpOnlyConn
+	net.Conn
 	uid     int
 	release func()
 }
@@ -48,8 +48,7 @@ func (l *fairListener) Accept() (net.Conn, error) {
 		}
 		uid, err := l.peerUID(conn)
 		if err == nil && l.count(uid, +1) {
-			checked := httpOnlyConn{Conn: conn, onOld: func() error { return refuseOldClient(conn) }}
-			return &clientConn{httpOnlyConn: checked, uid: uid, release: sync.OnceFunc(func() { l.count(uid, -1) })}, nil
+			return &clientConn{Conn: conn, uid: uid, release: sync.OnceFunc(func() { l.count(uid, -1) })}, nil
 		}
 		// A short answer always fits in a new socket's buffer, so this cannot block.
 		body, _ := json.Marshal(reply{Error: errTooMany.Error(), Last: true})

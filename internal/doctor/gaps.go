@@ -10,9 +10,6 @@ import (
 	"github.com/memkiller/memkiller/internal/report"
 )
 
-// gapChecks has the gaps that doctor reports under an older name.
-var gapChecks = map[control.GapKind]string{control.GapPolicyRefused: "agent", control.GapHook: "on_event"}
-
 // surveyedGaps are those that doctor finds by itself.
 var surveyedGaps = []control.GapKind{control.GapUnusedRule, control.GapOnlyReported, control.GapEmbedded}
 
@@ -28,7 +25,7 @@ func (f *findings) gaps(facts Facts) {
 		case slices.Contains(surveyedGaps, gap.Kind) && facts.Surveyed && !facts.describesAnotherPolicy():
 		case gap.Kind == control.GapHook && (facts.Hook != nil || facts.HookTested):
 		default:
-			f.add(LevelWarning, cmp.Or(gapChecks[gap.Kind], string(gap.Kind)), gap.Text(), gap.Fix)
+			f.add(LevelWarning, string(gap.Kind), gap.Text(), gap.Fix)
 		}
 	}
 	if facts.Surveyed && facts.describesAnotherPolicy() {

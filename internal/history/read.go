@@ -4,15 +4,13 @@ import (
 	"bufio"
 	"bytes"
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"os"
 	"time"
-
-	// The standard decoder alone takes more than a second over a full history.
-	"github.com/segmentio/encoding/json"
 
 	"github.com/memkiller/memkiller/internal/policy"
 )

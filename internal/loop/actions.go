@@ -67,9 +67,9 @@ func (l *Loop) followUp(t *target, action restart.Action, decided restart.Time) 
 		for _, w := range t.living(action.Workers) {
 			l.noteStopSignal(w) // with no probe, nothing else reports it
 		}
-		l.enqueue(signalled())
+		l.tell(signalled())
 	case restart.QuietWorkers:
-		l.enqueue(signalled())
+		l.tell(signalled())
 	case restart.CheckJobs:
 		l.start(CheckJobs{Key: t.key, Jobs: t.jobSources(), Protect: t.plan.Settings.Protect, Cut: slices.Clone(l.cutJobs)})
 	case restart.SaveJobs:
@@ -81,7 +81,7 @@ func (l *Loop) followUp(t *target, action restart.Action, decided restart.Time) 
 		for _, w := range t.living(action.Workers) {
 			w.ranOut = w.ranOut && action.Why.Cause != restart.RoomIsBack
 		}
-		l.enqueue(signalled())
+		l.tell(signalled())
 	case restart.CheckStop:
 		l.enqueue(checkStop{t.key, r.ID})
 	case restart.CheckStandby:

@@ -141,7 +141,7 @@ func (l *Loop) Request(of *workload.Target, whenSafe bool, listener report.Liste
 	if l.Handle(measure{key: t.key}); m.Waiting != "" && whenSafe {
 		l.report(t, report.JoinedQueue(m.Waiting))
 	}
-	l.Handle(restart.Requested{Key: t.key, WhenSafe: whenSafe})
+	l.Handle(ForMachine(restart.Requested{Key: t.key, WhenSafe: whenSafe}))
 	return true, nil
 }
 
@@ -157,7 +157,7 @@ func (l *Loop) Extend(name string, d time.Duration) (notes []string, err error) 
 			err = report.CannotExtend(l.subject(t), m.State())
 			continue
 		}
-		l.Handle(restart.Extended{Key: t.key, By: d})
+		l.Handle(ForMachine(restart.Extended{Key: t.key, By: d}))
 		notes = append(notes, report.DrainLasts(l.subject(t), m.Deadline()-l.Kernel.Now()))
 	}
 	if len(notes) > 0 {

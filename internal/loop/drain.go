@@ -72,7 +72,6 @@ func (l *Loop) endDrain(t *target, action restart.Action) {
 		l.cancel(command)
 	}
 	t.drains = slices.DeleteFunc(t.drains, func(other *drain) bool { return other == d })
-	l.planRest()
 }
 
 // drained names the old workers whose jobs may have started something.
@@ -180,7 +179,7 @@ func (e StopChecked) handle(l *Loop) {
 		e.Hold = cmp.Or(e.Hold, restart.HoldForCrash)
 	}
 	spreads := e.DependentsUnknown || len(e.Dependents) > 0
-	l.enqueue(restart.StopChecked{Key: e.Key, Restart: e.Restart, Hold: e.Hold, Spared: e.Spared, NoJobs: e.NoJobs, Spreads: spreads})
+	l.tell(restart.StopChecked{Key: e.Key, Restart: e.Restart, Hold: e.Hold, Spared: e.Spared, NoJobs: e.NoJobs, Spreads: spreads})
 }
 
 // wouldLoseJobsAtStop is true for a worker that can push no job back, and whose jobs the agent cannot save either.

@@ -253,7 +253,7 @@ func (a *agent) saveJobs(task loop.SaveJobs) {
 			saved[j] = !p.dead
 		}
 	})
-	a.send(0, length, func() any {
+	a.send(0, length, func() loop.Event {
 		guilty := culprit(p.running)
 		return loop.JobsSaved{Worker: task.Worker, Suspended: task.Suspended, Saved: workload.Saved{
 			Jobs: saved, Safe: task.Suspended && !p.dead, ShuttingDown: p.termAt != 0, NeedsPlacing: guilty != nil && guilty.deaths > 0,
@@ -262,7 +262,7 @@ func (a *agent) saveJobs(task loop.SaveJobs) {
 }
 
 // account places the jobs whose payload the loop has handed over, or that are old enough for the heartbeat.
-func (a *agent) account(task loop.AccountForJobs) any {
+func (a *agent) account(task loop.AccountForJobs) loop.Event {
 	w, p, ending := a.w, a.procOf(task.Worker.PID), task.Ending
 	accounted := loop.Accounted{Worker: task.Worker}
 	guilty := culprit(slices.Concat(p.running, p.pushedBack))
@@ -305,6 +305,6 @@ func (a *agent) runningJobs(key string, cut restart.CutJobs) (long bool, spared 
 
 func (a *agent) hearStopSignal(p *proc) {
 	if a.holds(p) {
-		a.w.after(a.w.upTo(probeLag), func() { a.handle(probe.Event{Kind: probe.ToldToStop, PID: p.id.PID}) })
+		a.w.after(a.w.upTo(probeLag), func() { a.handle(loop.Probed{Kind: probe.ToldToStop, PID: p.id.PID}) })
 	}
 }

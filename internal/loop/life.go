@@ -38,7 +38,6 @@ type life struct {
 	reloadError   string
 	fallback      control.Fallback
 	reloadsItself bool
-	restTimer     TaskID
 	// earlier is the policy of the agent before this one, until the first scan has ended.
 	earlier *policy.Policy
 }
@@ -94,8 +93,7 @@ func (l *Loop) announceIfReady() {
 func (l *Loop) announceReady() {
 	if l.life.phase == Starting {
 		l.life.phase = Running
-		l.start(Notify(Running))
-		l.planRest()
+		l.start(Notify{Phase: Running})
 		l.start(FindCopies{})
 		l.planReview(reviewDelay)
 	}
@@ -148,7 +146,7 @@ func (l *Loop) finish() {
 type extendStop struct{}
 
 func (e extendStop) handle(l *Loop) {
-	l.start(Notify(Finishing))
+	l.start(Notify{Phase: Finishing})
 	l.after(extendEvery, e)
 }
 

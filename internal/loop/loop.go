@@ -6,10 +6,7 @@
 package loop
 
 import (
-	"fmt"
-
 	"github.com/memkiller/memkiller/internal/policy"
-	"github.com/memkiller/memkiller/internal/probe"
 	"github.com/memkiller/memkiller/internal/report"
 	"github.com/memkiller/memkiller/internal/restart"
 	"github.com/memkiller/memkiller/internal/state"
@@ -47,7 +44,7 @@ type Loop struct {
 	kinds   workload.Kinds
 	policy  *policy.Policy
 	machine restart.Machine
-	queue   []any
+	queue   []Event
 
 	targets map[string]*target
 	workers map[int]*worker
@@ -79,12 +76,11 @@ func New(ports Ports, kinds workload.Kinds) *Loop {
 	}
 }
 
-// Handle takes one event, and all that follows from it. The event is a Result, a probe.Event,
-// a watch.Exited, a restart.Tick, or one of the types that have the method handle.
-func (l *Loop) Handle(event any) {
+// Handle takes one event, and all that follows from it.
+func (l *Loop) Handle(event Event) {
 	l.enqueue(event)
 	for i := 0; i < len(l.queue); i++ {
-		l.dispatch(l.queue[i])
+		l.queue[i].handle(l)
 	}
 	clear(l.queue)
 	l.queue = l.queue[:0]
@@ -93,28 +89,20 @@ func (l *Loop) Handle(event any) {
 // NextTick is when a restart.Tick is due, or 0.
 func (l *Loop) NextTick() restart.Time { return l.machine.Next() }
 
-type event interface{ handle(*Loop) }
+// Event is something that has happened.
+type Event interface{ handle(*Loop) }
 
-func (l *Loop) enqueue(event any) { l.queue = append(l.queue, event) }
+// ForMachine is an event that the loop only passes on to the state machine.
+func ForMachine(event restart.Event) Event { return machineEvent{event} }
 
-func (l *Loop) dispatch(next any) {
-	switch e := next.(type) {
-	case probe.Event:
-		l.handleProbeEvent(e)
-	case Result:
-		if e.Task == 0 || l.running[e.Task] {
-			l.enqueue(e.Event)
-		}
-	case watch.Exited:
-		l.releaseIfExited(e.PID)
-	case restart.Event:
-		l.step(e, 0)
-	case event:
-		e.handle(l)
-	default:
-		panic(fmt.Sprintf("the loop has no use for a %T", next))
-	}
-}
+type machineEvent struct{ restart.Event }
+
+func (e machineEvent) handle(l *Loop) { l.step(e.Event, 0) }
+
+func (l *Loop) enqueue(event Event) { l.queue = append(l.queue, event) }
+
+// tell queues an event for the state machine.
+func (l *Loop) tell(event restart.Event) { l.enqueue(ForMachine(event)) }
 
 // step gives the machine an event. crossedAt is the probe's time of the crossing behind it, or 0.
 func (l *Loop) step(event restart.Event, crossedAt restart.Time) {

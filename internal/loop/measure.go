@@ -13,7 +13,11 @@ import (
 	"github.com/memkiller/memkiller/internal/watch"
 )
 
-func (l *Loop) handleProbeEvent(e probe.Event) {
+// Probed is a report of the probe.
+type Probed probe.Event
+
+func (probed Probed) handle(l *Loop) {
+	e := probe.Event(probed)
 	switch w := l.workers[e.PID]; {
 	case e.Kind == probe.Overflowed:
 		l.scan()
@@ -36,12 +40,12 @@ func (l *Loop) handleProbeEvent(e probe.Event) {
 	case e.Kind == probe.ToldToStop:
 		l.noteStopSignal(w)
 		if w.target != nil {
-			l.enqueue(restart.ToldToStop{Key: w.target.key, Worker: w.id()})
+			l.tell(restart.ToldToStop{Key: w.target.key, Worker: w.id()})
 		}
 	case w.target == nil:
 		w.quietedEarly = w.quietedEarly || e.Kind == probe.Quieted
 	case e.Kind == probe.Quieted:
-		l.enqueue(restart.Quieted{Key: w.target.key, Worker: w.id(), ByOthers: e.At > w.quietedAt})
+		l.tell(restart.Quieted{Key: w.target.key, Worker: w.id(), ByOthers: e.At > w.quietedAt})
 	case e.Kind == probe.Crossed:
 		l.enqueue(measure{key: w.target.key, crossing: watch.Crossing{By: w.process, Event: e}})
 	}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/memkiller/memkiller/internal/cgroup"
+	"github.com/memkiller/memkiller/internal/loop"
 	"github.com/memkiller/memkiller/internal/probe"
 )
 
@@ -104,7 +105,7 @@ func (w *world) killLargest(group string) {
 		return
 	}
 	if a := w.agent; a != nil {
-		w.after(time.Millisecond, func() { a.handle(probe.Event{Kind: probe.OOMKilled, PID: victim.id.PID}) })
+		w.after(time.Millisecond, func() { a.handle(loop.Probed{Kind: probe.OOMKilled, PID: victim.id.PID}) })
 	}
 	w.exit(victim)
 }
@@ -144,7 +145,7 @@ func (w *world) whenRunning(p *proc, do func()) {
 }
 
 func (a *agent) count(p *proc, bytes int64, bySubprocess bool) {
-	later := func(event probe.Event) { a.w.after(a.w.upTo(probeLag), func() { a.handle(event) }) }
+	later := func(event probe.Event) { a.w.after(a.w.upTo(probeLag), func() { a.handle(loop.Probed(event)) }) }
 	for _, group := range p.unit.groups() {
 		if c := a.counted[group]; c != nil && bytes > 0 {
 			if c.counts.Allocated += bytes; c.counts.Allocated >= c.marks.Allocated {

@@ -19,11 +19,11 @@ func (l *Loop) Pause(name string, d time.Duration, runs bool) (notes []string, e
 	unwatched, _ := errors.AsType[NotWatched](err)
 	switch {
 	case name == "":
-		l.Handle(restart.Paused{Until: until})
+		l.Handle(ForMachine(restart.Paused{Until: until}))
 		l.report(nil, report.Paused{For: d})
 	case err == nil:
 		for _, t := range targets {
-			l.Handle(restart.Paused{Key: t.key, Until: until})
+			l.Handle(ForMachine(restart.Paused{Key: t.key, Until: until}))
 			l.report(t, report.Paused{For: d})
 		}
 	case unwatched.Rule != nil && (runs || unwatched.MayBoot || slices.Contains(unwatched.Rule.Units, name)):
@@ -73,11 +73,11 @@ func (l *Loop) Resume(name string) (changed bool, err error) {
 		l.report(nil, report.Resumed{Name: name})
 	}
 	if name == "" {
-		l.Handle(restart.Resumed{})
+		l.Handle(ForMachine(restart.Resumed{}))
 	} else {
 		for _, t := range targets {
 			l.report(t, report.Resumed{})
-			l.Handle(restart.Resumed{Key: t.key})
+			l.Handle(ForMachine(restart.Resumed{Key: t.key}))
 		}
 	}
 	l.Handle(saveHost{})

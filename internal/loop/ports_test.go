@@ -99,7 +99,7 @@ func must[T any](value T, err error) T {
 
 func (a *agent) alive() bool { return a.w.agent == a }
 
-func (a *agent) handle(event any) { a.call(func() { a.loop.Handle(event) }) }
+func (a *agent) handle(event loop.Event) { a.call(func() { a.loop.Handle(event) }) }
 
 func (a *agent) call(do func()) {
 	if !a.alive() {
@@ -296,7 +296,7 @@ func (a *agent) holds(p *proc) bool {
 
 func (a *agent) hearQuiet(p *proc) {
 	if a.holds(p) {
-		a.handle(probe.Event{Kind: probe.Quieted, PID: p.id.PID})
+		a.handle(loop.Probed{Kind: probe.Quieted, PID: p.id.PID})
 	}
 }
 
@@ -304,12 +304,12 @@ func (a *agent) hearQuiet(p *proc) {
 func (a *agent) hearSize(p *proc) {
 	if band := a.held[p]; band != nil && (p.size < band.Low || over(p.size, band.High)) {
 		a.held[p] = nil
-		a.handle(probe.Event{Kind: probe.Crossed, PID: p.id.PID, RSS: p.size, At: a.w.now})
+		a.handle(loop.Probed{Kind: probe.Crossed, PID: p.id.PID, RSS: p.size, At: a.w.now})
 	}
 }
 
 func (a *agent) hearExit(p *proc) {
 	if a.holds(p) {
-		a.w.after(a.w.upTo(100*time.Millisecond), func() { a.handle(watch.Exited{PID: p.id.PID}) })
+		a.w.after(a.w.upTo(100*time.Millisecond), func() { a.handle(loop.Exited{PID: p.id.PID}) })
 	}
 }

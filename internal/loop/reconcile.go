@@ -122,7 +122,7 @@ func (e JobsChecked) handle(l *Loop) {
 		l.report(l.targets[e.Key], report.JobsCountAsProtected(e.Problems))
 	}
 	e.Protected = e.Protected || len(e.Problems) > 0
-	l.enqueue(e.JobsChecked)
+	l.tell(e.JobsChecked)
 }
 
 // needsLease is false for a tenant whose turn has lapsed, unless no other tenant shares its lease.
@@ -151,7 +151,7 @@ type Leased struct {
 
 func (e Leased) handle(l *Loop) {
 	l.report(l.targets[e.Key], report.Lease{Name: e.Name, Err: e.Err})
-	l.enqueue(restart.Leased{Key: e.Key})
+	l.tell(restart.Leased{Key: e.Key})
 }
 
 // StandbyStarting says that the host has room for a target's standby.

@@ -55,7 +55,6 @@ func (e PolicyLoaded) handle(l *Loop) {
 	}
 	l.lookAtAllRooms()
 	l.enqueue(reportLater{nil, report.Reloaded{}})
-	l.planRest()
 }
 
 func (l *Loop) putInForce(e PolicyLoaded) {

@@ -64,7 +64,7 @@ func (l *Loop) meetShortage(c *ceiling, t *target, w *worker, verdict watch.Verd
 		danger := c.dangerTo(t, w, verdict.Rate)
 		danger.Urgent = true
 		sizes, _ := t.measuring().Read(l.Kernel) // without one, the last size stands
-		l.enqueue(restart.OutOfMemory{Key: t.key, Danger: danger, Size: sizes.Total, TooFast: verdict.TooFast})
+		l.tell(restart.OutOfMemory{Key: t.key, Danger: danger, Size: sizes.Total, TooFast: verdict.TooFast})
 		return
 	}
 	// No signal holds a worker within one large system call, or its subprocess, or another program. So its jobs are saved in advance.
@@ -106,7 +106,7 @@ func (e saveWhileStopping) handle(l *Loop) {
 func (l *Loop) saveSuspended(t *target, w *worker) {
 	w.suspendedAt = cmp.Or(w.suspendedAt, l.Kernel.Now())
 	if w.jobs == nil {
-		l.enqueue(restart.JobsSaved{Key: t.key, Worker: w.id(), Safe: w.Kind.Jobs == nil})
+		l.tell(restart.JobsSaved{Key: t.key, Worker: w.id(), Safe: w.Kind.Jobs == nil})
 		return
 	}
 	within := t.longestSuspension(longestSave)
@@ -167,7 +167,7 @@ func (e JobsSaved) handle(l *Loop) {
 			relieved = relieved && c.HasRoom()
 		}
 	}
-	l.enqueue(restart.JobsSaved{Key: t.key, Worker: w.id(), Safe: e.Safe, NeedsPlacing: e.NeedsPlacing, ShuttingDown: e.ShuttingDown, Relieved: relieved})
+	l.tell(restart.JobsSaved{Key: t.key, Worker: w.id(), Safe: e.Safe, NeedsPlacing: e.NeedsPlacing, ShuttingDown: e.ShuttingDown, Relieved: relieved})
 }
 
 func release(saves ...workload.SavedJobs) {

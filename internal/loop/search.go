@@ -140,6 +140,11 @@ func (l *Loop) hold(found *workload.Worker) *worker {
 	return w
 }
 
+// Exited reports that a process with this pid has exited. It may be about an earlier one.
+type Exited watch.Exited
+
+func (e Exited) handle(l *Loop) { l.releaseIfExited(e.PID) }
+
 // releaseIfExited lets go of the worker with this pid if it has exited. If it has not, the report was about an earlier one.
 func (l *Loop) releaseIfExited(pid int) {
 	w := l.workers[pid]

@@ -114,7 +114,7 @@ func (w *world) advance(end restart.Time) bool {
 	switch a := w.agent; {
 	case a != nil && a.loop.NextTick() != 0 && a.loop.NextTick() < next.at:
 		w.now = a.loop.NextTick()
-		a.handle(restart.Tick{})
+		a.handle(loop.ForMachine(restart.Tick{}))
 	case next.do == nil:
 		return false
 	default:

@@ -13,7 +13,7 @@ import (
 func (l *Loop) commandDuring(t *target, r *restart.Restart, op workload.Op) {
 	d := t.drainOf(r)
 	d.commands = append(d.commands, l.startCancellable(Command{Key: t.key, Restart: r.ID, Target: t.site.Target.Commanded(), Op: op, Instance: r.Instance}))
-	l.enqueue(restart.RunChanged{Key: t.key, Restart: r.ID, Run: workload.Run{State: workload.RunChanging}})
+	l.tell(restart.RunChanged{Key: t.key, Restart: r.ID, Run: workload.Run{State: workload.RunChanging}})
 }
 
 // CommandDone answers Command.
@@ -51,7 +51,7 @@ func (e RunSeen) handle(l *Loop) {
 	if e.Run.State == workload.RunUp && !e.Run.StopRequested {
 		l.startDependents(t, r, e.Run.Instance)
 	}
-	l.enqueue(restart.RunChanged(e))
+	l.tell(restart.RunChanged(e))
 }
 
 // startDependents follows each new start of a target, since a supervisor may stop a dependent and not start it again.

@@ -12,7 +12,14 @@ import (
 )
 
 // Task is work that runs beside the loop: one of the types of this file. A task holds only copies and values that never change.
-type Task any
+//
+//sumtype:decl
+type Task interface{ isTask() }
+
+// task marks the types that are one.
+type task struct{}
+
+func (task) isTask() {}
 
 // TaskID names a task that may be cancelled. Any other has 0.
 type TaskID uint64
@@ -27,30 +34,48 @@ type Runner interface {
 // Result is an event from a task. The loop drops it if the task has been cancelled since.
 type Result struct {
 	Task  TaskID
-	Event any
+	Event Event
+}
+
+func (e Result) handle(l *Loop) {
+	if e.Task == 0 || l.running[e.Task] {
+		l.enqueue(e.Event)
+	}
 }
 
 // The tasks of the search for workers.
 type (
 	// Scan recognises every process but the known ones. It gives a Found for each worker, and then Scanned.
-	Scan struct{ Known map[int]bool }
+	Scan struct {
+		task
+		Known map[int]bool
+	}
 	// LookAt recognises a process that has appeared, again and again. It gives Found or NotFound.
-	LookAt struct{ PID int }
+	LookAt struct {
+		task
+		PID int
+	}
 	// Inspect reads what surrounds a worker and, if its plan says so, places it. It gives Inspected.
 	Inspect struct {
+		task
 		Worker *workload.Worker
 		Policy *policy.Policy
 	}
 	// CheckTitle looks after each delay whether a worker shows that it is quiet, once or until cancelled. It gives TitleChecked.
 	CheckTitle struct {
+		task
 		Worker *workload.Worker
 		Delay  time.Duration
 		Repeat bool
 	}
 	// WatchBoot looks at a worker until it has been ready for a minute, and gives BootSeen for what it finds.
-	WatchBoot struct{ Worker *workload.Worker }
+	WatchBoot struct {
+		task
+		Worker *workload.Worker
+	}
 	// PingRedis gives RedisAnswered if it does.
 	PingRedis struct {
+		task
 		Worker process.ID
 		Jobs   workload.JobSource
 		Name   string
@@ -61,16 +86,19 @@ type (
 type (
 	// FollowJobs gives JobEnded for each job that succeeds, and once more with an error if the log fails.
 	FollowJobs struct {
+		task
 		Worker process.ID
 		Jobs   workload.JobSource
 	}
 	// WatchForLeaks runs a blame session, so that FindJobs can name suspects.
 	WatchForLeaks struct {
+		task
 		Key     string
 		Workers []blame.Target
 	}
 	// CheckJobs gives JobsChecked.
 	CheckJobs struct {
+		task
 		Key     string
 		Jobs    []workload.JobSource
 		Protect *policy.Protect
@@ -78,6 +106,7 @@ type (
 	}
 	// HoldLease gives Leased, and keeps the slot until it is cancelled. Jobs has the worker's Redis, and may be nil.
 	HoldLease struct {
+		task
 		Key    string
 		Target *workload.Target
 		Lease  *policy.Lease
@@ -85,11 +114,13 @@ type (
 	}
 	// CheckStandby gives restart.StandbyChecked.
 	CheckStandby struct {
+		task
 		Key     string
 		Standby *workload.Target
 	}
 	// Surge carries out a step until it succeeds, and gives the machine's event for that. Jobs may be nil.
 	Surge struct {
+		task
 		Key    string
 		Target *workload.Target
 		Step   restart.SurgeStep
@@ -99,6 +130,7 @@ type (
 	}
 	// StartStandby gives StandbyStarting, and restart.StandbyFailed if it does not come up or the host lacks room.
 	StartStandby struct {
+		task
 		Key     string
 		Standby *workload.Target
 		Size    uint64
@@ -112,12 +144,14 @@ type (
 type (
 	// FindJobs gives JobsFound for a moment of the recent past. Jobs may be nil.
 	FindJobs struct {
+		task
 		Key, CorrelationID string
 		Jobs               workload.JobSource
 		At                 restart.Time
 	}
 	// SaveJobs gives JobsSaved within its time. Suspended and Earlier are as in workload.SaveRequest.
 	SaveJobs struct {
+		task
 		Worker    process.ID
 		Jobs      workload.JobSource
 		Suspended bool
@@ -126,6 +160,7 @@ type (
 	}
 	// AccountForJobs gives Accounted for a worker that has exited. Jobs may be nil. The task adds the Ending's times and threads.
 	AccountForJobs struct {
+		task
 		Worker          process.ID
 		Jobs            workload.JobSource
 		Drained, Exited restart.Time
@@ -135,12 +170,14 @@ type (
 	}
 	// WatchIdle gives restart.Idle once the worker holds no job.
 	WatchIdle struct {
+		task
 		Key     string
 		Restart restart.ID
 		Worker  *workload.Worker
 	}
 	// WatchSubprocesses gives SubprocessesSeen when those change.
 	WatchSubprocesses struct {
+		task
 		Key     string
 		Restart restart.ID
 		Drained discover.Drained
@@ -148,6 +185,7 @@ type (
 	}
 	// CheckStop gives StopChecked.
 	CheckStop struct {
+		task
 		Key     string
 		Restart restart.ID
 		Drained discover.Drained
@@ -158,17 +196,20 @@ type (
 	}
 	// EndSubprocesses kills what the jobs have left and, if Site is set, any copy of a worker in it.
 	EndSubprocesses struct {
+		task
 		Known []process.ID
 		Site  *discover.Site
 	}
 	// Follow gives RunSeen for each report of the target's supervisor.
 	Follow struct {
+		task
 		Key     string
 		Restart restart.ID
 		Target  *workload.Target
 	}
 	// ChangeCeiling carries out ReadCeiling, RaiseCeiling or RestoreCeiling, and gives the machine's event for that.
 	ChangeCeiling struct {
+		task
 		Key      string
 		Restart  restart.ID
 		Target   *workload.Target
@@ -176,9 +217,13 @@ type (
 		Headroom workload.Headroom
 	}
 	// FollowAgain has a Follow report anew.
-	FollowAgain struct{ Follow TaskID }
+	FollowAgain struct {
+		task
+		Follow TaskID
+	}
 	// Command gives CommandDone. Commands to one target go out in order, and also when the agent exits.
 	Command struct {
+		task
 		Key      string
 		Restart  restart.ID
 		Target   *workload.Target
@@ -191,30 +236,32 @@ type (
 type (
 	// Timer gives its event after the delay.
 	Timer struct {
+		task
 		Delay time.Duration
-		Event any
+		Event Event
 	}
 	// FindCopies gives CopiesFound and SurgedFound.
-	FindCopies struct{}
+	FindCopies struct{ task }
 	// LoadPolicy gives PolicyLoaded.
-	LoadPolicy struct{}
+	LoadPolicy struct{ task }
 	// AskOwnSupervisor gives OwnRunSeen.
-	AskOwnSupervisor struct{}
+	AskOwnSupervisor struct{ task }
 	// Notify tells the agent's own supervisor how far it is.
-	Notify Phase
-	// ReleaseMemory returns what a burst of work has left behind.
-	ReleaseMemory struct{}
+	Notify struct {
+		task
+		Phase Phase
+	}
 )
 
 // start starts a task that always runs to its end.
-func (l *Loop) start(task Task) { l.Tasks.Start(0, task) }
+func (l *Loop) start(work Task) { l.Tasks.Start(0, work) }
 
-func (l *Loop) after(delay time.Duration, event any) { l.start(Timer{Delay: delay, Event: event}) }
+func (l *Loop) after(delay time.Duration, event Event) { l.start(Timer{Delay: delay, Event: event}) }
 
-func (l *Loop) startCancellable(task Task) TaskID {
+func (l *Loop) startCancellable(work Task) TaskID {
 	l.lastTask++
 	l.running[l.lastTask] = true
-	l.Tasks.Start(l.lastTask, task)
+	l.Tasks.Start(l.lastTask, work)
 	return l.lastTask
 }
 

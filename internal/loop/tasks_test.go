@@ -48,7 +48,7 @@ func (p *proc) worker() *workload.Worker {
 func (a *agent) Cancel(id loop.TaskID) { delete(a.tasks, id) }
 
 // send answers a task after a delay. The event is made then.
-func (a *agent) send(id loop.TaskID, delay time.Duration, event func() any) {
+func (a *agent) send(id loop.TaskID, delay time.Duration, event func() loop.Event) {
 	a.w.after(delay, func() {
 		if a.alive() && (id == 0 || a.tasks[id] != nil) {
 			if event := event(); event != nil {
@@ -66,24 +66,28 @@ func (a *agent) Start(id loop.TaskID, task loop.Task) {
 	if id != 0 {
 		a.tasks[id] = task
 	}
-	within := func(limit time.Duration, event any) { a.send(id, w.upTo(limit), func() any { return event }) }
+	within := func(limit time.Duration, event loop.Event) {
+		a.send(id, w.upTo(limit), func() loop.Event { return event })
+	}
 	switch task := task.(type) {
 	case loop.Timer:
-		a.send(id, task.Delay, func() any { return task.Event })
+		a.send(id, task.Delay, func() loop.Event { return task.Event })
 	case loop.Scan:
 		a.scan(task)
 	case loop.LookAt:
 		within(10*time.Millisecond, loop.Found{Worker: a.procOf(task.PID).worker()})
 	case loop.Inspect:
-		a.send(id, w.upTo(time.Second), func() any { return a.inspect(task) })
+		a.send(id, w.upTo(time.Second), func() loop.Event { return a.inspect(task) })
 	case loop.CheckTitle:
-		a.send(id, task.Delay+1, func() any { return loop.TitleChecked{Worker: task.Worker.ID, Quiet: a.procOf(task.Worker.PID).foreign} })
+		a.send(id, task.Delay+1, func() loop.Event {
+			return loop.TitleChecked{Worker: task.Worker.ID, Quiet: a.procOf(task.Worker.PID).foreign}
+		})
 	case loop.PingRedis:
 		if w.now >= w.redisAwayUntil {
 			within(time.Second, loop.RedisAnswered{Worker: task.Worker, Name: task.Name})
 		}
 	case loop.CheckJobs:
-		a.send(id, w.upTo(pick(w, 100*time.Millisecond, 2*time.Second)), func() any {
+		a.send(id, w.upTo(pick(w, 100*time.Millisecond, 2*time.Second)), func() loop.Event {
 			checked := restart.JobsChecked{Key: task.Key, Protected: task.Protect != nil && w.chance(50)}
 			checked.Long, checked.Spared = a.runningJobs(task.Key, task.Cut)
 			return loop.JobsChecked{JobsChecked: checked}
@@ -97,16 +101,16 @@ func (a *agent) Start(id loop.TaskID, task loop.Task) {
 		if w.runsJobs {
 			longest = 3 * time.Second
 		}
-		a.send(id, w.upTo(longest), func() any { return a.account(task) })
+		a.send(id, w.upTo(longest), func() loop.Event { return a.account(task) })
 	case loop.HoldLease:
-		a.send(id, w.upTo(pick(w, time.Second, time.Minute)), func() any {
+		a.send(id, w.upTo(pick(w, time.Second, time.Minute)), func() loop.Event {
 			a.views[w.unit(task.Key)].lease = id
 			return loop.Leased{Key: task.Key}
 		})
 	case loop.WatchIdle:
 		a.awaitIdle(id, task)
 	case loop.CheckStop:
-		a.send(id, w.upTo(time.Second), func() any { return a.checkStop(task) })
+		a.send(id, w.upTo(time.Second), func() loop.Event { return a.checkStop(task) })
 	case loop.Follow:
 		v := a.views[w.unit(task.Key)]
 		v.follow, v.sawStop = id, false
@@ -118,7 +122,7 @@ func (a *agent) Start(id loop.TaskID, task loop.Task) {
 	case loop.CheckStandby:
 		standby := w.unit(task.Standby.Key)
 		w.inOrder(standby, func() {
-			a.handle(restart.StandbyChecked{Key: task.Key, Standby: standby.name, Down: standby.state == workload.RunDown})
+			a.handle(loop.ForMachine(restart.StandbyChecked{Key: task.Key, Standby: standby.name, Down: standby.state == workload.RunDown}))
 		})
 	case loop.StartStandby:
 		a.startStandby(id, task)
@@ -134,7 +138,7 @@ func (a *agent) Start(id loop.TaskID, task loop.Task) {
 }
 
 func (a *agent) scan(task loop.Scan) {
-	a.send(0, a.w.upTo(time.Second), func() any {
+	a.send(0, a.w.upTo(time.Second), func() loop.Event {
 		for _, u := range a.w.units {
 			for _, p := range slices.Clone(u.procs) {
 				if p.readyAt != 0 && !task.Known[p.id.PID] {
@@ -146,7 +150,7 @@ func (a *agent) scan(task loop.Scan) {
 	})
 }
 
-func (a *agent) inspect(task loop.Inspect) any {
+func (a *agent) inspect(task loop.Inspect) loop.Event {
 	p := a.procOf(task.Worker.PID)
 	if p.dead || !a.w.calm && a.w.chance(3) || p.unit.runBy == byEngine && a.w.away(p.unit) {
 		return loop.Inspected{Before: task.Worker, Err: os.ErrDeadlineExceeded}
@@ -171,16 +175,16 @@ func (a *agent) inspect(task loop.Inspect) any {
 // awaitIdle reports a drained worker as idle once its jobs are done or back in Redis.
 func (a *agent) awaitIdle(id loop.TaskID, task loop.WatchIdle) {
 	p := a.procOf(task.Worker.PID)
-	a.send(id, min(max(p.jobsEnd-a.w.now, 0), 2*time.Second)+200*time.Millisecond, func() any {
+	a.send(id, min(max(p.jobsEnd-a.w.now, 0), 2*time.Second)+200*time.Millisecond, func() loop.Event {
 		if p.jobsEnd == 0 || p.jobsEnd > a.w.now {
 			a.awaitIdle(id, task)
 			return nil
 		}
-		return restart.Idle{Key: task.Key, Restart: task.Restart, Worker: p.id}
+		return loop.ForMachine(restart.Idle{Key: task.Key, Restart: task.Restart, Worker: p.id})
 	})
 }
 
-func (a *agent) checkStop(task loop.CheckStop) any {
+func (a *agent) checkStop(task loop.CheckStop) loop.Event {
 	checked := loop.StopChecked{Key: task.Key, Restart: task.Restart}
 	_, checked.Spared = a.runningJobs(task.Key, task.Cut)
 	if a.w.unit(task.Key).hasDependents {
@@ -229,7 +233,7 @@ func (a *agent) command(id loop.TaskID, task loop.Command) {
 func (a *agent) startStandby(id loop.TaskID, task loop.StartStandby) {
 	w, standby := a.w, a.w.unit(task.Standby.Key)
 	if room, _ := w.leastRoom(standby); w.chance(15) || w.runsJobs && room < int64(task.Size)+64*mib {
-		a.send(id, w.upTo(time.Second), func() any { return restart.StandbyFailed{Key: task.Key} })
+		a.send(id, w.upTo(time.Second), func() loop.Event { return loop.ForMachine(restart.StandbyFailed{Key: task.Key}) })
 		return
 	}
 	w.inOrder(standby, func() {
@@ -252,11 +256,11 @@ func (a *agent) surge(id loop.TaskID, task loop.Surge) {
 		switch {
 		case !a.alive() || a.tasks[id] == nil, task.Step == restart.ExpireSurged:
 		case task.Step == restart.AwaitSurge && (w.away(u) || w.chance(10)):
-			a.handle(loop.Result{Task: id, Event: restart.StandbyFailed{Key: task.Key}})
+			a.handle(loop.Result{Task: id, Event: loop.ForMachine(restart.StandbyFailed{Key: task.Key})})
 		case task.Step == restart.AwaitSurge:
 			u.surged = true
 			w.tally.surges++
-			a.send(id, w.upTo(pick(w, time.Minute, time.Minute, time.Hour)), func() any { return restart.SurgeReady{Key: task.Key, Replacement: "next"} })
+			a.send(id, w.upTo(pick(w, time.Minute, time.Minute, time.Hour)), func() loop.Event { return loop.ForMachine(restart.SurgeReady{Key: task.Key, Replacement: "next"}) })
 		case w.away(u):
 			w.after(10*time.Second, func() { a.surge(id, task) })
 		default:
@@ -264,7 +268,7 @@ func (a *agent) surge(id loop.TaskID, task loop.Surge) {
 			if u.surged = false; removed {
 				w.removePod(u)
 			}
-			a.handle(loop.Result{Task: id, Event: restart.SurgeEnded{Key: task.Key, Removed: removed}})
+			a.handle(loop.Result{Task: id, Event: loop.ForMachine(restart.SurgeEnded{Key: task.Key, Removed: removed})})
 		}
 	})
 }
@@ -279,7 +283,7 @@ func (w *world) removePod(u *unit) {
 	}
 }
 
-func (a *agent) findCopies() any {
+func (a *agent) findCopies() loop.Event {
 	var found loop.CopiesFound
 	for _, u := range a.w.units {
 		if u.hasFile {
@@ -297,18 +301,18 @@ func (a *agent) changeCeiling(task loop.ChangeCeiling) {
 	w.inOrder(u, func() {
 		switch {
 		case task.Verb == restart.ReadCeiling:
-			a.handle(restart.CeilingRead{Key: task.Key, Restart: task.Restart, Ceiling: workload.Ceiling{Max: u.memoryMax}})
+			a.handle(loop.ForMachine(restart.CeilingRead{Key: task.Key, Restart: task.Restart, Ceiling: workload.Ceiling{Max: u.memoryMax}}))
 		case !w.calm && w.chance(20): // it is lost
 		case task.Verb == restart.RaiseCeiling:
 			if w.tally.raises++; u.memoryMax == h.From.Max {
 				u.memoryMax = h.To
 			}
-			a.handle(restart.CeilingRaised{Key: task.Key, Restart: task.Restart})
+			a.handle(loop.ForMachine(restart.CeilingRaised{Key: task.Key, Restart: task.Restart}))
 		default:
 			if u.memoryMax == h.To {
 				u.memoryMax = h.From.Max
 			}
-			a.handle(restart.CeilingRestored{Key: task.Key})
+			a.handle(loop.ForMachine(restart.CeilingRestored{Key: task.Key}))
 		}
 	})
 }
@@ -322,11 +326,11 @@ func (a *agent) hearSupervisor(u *unit) {
 	v.sawStop = v.sawStop || u.stoppedAt != 0 || u.job == "stop"
 	run := workload.Run{State: u.state, Instance: strconv.Itoa(u.invocation), StopRequested: v.sawStop, Restarting: u.job == "restart"}
 	v.lastHeard = max(v.lastHeard, a.w.now) + a.w.upTo(100*time.Millisecond)
-	a.send(v.follow, v.lastHeard-a.w.now, func() any { return loop.RunSeen{Key: u.name, Restart: task.Restart, Run: run} })
+	a.send(v.follow, v.lastHeard-a.w.now, func() loop.Event { return loop.RunSeen{Key: u.name, Restart: task.Restart, Run: run} })
 }
 
 // answer gives an event to the first running task for which there is one.
-func (a *agent) answer(event func(loop.Task) any) {
+func (a *agent) answer(event func(loop.Task) loop.Event) {
 	for _, id := range slices.Sorted(maps.Keys(a.tasks)) {
 		if event := event(a.tasks[id]); event != nil {
 			a.handle(loop.Result{Task: id, Event: event})
@@ -336,7 +340,7 @@ func (a *agent) answer(event func(loop.Task) any) {
 }
 
 func (a *agent) hearJobEnd(p *proc) {
-	a.answer(func(task loop.Task) any {
+	a.answer(func(task loop.Task) loop.Event {
 		if follow, ok := task.(loop.FollowJobs); ok && follow.Worker.PID == p.id.PID {
 			return loop.JobEnded{Worker: follow.Worker}
 		}

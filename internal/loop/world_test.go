@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/memkiller/memkiller/internal/loop"
 	"github.com/memkiller/memkiller/internal/policy"
 	"github.com/memkiller/memkiller/internal/probe"
 	"github.com/memkiller/memkiller/internal/restart"
@@ -234,7 +235,7 @@ func (w *world) spawn(u *unit) {
 			p.readyAt, p.boot, p.size = w.now, u.fat, u.fat
 			w.noteReady(p)
 			if w.agent != nil {
-				w.agent.handle(probe.Event{Kind: probe.Appeared, PID: p.id.PID, RSS: p.size})
+				w.agent.handle(loop.Probed{Kind: probe.Appeared, PID: p.id.PID, RSS: p.size})
 			}
 			w.fetch(cmp.Or(u.original, u))
 		}

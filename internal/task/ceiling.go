@@ -23,12 +23,12 @@ func (t run) changeCeiling(task loop.ChangeCeiling) {
 		if can {
 			ceiling, err = raiser.Ceiling(t.ctx, task.Target)
 		}
-		t.send(restart.CeilingRead{Key: task.Key, Restart: task.Restart, Ceiling: ceiling, Err: err})
+		t.tell(restart.CeilingRead{Key: task.Key, Restart: task.Restart, Ceiling: ceiling, Err: err})
 	case restart.RaiseCeiling:
 		if can {
 			err = raiser.Raise(t.ctx, task.Target, task.Headroom)
 		}
-		t.send(restart.CeilingRaised{Key: task.Key, Restart: task.Restart, Err: err})
+		t.tell(restart.CeilingRaised{Key: task.Key, Restart: task.Restart, Err: err})
 	default:
 		if can {
 			err = raiser.Restore(t.ctx, task.Target, task.Headroom)
@@ -37,6 +37,6 @@ func (t run) changeCeiling(task loop.ChangeCeiling) {
 			t.send(loop.CommandDone{Key: task.Key, Err: err})
 			return
 		}
-		t.send(restart.CeilingRestored{Key: task.Key})
+		t.tell(restart.CeilingRestored{Key: task.Key})
 	}
 }

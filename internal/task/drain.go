@@ -31,7 +31,7 @@ func (t run) watchIdle(task loop.WatchIdle) {
 			return
 		}
 	}
-	t.send(restart.Idle{Key: task.Key, Restart: task.Restart, Worker: restart.WorkerID(task.Worker.ID)})
+	t.tell(restart.Idle{Key: task.Key, Restart: task.Restart, Worker: restart.WorkerID(task.Worker.ID)})
 }
 
 func (t run) watchSubprocesses(task loop.WatchSubprocesses) {

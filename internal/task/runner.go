@@ -4,7 +4,6 @@ package task
 import (
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 	"time"
 
@@ -13,6 +12,7 @@ import (
 	"github.com/memkiller/memkiller/internal/loop"
 	"github.com/memkiller/memkiller/internal/probe"
 	"github.com/memkiller/memkiller/internal/process"
+	"github.com/memkiller/memkiller/internal/restart"
 	"github.com/memkiller/memkiller/internal/workload"
 )
 
@@ -30,9 +30,8 @@ type Config struct {
 	// JobThreads lists the threads of a worker that run a job, as far as the probe knows.
 	JobThreads func(process.ID) []probe.JobThread
 	// OwnRun asks the agent's own supervisor what it is doing with the agent, and Notify tells it the agent's phase.
-	OwnRun        func(context.Context) workload.Run
-	Notify        func(loop.Phase)
-	ReleaseMemory func()
+	OwnRun func(context.Context) workload.Run
+	Notify func(loop.Phase)
 }
 
 // Runner implements loop.Runner. Start and Cancel are called only on the loop's goroutine.
@@ -152,11 +151,7 @@ func (r *Runner) Start(id loop.TaskID, task loop.Task) {
 	case loop.AskOwnSupervisor:
 		r.awaited.Go(func() { t.send(loop.OwnRunSeen(r.OwnRun(t.ctx))) })
 	case loop.Notify:
-		r.lanes.run("notify", func() { r.Notify(loop.Phase(task)) })
-	case loop.ReleaseMemory:
-		r.lanes.run("memory", r.ReleaseMemory)
-	default:
-		panic(fmt.Sprintf("no runner for a %T", task))
+		r.lanes.run("notify", func() { r.Notify(task.Phase) })
 	}
 }
 
@@ -184,13 +179,16 @@ func (r *Runner) Wait(limit time.Duration) {
 }
 
 // send hands an event to the loop, unless the task or the agent has ended.
-func (t run) send(event any) {
+func (t run) send(event loop.Event) {
 	select {
 	case t.Results <- loop.Result{Task: t.id, Event: event}:
 	case <-t.ctx.Done():
 	case <-t.agent.Done():
 	}
 }
+
+// tell is send for an event of the state machine.
+func (t run) tell(event restart.Event) { t.send(loop.ForMachine(event)) }
 
 // sleep waits, and says whether the task has lasted.
 func (t run) sleep(d time.Duration) bool {

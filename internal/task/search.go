@@ -74,7 +74,7 @@ func (t run) lookAt(task loop.LookAt) {
 			return
 		}
 		if !errors.Is(err, workload.ErrNotAWorker) || delay > lastLook || !t.sleep(delay) {
-			t.send(loop.NotFound(task))
+			t.send(loop.NotFound{PID: task.PID})
 			return
 		}
 	}

@@ -44,7 +44,7 @@ func (t run) checkStandby(task loop.CheckStandby) {
 	if err == nil {
 		run, err = supervisor.Look(t.ctx, task.Standby)
 	}
-	t.send(restart.StandbyChecked{Key: task.Key, Standby: task.Standby.Key, Down: err == nil && run.State == workload.RunDown})
+	t.tell(restart.StandbyChecked{Key: task.Key, Standby: task.Standby.Key, Down: err == nil && run.State == workload.RunDown})
 }
 
 func (t run) findCopies() {
@@ -60,7 +60,7 @@ func (t run) findCopies() {
 
 // startStandby reports only a failure. The standby's readiness is found like any worker's.
 func (t run) startStandby(task loop.StartStandby) {
-	fail := func(why restart.Why) { t.send(restart.StandbyFailed{Key: task.Key, Why: why}) }
+	fail := func(why restart.Why) { t.tell(restart.StandbyFailed{Key: task.Key, Why: why}) }
 	if t.ctx.Err() != nil {
 		return
 	}

@@ -19,7 +19,7 @@ func (t run) surge(task loop.Surge) {
 		return
 	}
 	if !can {
-		t.send(restart.SurgeEnded{Key: task.Key}) // a stored target whose supervisor no longer runs
+		t.tell(restart.SurgeEnded{Key: task.Key}) // a stored target whose supervisor no longer runs
 		return
 	}
 	switch task.Step {
@@ -27,9 +27,9 @@ func (t run) surge(task loop.Surge) {
 		t.send(loop.StandbyStarting{Key: task.Key})
 		roster, _ := task.Jobs.(workload.Roster)
 		if replacement, err := surger.Surge(t.ctx, task.Target, roster); err != nil {
-			t.send(restart.StandbyFailed{Key: task.Key, Why: restart.Why{Cause: restart.StandbyRefused, Err: err}})
+			t.tell(restart.StandbyFailed{Key: task.Key, Why: restart.Why{Cause: restart.StandbyRefused, Err: err}})
 		} else {
-			t.send(restart.SurgeReady{Key: task.Key, Replacement: replacement})
+			t.tell(restart.SurgeReady{Key: task.Key, Replacement: replacement})
 		}
 	case restart.ExpireSurged:
 		t.persist(task.Key, func() error { return surger.Expire(t.ctx, task.Target, task.Drain+task.Grace) })
@@ -37,7 +37,7 @@ func (t run) surge(task loop.Surge) {
 		t.persist(task.Key, func() error {
 			removed, err := surger.EndSurge(t.ctx, task.Target, task.Step == restart.RemoveSurged, task.Grace)
 			if err == nil {
-				t.send(restart.SurgeEnded{Key: task.Key, Removed: removed})
+				t.tell(restart.SurgeEnded{Key: task.Key, Removed: removed})
 			}
 			return err
 		})

@@ -15,10 +15,13 @@ linters:
           files: ["**/internal/**", "!**/internal/kind/**", "!**/internal/supervisor/**", "!$test"]
           deny:
             - {pkg: github.com/memkiller/memkiller/internal/kind, desc: list it in cmd/agent/registry.go and use workload.Kind}
-            - {pkg: github.com/memkiller/memkiller/internal/supervisor, desc: list it in cmd/agent/registry.go and use workload.Supervisor}
+            - {pkg: github.com/memkiller/memkiller/internal/supervisor/, desc: list it in cmd/agent/registry.go and use supervise.Supervisor}
+        workload-has-only-values:
+          files: ["**/internal/workload/**", "!$test"]
+          allow: [$gostd]
         workload-and-below:
           files:
-            - "**/internal/{workload,appenv,cgroup,confined,probe,process,redisconn}/**"
+            - "**/internal/{proctree,supervise,allocator,rubystack,appenv,cgroup,confined,probe,process,redisconn}/**"
             - "**/internal/{kind,supervisor}/**"
             - "!**/supervisortest/**"
             - "!$test"

@@ -29,6 +29,7 @@ import (
 	"github.com/memkiller/memkiller/internal/report"
 	"github.com/memkiller/memkiller/internal/restart"
 	"github.com/memkiller/memkiller/internal/state"
+	"github.com/memkiller/memkiller/internal/supervise"
 	"github.com/memkiller/memkiller/internal/task"
 	"github.com/memkiller/memkiller/internal/watch"
 	"github.com/memkiller/memkiller/internal/workload"
@@ -40,7 +41,7 @@ const backgroundWait = 5 * time.Second
 // Config is what an agent is started with.
 type Config struct {
 	// Registry holds only the supervisors that run on this host.
-	Registry workload.Registry
+	Registry supervise.Registry
 	// OwnRun asks the agent's own supervisor what it is doing with the agent. It may be nil.
 	OwnRun func(context.Context) workload.Run
 	// PolicyPath is empty for the default file.
@@ -190,7 +191,7 @@ func (a *agent) record(record history.Record) {
 }
 
 func (a *agent) announce(t *workload.Target, e *eventlog.Entry) {
-	if announcer, can := a.Registry.SupervisorOf(t.Outermost()).(workload.Announcer); can {
+	if announcer, can := a.Registry.SupervisorOf(t.Outermost()).(supervise.Announcer); can {
 		announcer.Announce(t, string(e.Event), e.Text(), e.Severity != eventlog.Info)
 	}
 }

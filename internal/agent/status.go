@@ -121,13 +121,13 @@ func statusOf(t loop.TargetSnapshot, titles map[int]string) control.Unit {
 	if h := m.Headroom; h != nil {
 		unit.Ceiling, unit.Headroom = min(unit.Ceiling, h.From.Max), h.To-h.From.Max
 	}
-	if m.OwnStandby != "" {
-		unit.Standby = target.SiblingOfKey(m.OwnStandby).Name
+	if key := m.Standby.LocalKey(); key != "" {
+		unit.Standby = target.SiblingOfKey(key).Name
 	}
 	unit.Waiting = cmp.Or(report.DrainWaitWords(m.Restart), unit.Waiting)
 	unit.CeilingCgroup, unit.ShutdownWait = t.Site.CeilingCgroup, t.Plan.Limits.ShutdownWait.Seconds()
-	if m.Surge != nil {
-		unit.Standby = cmp.Or(m.Surge.Replacement, "its replacement")
+	if m.Standby.Role == workload.Successor {
+		unit.Standby = cmp.Or(m.Standby.Key, "its replacement")
 	}
 	if target.IsCopy() {
 		unit.StandbyFor = target.RuleName()
@@ -136,7 +136,7 @@ func statusOf(t loop.TargetSnapshot, titles map[int]string) control.Unit {
 		unit.Warnings = append(unit.Warnings, "no replacement has come up, so its rule's soft restarts are halted")
 	}
 	for _, w := range m.Workers {
-		worker := control.Worker{PID: w.ID.PID, Title: titles[w.ID.PID], Started: process.ID(w.ID).StartTime(), Quiet: w.QuietedExternally || m.Draining(w.ID)}
+		worker := control.Worker{PID: w.ID.PID, Title: titles[w.ID.PID], Started: process.StartTime(w.ID), Quiet: w.QuietedExternally || m.Draining(w.ID)}
 		if i := slices.Index(t.Measuring.PIDs, w.ID.PID); i >= 0 {
 			worker.RSS = sizes.RSS[i]
 		}

@@ -62,7 +62,7 @@ func examinePID(pid int) (Finding, error) {
 	m := memory{mappings: mappings, contents: contents, pagemap: pagemap, pageSize: uint64(os.Getpagesize())}
 	finding := examine(m, size, func() (io.ReadCloser, error) { return os.Open(dir + "exe") })
 	// Every read fails once the process has exited, which would pass for an allocator that is not in use.
-	if _, err := process.ReadMemory(pid); err != nil || !info.Exists() {
+	if _, err := process.ReadMemory(pid); err != nil || !process.Exists(info.ID) {
 		return Finding{}, os.ErrProcessDone
 	}
 	return finding, nil

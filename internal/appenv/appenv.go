@@ -42,14 +42,6 @@ type Sources struct {
 	Wanted []string
 }
 
-// Environment is a worker's variables.
-type Environment struct {
-	// Inherited are those that the process was started with. Sidekiq reads its options by them.
-	Inherited Variables
-	// All adds those that the app loads later, with dotenv.
-	All Variables
-}
-
 // Read returns the worker's variables, and an error for each file that exists and could not be used.
 // No error quotes a value.
 //

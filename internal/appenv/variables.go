@@ -1,18 +1,22 @@
 package appenv
 
-import "strings"
+import (
+	"strings"
+
+	"github.com/memkiller/memkiller/internal/workload"
+)
 
 // WatchdogVariable is GitLab's switch for its own memory watchdog.
 const WatchdogVariable = "GITLAB_MEMORY_WATCHDOG_ENABLED"
 
-// Variable is the value of an environment variable and the place that set it.
-type Variable struct {
-	Value  string
-	Source string // "/etc/default/memkiller", "Environment=", a file's path
-}
-
-// Variables is an environment, by name.
-type Variables map[string]Variable
+type (
+	// Variable is the value of an environment variable and the place that set it.
+	Variable = workload.Variable
+	// Variables is an environment, by name.
+	Variables = workload.Variables
+	// Environment is a worker's variables.
+	Environment = workload.Environment
+)
 
 // Environ reads NAME=VALUE entries that all come from one source. The last entry for a name wins.
 func Environ(environ []string, source string) Variables {

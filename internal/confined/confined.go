@@ -16,6 +16,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/memkiller/memkiller/internal/workload"
 )
 
 // ErrTooLarge reports a file or directory that is past the caller's limit.
@@ -24,11 +26,11 @@ var ErrTooLarge = errors.New("too large")
 var errProc = errors.New("files in /proc are not read")
 
 // Access is one user's view of one process's file system. The zero value is root's view of the host.
-type Access struct {
-	// PID names the process whose root and working directory apply. With 0 they are the agent's.
-	PID      int
-	UID, GID int
-	Groups   []int
+type Access workload.View
+
+// Of is a worker's own access.
+func Of(w *workload.Worker) Access {
+	return Access{PID: w.PID, UID: w.Status.UID, GID: w.Status.GID, Groups: w.Status.Groups}
 }
 
 // Self returns the calling process's own access.

@@ -5,17 +5,19 @@ import (
 	"strings"
 
 	"github.com/memkiller/memkiller/internal/appenv"
+	"github.com/memkiller/memkiller/internal/confined"
 	"github.com/memkiller/memkiller/internal/policy"
 	"github.com/memkiller/memkiller/internal/process"
+	"github.com/memkiller/memkiller/internal/proctree"
 	"github.com/memkiller/memkiller/internal/workload"
 )
 
 // readConfig finds a worker's variables and timeout, and keeps what an earlier inspection knew better.
-func (f Finder) readConfig(around *workload.Surroundings, site *Site, earlier workload.Config) workload.Config {
+func (f Finder) readConfig(around *proctree.Surroundings, site *Site, earlier workload.Config) workload.Config {
 	w, wanted := around.Worker, policy.VariableNames(f.Kinds)
 	sources := appenv.Sources{
-		Worker: w.Access(), Manager: site.FileAccess, Environment: site.Environment, EnvironmentFiles: site.EnvironmentFiles, Wanted: wanted,
-		EnvironmentSource: site.EnvironmentSource,
+		Worker: confined.Of(w), Manager: confined.Access(site.Start.Files), Environment: site.Start.Environment, EnvironmentFiles: site.Start.EnvironmentFiles, Wanted: wanted,
+		EnvironmentSource: site.Start.EnvironmentSource,
 	}
 	sources.ProcessEnviron, _ = process.Environ(w.PID) // the other sources stand in for it
 	environment, problems := appenv.Read(sources)
@@ -23,7 +25,7 @@ func (f Finder) readConfig(around *workload.Surroundings, site *Site, earlier wo
 		site.Problems = append(site.Problems, problem.Error())
 	}
 
-	config := w.Kind.ReadConfig(w, workload.Launch{Commands: commandsOf(around, site.Commands), Environment: environment})
+	config := w.Kind.ReadConfig(w, workload.Launch{Commands: commandsOf(around, site.Start.Commands), Environment: environment})
 	if config.Variables == nil {
 		config.Variables = appenv.Variables{}
 	}
@@ -43,14 +45,14 @@ func (f Finder) readConfig(around *workload.Surroundings, site *Site, earlier wo
 	case !config.Timeout.Known:
 		config.Timeout.Value = max(config.Timeout.Value, earlier.Timeout.Value)
 	}
-	if earlier.Variables != nil && w.Access().DirRemoved() {
+	if earlier.Variables != nil && confined.Of(w).DirRemoved() {
 		config.Variables, config.App = earlier.Variables, earlier.App
 	}
 	return config
 }
 
 // commandsOf lists what may have given a worker its arguments, which its title has overwritten.
-func commandsOf(around *workload.Surroundings, fromSupervisor [][]string) [][]string {
+func commandsOf(around *proctree.Surroundings, fromSupervisor [][]string) [][]string {
 	if around.Leader != nil {
 		return [][]string{around.Leader.Args} // it decides, and its arguments have no variable left in them
 	}
@@ -62,12 +64,12 @@ func commandsOf(around *workload.Surroundings, fromSupervisor [][]string) [][]st
 }
 
 // changedCommandFile names a file of the supervisor's that may no longer say how the worker was started.
-func changedCommandFile(around *workload.Surroundings, site *Site) string {
+func changedCommandFile(around *proctree.Surroundings, site *Site) string {
 	if around.Leader != nil {
 		return ""
 	}
-	for _, file := range site.CommandFiles {
-		if _, err := site.FileAccess.Stat(file); err == nil && site.FileAccess.ChangedSince(file, around.Top().StartTime().Add(workload.ReadDelay)) {
+	for _, file := range site.Start.CommandFiles {
+		if _, err := confined.Access(site.Start.Files).Stat(file); err == nil && confined.Access(site.Start.Files).ChangedSince(file, process.StartTime(around.Top().ID).Add(workload.ReadDelay)) {
 			return file
 		}
 	}

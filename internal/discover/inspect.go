@@ -11,7 +11,10 @@ import (
 	"syscall"
 
 	"github.com/memkiller/memkiller/internal/cgroup"
+	"github.com/memkiller/memkiller/internal/confined"
 	"github.com/memkiller/memkiller/internal/policy"
+	"github.com/memkiller/memkiller/internal/proctree"
+	"github.com/memkiller/memkiller/internal/supervise"
 	"github.com/memkiller/memkiller/internal/workload"
 )
 
@@ -67,13 +70,18 @@ func (f Finder) Inspect(ctx context.Context, before *workload.Worker) (*workload
 	if err != nil {
 		return nil, nil, err
 	}
-	site := &Site{Target: w.Target, Kind: w.Kind}
-	if err := f.askSupervisors(ctx, w.Target, around, &site.Supervision); err != nil {
+	supervision, err := f.askSupervisors(ctx, w.Target, around)
+	if err != nil {
 		return nil, nil, err
 	}
-	site.noteObstacles(around, unanswered)
-	site.Exclusive = w.Target.Cgroup != "" && (w.Target.Placed() || !site.Shared || holdsOnlyItsBranch(around))
-	if site.HasDependents && site.MayGoDown() {
+	site := &Site{Target: w.Target, Kind: w.Kind, Supervision: supervision, Lone: w.Lone}
+	site.Replacement, site.StopFailure = replacementIn(around, supervision.Replacement), site.stopFailure(around)
+	if unanswered != nil {
+		explained, _ := errors.AsType[supervise.Unanswered](unanswered)
+		site.Warnings = append(site.Warnings, workload.Warning{Check: "supervisor", Problem: unanswered.Error(), Fix: explained.Fix})
+	}
+	site.Exclusive = w.Target.Cgroup != "" && (w.Target.Placed() || !site.Shared() || holdsOnlyItsBranch(around))
+	if site.HasDependents() && site.MayGoDown() {
 		if site.Dependents, err = f.Dependents(ctx, w.Target); err != nil {
 			site.Problems = append(site.Problems, err.Error())
 		}
@@ -88,41 +96,39 @@ func (f Finder) Inspect(ctx context.Context, before *workload.Worker) (*workload
 	}
 	w.Config = f.readConfig(around, site, before.Config)
 	site.Config, site.Program = w.Config, f.programOf(around)
-	site.Commands, site.CommandFiles, site.Environment, site.EnvironmentFiles = nil, nil, nil, nil
+	site.Start = workload.StartRule{} // it may hold secrets
 	return w, site, nil
 }
 
-// noteObstacles adds what keeps a worker from being replaced, and that no one supervisor can see.
-func (site *Site) noteObstacles(around *workload.Surroundings, unanswered error) {
-	if unanswered != nil {
-		explained, _ := errors.AsType[workload.Unanswered](unanswered)
-		site.Warnings = append(site.Warnings, workload.Warning{Check: "supervisor", Problem: unanswered.Error(), Fix: explained.Fix})
+// replacementIn takes in what keeps a worker from being replaced, and that no one supervisor can see.
+func replacementIn(around *proctree.Surroundings, r workload.Replacement) workload.Replacement {
+	own, runner := around.Way[0], around.ProcfileRunner()
+	forkedByMaster := around.Above != nil && own.Forked && around.Above.PID == own.Parent
+	switch kind := around.Worker.Kind; {
+	case around.Worker.Lone:
+		r.Respawns, r.Obstacle = false, workload.Obstacle{Why: kind.Lone.Problem, Fix: kind.Lone.Fix}
+	case runner != "":
+		r.Respawns, r.Obstacle = false, workload.Obstacle{
+			Why: runner + " ends all its programs when one of them exits",
+			Fix: `give the worker a service or a container of its own, as "foreman export systemd" does`,
+		}
+	case !r.Respawns && forkedByMaster:
+		r.Obstacle.Fix = "" // most masters start another, so the usual advice suits
 	}
-	if runner := around.ProcfileRunner(); runner != "" {
-		site.Shared, site.Respawns, site.WhyShared = true, false, runner+" ends all its programs when one of them exits"
-		site.SharedFix = `give the worker a service or a container of its own, as "foreman export systemd" does`
-	}
-	// Its master has started it, and most masters start another.
-	if above := around.Above; site.Shared && !site.Respawns && above != nil && around.Way[0].Forked && above.PID == around.Way[0].Parent {
-		site.SharedFix = ""
-	}
-	if site.Lone = around.Worker.Lone; site.Lone {
-		site.Shared, site.Respawns, site.WhyShared, site.SharedFix = true, false, site.Kind.Lone.Problem, site.Kind.Lone.Fix
-	}
-	site.StopFailure = site.stopFailure(around)
+	return r
 }
 
-func (site *Site) stopFailure(around *workload.Surroundings) workload.Warning {
+func (site *Site) stopFailure(around *proctree.Surroundings) workload.Warning {
 	const consequence = ", so a deploy or a reboot loses its running jobs"
-	sent, supervisor := workload.SignalName(site.StopSignal), site.Target.Commanded().Supervisor
+	sent, supervisor := workload.SignalName(site.Stop.Signal), site.Target.Commanded().Supervisor
 	failure := workload.Warning{Check: "stop_signal"}
-	switch wrapper := around.StopsSignal(site.StopSignal); {
-	case site.StopSignal == 0:
+	switch wrapper := around.StopsSignal(site.Stop.Signal); {
+	case site.Stop.Signal == 0:
 		return workload.Warning{}
-	case site.StopSignal != site.Kind.Stop && site.StopSignal != syscall.SIGINT:
+	case site.Stop.Signal != site.Kind.Stop && site.Stop.Signal != syscall.SIGINT:
 		failure.Problem = fmt.Sprintf("%s stops it with %s, on which %s does not shut down in order", supervisor, sent, site.Kind.Title) + consequence
 		failure.Fix = "have " + supervisor + " stop it with " + workload.SignalName(site.Kind.Stop)
-	case site.SignalsFirstOnly && wrapper != nil:
+	case site.Stop.FirstOnly && wrapper != nil:
 		failure.Problem = fmt.Sprintf("the %s from %s stops at %q (pid %d) and never reaches the worker", sent, supervisor, wrapper.Name, wrapper.PID) + consequence
 		failure.Fix = `put "exec" before the last command of each script or "sh -c" that leads to the worker`
 	default:
@@ -132,26 +138,26 @@ func (site *Site) stopFailure(around *workload.Surroundings) workload.Warning {
 }
 
 // askSupervisors goes from the outermost to the innermost.
-func (f Finder) askSupervisors(ctx context.Context, t *workload.Target, around *workload.Surroundings, into *workload.Supervision) error {
+func (f Finder) askSupervisors(ctx context.Context, t *workload.Target, around *proctree.Surroundings) (outer workload.Supervision, err error) {
 	if t.Within != nil {
-		if err := f.askSupervisors(ctx, t.Within, around, into); err != nil {
-			return err
+		if outer, err = f.askSupervisors(ctx, t.Within, around); err != nil {
+			return outer, err
 		}
 	}
-	return f.SupervisorOf(t).Inspect(ctx, t, around, into)
+	return f.SupervisorOf(t).Inspect(ctx, t, around, outer)
 }
 
 // Dependents lists the running siblings that a restart of a target would reach.
 func (f Finder) Dependents(ctx context.Context, t *workload.Target) ([]workload.Dependent, error) {
-	if finder, ok := f.SupervisorOf(t.Commanded()).(workload.DependentFinder); ok {
+	if finder, ok := f.SupervisorOf(t.Commanded()).(supervise.DependentFinder); ok {
 		return finder.Dependents(ctx, t.Commanded())
 	}
 	return nil, nil
 }
 
 // LeaserFor returns the supervisor that keeps a target's lease, or nil if that is in a Redis.
-func (f Finder) LeaserFor(t *workload.Target, lease *policy.Lease) workload.Leaser {
-	if leaser, can := f.SupervisorOf(t.Outermost()).(workload.Leaser); can && lease.RedisURL == "" {
+func (f Finder) LeaserFor(t *workload.Target, lease *policy.Lease) supervise.Leaser {
+	if leaser, can := f.SupervisorOf(t.Outermost()).(supervise.Leaser); can && lease.RedisURL == "" {
 		return leaser
 	}
 	return nil
@@ -159,7 +165,7 @@ func (f Finder) LeaserFor(t *workload.Target, lease *policy.Lease) workload.Leas
 
 // Place moves a worker's branch into a cgroup of its own, and returns that one's name.
 func (f Finder) Place(ctx context.Context, w *workload.Worker) (string, error) {
-	placer, ok := f.SupervisorOf(w.Target.Outermost()).(workload.Placer)
+	placer, ok := f.SupervisorOf(w.Target.Outermost()).(supervise.Placer)
 	if !ok {
 		return "", errors.ErrUnsupported
 	}
@@ -172,7 +178,7 @@ func (f Finder) Place(ctx context.Context, w *workload.Worker) (string, error) {
 
 // Account has the supervisor count a target's memory.
 func (f Finder) Account(ctx context.Context, t *workload.Target) error {
-	if placer, ok := f.SupervisorOf(t.Outermost()).(workload.Placer); ok {
+	if placer, ok := f.SupervisorOf(t.Outermost()).(supervise.Placer); ok {
 		return placer.Account(ctx, t.Outermost())
 	}
 	return errors.ErrUnsupported
@@ -180,7 +186,7 @@ func (f Finder) Account(ctx context.Context, t *workload.Target) error {
 
 // programOf goes by the commands above the worker. One that has no parent of its kind also goes by its own
 // title and variables and, with no wrapper either, by its directory.
-func (f Finder) programOf(around *workload.Surroundings) string {
+func (f Finder) programOf(around *proctree.Surroundings) string {
 	w := around.Worker
 	traits := []any{w.Status.UID}
 	for _, p := range around.Way[1:] {
@@ -193,7 +199,7 @@ func (f Finder) programOf(around *workload.Surroundings) string {
 		}
 	}
 	if len(around.Way) == 1 {
-		dir, _ := w.Access().Dir() // a worker that is gone has none
+		dir, _ := confined.Of(w).Dir() // a worker that is gone has none
 		traits = append(traits, dir, w.Tag)
 	}
 	return fmt.Sprintf("%.8x", sha256.Sum256(fmt.Appendln(nil, traits...)))

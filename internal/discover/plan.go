@@ -3,6 +3,7 @@ package discover
 import (
 	"cmp"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 	"time"
@@ -95,21 +96,30 @@ func (plan *Plan) IsUnguarded() bool {
 
 // CanHaveOwnStandby says whether "standby: auto" would work.
 func (site *Site) CanHaveOwnStandby() bool {
-	return (site.CanCopy || site.CanSurge) && !site.Shared && site.Kind.Quiet != 0 && !site.Target.IsCopy()
+	return site.Standby.Role != "" && !site.Shared() && site.Kind.Refuses["standby"] == "" && !site.Target.IsCopy()
 }
 
 func (plan *Plan) setLimits(site *Site) {
 	s, handler := &plan.Settings, plan.chooseHandler(site)
 	plan.Limits = restart.Limits{
-		Rule: s.Rule, Kind: s.Kind, Measure: s.Measure, Soft: s.SoftLimit, Hard: s.HardLimit,
-		Grace: s.GraceTime, CheckInterval: s.CheckInterval, ShutdownWait: site.atLeastAFetch(s.ShutdownWait), KillAfter: site.killAfter(s),
-		MaxAge: s.MaxAge, MaxConcurrent: s.MaxConcurrent, Legacy: s.Mode == policy.ModeLegacy, DryRun: s.DryRun,
-		Lease: s.Lease != nil, Handler: handler, CanStart: site.CanStart, SafeStop: site.SafeStop,
-		WaitWithoutStandby: site.atLeastAFetch(s.WaitWithoutStandby), IsCopy: site.Target.IsCopy(), Headroom: s.Headroom, CeilingKey: site.Target.Outermost().Key,
-		Lineage: site.Target.Lineage(), StartDelay: site.StartDelay,
-		OOMGuard: s.OOMGuard.On, HasJobs: site.Kind.Jobs != nil, Timeout: site.Config.Timeout.Value, LongestSuspension: site.LongestSuspension,
-		QuietPhase: site.Kind.Quiet != 0, LastFetch: site.Kind.LastFetch,
-		ExitEndsOthers: handler == restart.BySupervisor && site.Shared && !site.Respawns,
+		Rule: s.Rule,
+		Kind: s.Kind,
+		Thresholds: restart.Thresholds{
+			Measure: s.Measure, Soft: s.SoftLimit, Hard: s.HardLimit, Grace: s.GraceTime, MaxAge: s.MaxAge,
+			CheckInterval: s.CheckInterval, Legacy: s.Mode == policy.ModeLegacy, OOMGuard: s.OOMGuard.On, DryRun: s.DryRun,
+		},
+		Turns: restart.Turns{MaxConcurrent: s.MaxConcurrent, Lease: s.Lease != nil},
+		Shutdown: restart.Shutdown{
+			QuietPhase: site.Kind.Quiet != 0, HasJobs: site.Kind.Jobs != nil, LastFetch: site.Kind.LastFetch,
+			ShutdownWait: site.atLeastAFetch(s.ShutdownWait), WaitWithoutStandby: site.atLeastAFetch(s.WaitWithoutStandby),
+			Timeout: site.Config.Timeout.Value, KillAfter: site.killAfter(s), LongestSuspension: site.LongestSuspension,
+			Headroom: s.Headroom, CeilingKey: site.Target.Outermost().Key,
+		},
+		Replacing: restart.Replacing{
+			Handler: handler, CanStart: site.CanStart, SafeStop: site.Stop.Safe, StartDelay: site.StartDelay,
+			ExitEndsOthers: handler == restart.BySupervisor && site.Shared() && !site.Respawns,
+			Lineage:        site.Target.Lineage(), IsTemporary: site.Target.IsCopy(),
+		},
 	}
 	if s.KillAfter == 0 {
 		plan.Limits.KillLeeway = restart.Backstop
@@ -123,22 +133,35 @@ func (plan *Plan) setLimits(site *Site) {
 	switch {
 	case s.Standby == "":
 	case s.Standby != policy.StandbyAuto:
-		plan.Limits.Standby = site.Target.Sibling(s.Standby).Key
-	case site.CanSurge && site.CanHaveOwnStandby() && handler == restart.BySupervisor:
-		plan.Limits.Surges = true
+		plan.Limits.Standby = restart.StandbyPlan{Role: workload.SharedStandby, Keys: []string{site.Target.Sibling(s.Standby).Key}}
 	case site.CanHaveOwnStandby() && handler == restart.BySupervisor:
-		for n := range plan.Limits.Copies {
-			plan.Limits.Copies[n] = site.Target.Copy(n).Key
+		plan.Limits.Standby.Role = site.Standby.Role
+		for n := 0; n < workload.MaxCopies && site.Standby.Role == workload.TemporaryStandby; n++ {
+			plan.Limits.Standby.Keys = append(plan.Limits.Standby.Keys, site.Target.Copy(n).Key)
 		}
 	default:
 		plan.Limits.ShutdownWait = plan.Limits.WaitWithoutStandby
-		why := cmp.Or(site.WhyShared, site.WhyNoCopy, "it is not restarted as a whole unit")
+		why := cmp.Or(site.Obstacle.Why, site.Standby.WhyNot, "it is not restarted as a whole unit")
 		if site.Target.Container != nil {
 			plan.warn("it is restarted in place, with no standby: "+why, "")
 		} else {
 			plan.warn("it is restarted without a standby, since it cannot be copied: "+why, `name a service of your own as "standby"`)
 		}
 	}
+}
+
+// LeaseOf gives the pods of one workload a lease of their own, unless the rule has named it. The rule must have one.
+func (plan *Plan) LeaseOf(t *workload.Target) *policy.Lease {
+	lease := *plan.Settings.Lease
+	if c := t.Container; c != nil && c.Pod != "" && lease.RedisURL == "" && lease.Name == plan.Settings.Rule {
+		lease.Name = path.Dir(c.Workload)
+	}
+	return &lease
+}
+
+// MayHoldLease is false where the lease is kept on the workers' own server, and that is not known yet.
+func (plan *Plan) MayHoldLease(inspected bool) bool {
+	return plan.Settings.Lease != nil && (inspected || plan.Settings.Lease.RedisURL != "")
 }
 
 // hostTurn is how long a restart takes at most by a rule alone, whatever a container says of itself.
@@ -172,7 +195,7 @@ func (plan *Plan) chooseHandler(site *Site) restart.Handler {
 	switch wanted := plan.Settings.Restart; {
 	case wanted == policy.RestartSignal:
 		return restart.BySignal
-	case !site.Shared, wanted == policy.RestartUnit && site.CanStart:
+	case !site.Shared(), wanted == policy.RestartUnit && site.CanStart:
 		return restart.BySupervisor
 	case site.Respawns:
 		return restart.BySignal
@@ -184,8 +207,8 @@ func (plan *Plan) chooseHandler(site *Site) restart.Handler {
 		fix += `, or "restart: unit" if all of the unit may be restarted`
 	}
 	plan.OnlyReported = workload.Warning{
-		Problem: "it will only be reported, never restarted: " + site.WhyShared + ", and no known supervisor would replace the worker",
-		Fix:     cmp.Or(site.SharedFix, fix),
+		Problem: "it will only be reported, never restarted: " + site.Obstacle.Why + ", and no known supervisor would replace the worker",
+		Fix:     cmp.Or(site.Obstacle.Fix, fix),
 		// It is the usual way to run a web server, and nobody has asked for its restart.
 		Minor: site.Lone && plan.Settings.BuiltIn,
 	}
@@ -208,7 +231,7 @@ func (site *Site) killAfter(s *policy.Settings) time.Duration {
 	case timeout.Known:
 		return timeout.Value + killMargin
 	default:
-		return max(timeout.Value+killMargin, site.StopTimeout)
+		return max(timeout.Value+killMargin, site.Stop.Timeout)
 	}
 }
 
@@ -237,29 +260,29 @@ func (plan *Plan) guardJobs(site *Site) {
 	if site.StopsAlone() && site.StopFailure.Problem != "" {
 		plan.StopKillsJobs, plan.Warnings = true, append(plan.Warnings, site.StopFailure)
 	}
-	if plan.Limits.Handler == restart.BySupervisor && site.TimesAnyStop && site.StopTimeout <= timeout {
+	if plan.Limits.Handler == restart.BySupervisor && site.Stop.TimesAny && site.Stop.Timeout <= timeout {
 		plan.StopKillsJobs, plan.Limits.ShortStopTimeout = true, explicit == 0
 		plan.warn(fmt.Sprintf("%s kills it %s after any %s, before %s, so long jobs cannot be pushed back", site.Target.Commanded().Supervisor,
-			policy.FormatDuration(site.StopTimeout), workload.SignalName(site.Kind.Stop), itsOf(timeout)), site.StopFix(timeout))
-	} else if site.StopsAlone() && site.StopTimeout != 0 && site.StopTimeout <= found.Value {
+			policy.FormatDuration(site.Stop.Timeout), workload.SignalName(site.Kind.Stop), itsOf(timeout)), site.StopFix(timeout))
+	} else if site.StopsAlone() && site.Stop.Timeout != 0 && site.Stop.Timeout <= found.Value {
 		plan.StopKillsJobs = true
 		plan.Warnings = append(plan.Warnings, workload.Warning{Check: "stop_timeout", Fix: site.StopFix(found.Value), Problem: fmt.Sprintf(
 			"%s kills it after %s, before %s, so a deploy or a reboot loses long jobs",
-			site.Target.Commanded().Supervisor, policy.FormatDuration(site.StopTimeout), itsOf(found.Value))})
+			site.Target.Commanded().Supervisor, policy.FormatDuration(site.Stop.Timeout), itsOf(found.Value))})
 	}
 }
 
 // StopsAlone says whether the supervisor's stop timeout is meant for these workers, and for nothing else.
 func (site *Site) StopsAlone() bool {
-	return !site.Shared || site.Target.TakesCommands && site.OneProgram
+	return !site.Shared() || site.Target.TakesCommands && site.OneProgram
 }
 
 // StopFix says how to have the supervisor wait out a timeout.
 func (site *Site) StopFix(timeout time.Duration) string {
-	if site.StopAdvice != "" {
-		return fmt.Sprintf(site.StopAdvice, (timeout + StopMargin).Seconds())
+	if site.Stop.Advice != "" {
+		return fmt.Sprintf(site.Stop.Advice, (timeout + StopMargin).Seconds())
 	}
-	return fmt.Sprintf("set %s=%.0f in %s", site.StopSetting, (timeout + StopMargin).Seconds(), site.Target.Name)
+	return fmt.Sprintf("set %s=%.0f in %s", site.Stop.Setting, (timeout + StopMargin).Seconds(), site.Target.Name)
 }
 
 func (plan *Plan) warnOfDependents(site *Site) {

@@ -27,8 +27,11 @@ func planFor(t *testing.T, keys string, changes ...func(*Site)) *Plan {
 	}
 	site := &Site{
 		Target: &workload.Target{Supervisor: "systemd", Name: "jobs.service"}, Kind: sidekiq.Kind, Exclusive: true, RAM: 8 << 30,
-		Config:      workload.Config{Timeout: workload.Timeout{Value: 25 * time.Second, Known: true}},
-		Supervision: workload.Supervision{CanStart: true, Movable: true, StopTimeout: 90 * time.Second, StopSetting: "TimeoutStopSec"},
+		Config: workload.Config{Timeout: workload.Timeout{Value: 25 * time.Second, Known: true}},
+		Supervision: workload.Supervision{
+			Replacement: workload.Replacement{CanStart: true}, Bounds: workload.Bounds{Movable: true},
+			Stop: workload.StopRule{Timeout: 90 * time.Second, Setting: "TimeoutStopSec"},
+		},
 	}
 	for _, change := range changes {
 		change(site)
@@ -45,7 +48,7 @@ func expectWarning(t *testing.T, name string, plan *Plan, want string) {
 
 type changes = []func(*Site)
 
-func shared(s *Site)     { s.Shared, s.Exclusive = true, false }
+func shared(s *Site)     { s.Obstacle.Why, s.Exclusive = "it holds more", false }
 func supervised(s *Site) { s.Respawns = true }
 func scope(s *Site)      { s.CanStart, s.Movable = false, false }
 
@@ -77,7 +80,7 @@ func TestHandlerAndPlacement(t *testing.T) {
 
 func TestNoJobIsLostUnannounced(t *testing.T) {
 	stopAfter := func(seconds time.Duration) func(*Site) {
-		return func(s *Site) { s.StopTimeout = seconds * time.Second }
+		return func(s *Site) { s.Stop.Timeout = seconds * time.Second }
 	}
 	timeout := func(seconds time.Duration, known bool) func(*Site) {
 		return func(s *Site) { s.Config.Timeout = workload.Timeout{Value: seconds * time.Second, Known: known} }
@@ -97,7 +100,7 @@ func TestNoJobIsLostUnannounced(t *testing.T) {
 		"unknown, and kill_after set": {"kill_after: 62s", changes{timeout(25, false)}, 62, "kill_after: auto"},
 		"kill_after too short":        {"kill_after: 10s", nil, 10, "kill_after: auto"},
 		"too short for the default":   {"kill_after: 10s", changes{timeout(25, false)}, 10, "long jobs will be lost"},
-		"notify with a short stop":    {"", changes{stopAfter(15), func(s *Site) { s.TimesAnyStop = true }}, 27, "TimeoutStopSec=30 in jobs.service"},
+		"notify with a short stop":    {"", changes{stopAfter(15), func(s *Site) { s.Stop.TimesAny = true }}, 27, "TimeoutStopSec=30 in jobs.service"},
 		"a dependent": {"", changes{func(s *Site) {
 			s.Dependents = []workload.Dependent{{Name: "all.target", Empty: true}, {Name: "web.service"}}
 		}}, 27, "restart web.service together"},
@@ -155,7 +158,7 @@ func TestJobsAreNotPushedBackIntoAnOpenFetch(t *testing.T) {
 }
 
 func TestOnlyAnAutomaticKillAfterIsPutOff(t *testing.T) {
-	notify := func(s *Site) { s.TimesAnyStop, s.StopTimeout = true, time.Second }
+	notify := func(s *Site) { s.Stop.TimesAny, s.Stop.Timeout = true, time.Second }
 	auto, set := planFor(t, "", notify).Limits, planFor(t, "kill_after: 27s", notify).Limits
 	web := planFor(t, "", func(s *Site) { s.Kind = puma.Kind }).Limits
 	if auto.KillLeeway != restart.Backstop || set.KillLeeway != 0 || web.KillLeeway != restart.Backstop {
@@ -167,6 +170,6 @@ func TestOnlyAnAutomaticKillAfterIsPutOff(t *testing.T) {
 }
 
 func TestATimeoutThatWasNotReadIsNotStatedAsAFact(t *testing.T) {
-	plan := planFor(t, "", func(s *Site) { s.Config.Timeout.Known, s.StopTimeout = false, 10*time.Second })
+	plan := planFor(t, "", func(s *Site) { s.Config.Timeout.Known, s.Stop.Timeout = false, 10*time.Second })
 	expectWarning(t, "unknown", plan, "kills it after 10s, before Sidekiq's timeout (taken to be 25s), so")
 }

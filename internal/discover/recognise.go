@@ -9,11 +9,13 @@ import (
 
 	"github.com/memkiller/memkiller/internal/policy"
 	"github.com/memkiller/memkiller/internal/process"
+	"github.com/memkiller/memkiller/internal/proctree"
+	"github.com/memkiller/memkiller/internal/supervise"
 	"github.com/memkiller/memkiller/internal/workload"
 )
 
 // Finder knows the workers of a registry's kinds, under its supervisors.
-type Finder struct{ workload.Registry }
+type Finder struct{ supervise.Registry }
 
 // Recognise returns a process as a ready worker with its target, or workload.ErrNotAWorker. It reads only /proc.
 func (f Finder) Recognise(pid int) (*workload.Worker, error) {
@@ -25,7 +27,7 @@ func (f Finder) Recognise(pid int) (*workload.Worker, error) {
 		if len(args) == 0 || !kind.HasTitle(args[0]) {
 			continue
 		}
-		p, err := workload.ReadProcess(pid, kind)
+		p, err := proctree.ReadProcess(pid, kind)
 		if err != nil {
 			return nil, err
 		}
@@ -74,7 +76,7 @@ func (f Finder) Identify(ctx context.Context, claimed *workload.Worker) (_ *work
 		if err != nil {
 			return claimed, err
 		}
-		if identifier, asks := supervisor.(workload.Identifier); asks && target != nil {
+		if identifier, asks := supervisor.(supervise.Identifier); asks && target != nil {
 			if named, err := identifier.Identify(ctx, &w, target); err == nil {
 				target = named
 			} else {

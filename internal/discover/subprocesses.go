@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/memkiller/memkiller/internal/process"
+	"github.com/memkiller/memkiller/internal/proctree"
 	"github.com/memkiller/memkiller/internal/workload"
 )
 
@@ -37,10 +38,10 @@ func OrphanedCopies(site *Site) []process.ID {
 }
 
 // ownsStrays is false in a container, where an operator's "exec" looks just like a stray.
-func (site *Site) ownsStrays() bool { return site.Target.Placed() || !site.Shared }
+func (site *Site) ownsStrays() bool { return site.Target.Placed() || !site.Shared() }
 
 // isCopy also knows a fork that has changed its title, by the unbroken line of forks up to a worker.
-func isCopy(tree workload.Tree, pid int) bool {
+func isCopy(tree proctree.Tree, pid int) bool {
 	for p := range tree.Lineage(pid) {
 		if p.Role == workload.RoleCopy || p.PID != pid && p.Role == workload.RoleWorker {
 			return true
@@ -52,7 +53,7 @@ func isCopy(tree workload.Tree, pid int) bool {
 	return false
 }
 
-func orphanedCopies(tree workload.Tree) []process.ID {
+func orphanedCopies(tree proctree.Tree) []process.ID {
 	var found []process.ID
 	for _, p := range tree.Sorted() {
 		hasWorker := slices.ContainsFunc(slices.Collect(tree.Lineage(p.PID)), func(above *workload.Process) bool { return above.Role == workload.RoleWorker })
@@ -65,7 +66,7 @@ func orphanedCopies(tree workload.Tree) []process.ID {
 
 // subprocesses lists what the jobs of these workers have started. With strays, that includes
 // what has left the workers' branch, which is safe only where no other worker could own it.
-func subprocesses(tree workload.Tree, workers []int, strays bool) []process.ID {
+func subprocesses(tree proctree.Tree, workers []int, strays bool) []process.ID {
 	var found []process.ID
 	up := tree.FirstUp()
 	for _, p := range tree.Sorted() {
@@ -87,7 +88,7 @@ func subprocesses(tree workload.Tree, workers []int, strays bool) []process.ID {
 }
 
 // strayed says whether a process belongs to a branch that began after up and has lost its parent.
-func strayed(tree workload.Tree, p *workload.Process, up time.Duration) bool {
+func strayed(tree proctree.Tree, p *workload.Process, up time.Duration) bool {
 	for ancestor := range tree.Lineage(p.PID) {
 		if ancestor.Started < up || ancestor.Role == workload.RoleWorker {
 			return false

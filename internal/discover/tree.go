@@ -7,6 +7,7 @@ import (
 
 	"github.com/memkiller/memkiller/internal/cgroup"
 	"github.com/memkiller/memkiller/internal/process"
+	"github.com/memkiller/memkiller/internal/proctree"
 	"github.com/memkiller/memkiller/internal/workload"
 )
 
@@ -14,10 +15,10 @@ import (
 var attendants = strings.Fields("runsv runsvdir svlogd conmon systemd-nspawn")
 
 // surroundings reads the processes of a worker's cgroups or, where it has none, its ancestors.
-func surroundings(w *workload.Worker) (*workload.Surroundings, error) {
-	tree := workload.Tree{}
+func surroundings(w *workload.Worker) (*proctree.Surroundings, error) {
+	tree := proctree.Tree{}
 	if w.Target.Cgroup == "" {
-		for p := range workload.ReadLineage(w, nil) {
+		for p := range proctree.ReadLineage(w, nil) {
 			tree[p.PID] = p
 		}
 	} else {
@@ -32,26 +33,26 @@ func surroundings(w *workload.Worker) (*workload.Surroundings, error) {
 	if p := tree[w.PID]; p == nil || p.ID != w.ID {
 		return nil, os.ErrProcessDone
 	}
-	return &workload.Surroundings{Worker: w, Tree: tree, Branch: workload.BranchOf(tree.Lineage(w.PID))}, nil
+	return &proctree.Surroundings{Worker: w, Tree: tree, Branch: proctree.BranchOf(tree.Lineage(w.PID))}, nil
 }
 
-func readInto(tree workload.Tree, kind *workload.Kind, pids []int) {
+func readInto(tree proctree.Tree, kind *workload.Kind, pids []int) {
 	for _, pid := range pids {
-		if p, err := workload.ReadProcess(pid, kind); err == nil && !p.Zombie {
+		if p, err := proctree.ReadProcess(pid, kind); err == nil && !p.Zombie {
 			tree[pid] = p
 		}
 	}
 }
 
 // treeBelow reads the processes of a site's cgroup or, where it has none, these and their descendants. What cannot be read is gone.
-func treeBelow(site *Site, roots []int) workload.Tree {
+func treeBelow(site *Site, roots []int) proctree.Tree {
 	var pids []int
 	if site.Target.Cgroup != "" {
 		pids, _ = cgroup.Processes(site.Target.Cgroup)
 	} else {
 		pids = descendants(roots)
 	}
-	tree := workload.Tree{}
+	tree := proctree.Tree{}
 	readInto(tree, site.Kind, pids)
 	return tree
 }
@@ -73,9 +74,9 @@ func descendants(roots []int) []int {
 }
 
 // holdsOnlyItsBranch says whether all the tree's memory is that of the worker's own branch.
-func holdsOnlyItsBranch(around *workload.Surroundings) bool {
+func holdsOnlyItsBranch(around *proctree.Surroundings) bool {
 	for _, p := range around.Tree {
-		if !around.Tree.Under(p.PID, around.Top().PID) && !p.IsWrapper() && !slices.Contains(attendants, p.Program()) {
+		if !around.Tree.Under(p.PID, around.Top().PID) && !proctree.IsWrapper(p) && !slices.Contains(attendants, p.Program()) {
 			return false
 		}
 	}

@@ -91,7 +91,7 @@ func TestEachProgramKeepsItsOwnTarget(t *testing.T) {
 		"a replacement from a deploy": {map[string]Occupant{"app": {Program: "export"}, "app/2": {Program: "old mail", Vacant: true}}, restart.BySignal, "app/2"},
 		"restarted together":          {map[string]Occupant{"app": {Program: "export"}}, restart.BySupervisor, "app"},
 	} {
-		got := site.TargetFor(&Plan{Limits: restart.Limits{Handler: test.handler}}, func(key string) (Occupant, bool) {
+		got := site.TargetFor(&Plan{Limits: restart.Limits{Replacing: restart.Replacing{Handler: test.handler}}}, func(key string) (Occupant, bool) {
 			occupant, exists := test.held[key]
 			return occupant, exists
 		})

@@ -36,7 +36,7 @@ func diagnose(t *testing.T, policyText string, change func(*Facts, *Unit)) Repor
 	site := &discover.Site{
 		Target: &workload.Target{Supervisor: "systemd", Name: "jobs.service"}, Kind: sidekiq.Kind, Exclusive: true,
 		Config:      workload.Config{Timeout: workload.Timeout{Value: 25 * time.Second, Known: true}},
-		Supervision: workload.Supervision{CanStart: true, StopTimeout: 90 * time.Second, StopSetting: "TimeoutStopSec"},
+		Supervision: workload.Supervision{Replacement: workload.Replacement{CanStart: true}, Stop: workload.StopRule{Timeout: 90 * time.Second, Setting: "TimeoutStopSec"}},
 	}
 	unit := Unit{Surveyed: &discover.Surveyed{Site: site}, Size: 200 * mib, Age: 12 * time.Second}
 	facts := Facts{Kernel: "6.12", Root: true, RAM: 4000 * mib, Policy: p, Surveyed: true, Agent: control.Status{Version: "1", Events: true, Rules: p.Describe()}}
@@ -70,13 +70,13 @@ func TestEachFaultGivesOneFindingWithItsFix(t *testing.T) {
 		{"agent down", "", func(f *Facts, _ *Unit) { f.AgentErr = control.ErrDown }, "note agent", "not running", "enable --now"},
 		{"agent hung", "", func(f *Facts, _ *Unit) { f.AgentErr = broken }, "error agent", "broken", "systemctl restart"},
 		{"agent polls", "", func(f *Facts, _ *Unit) { f.Agent.Events = false }, "warning agent", "polls", "CAP_BPF"},
-		{"reload refused", "", withGap(report.Gap{Kind: control.GapPolicyRefused}), "warning agent", "earlier policy", "memkiller check"},
+		{"reload refused", "", withGap(report.Gap{Kind: control.GapPolicyRefused}), "warning policy_refused", "earlier policy", "memkiller check"},
 		{"reload forgotten", "", func(f *Facts, u *Unit) {
 			f.Agent.Rules = []string{"a rule of the earlier policy"}
 			withGap(report.Gap{Kind: control.GapPolicyChanged})(f, u)
 			withGap(report.Gap{Kind: control.GapUnusedRule, Rule: "typo"})(f, u)
 		}, "warning policy_changed, warning unused_rule, note policy", "has changed since", "systemctl reload"},
-		{"hook fails", "", withGap(report.Gap{Kind: control.GapHook, Err: errors.New("Read-only file system")}), "warning on_event", "Read-only", "ReadWritePaths="},
+		{"hook fails", "", withGap(report.Gap{Kind: control.GapHook, Err: errors.New("Read-only file system")}), "warning hook_failing", "Read-only", "ReadWritePaths="},
 		{"hook fails its test", "", func(f *Facts, _ *Unit) { f.Agent.Hook, f.HookTested, f.HookTest = "x", true, broken }, "error on_event", "broken", "--test-hook"},
 		{"failed replacement", "rules: [{name: a, units: [down]}, {name: rest}]", func(f *Facts, u *Unit) {
 			f.Agent.Units = []control.Unit{{Name: "down.service", Rule: "a", State: "starting"}}
@@ -91,10 +91,10 @@ func TestEachFaultGivesOneFindingWithItsFix(t *testing.T) {
 			f.Policy, f.Surveyed, f.PolicyProblems = nil, false, policy.Problems{{File: "p.yaml", Line: 3, Key: "k", Message: "bad", Suggestion: "do so"}}
 		}, "error policy", "p.yaml:3: k: bad", "do so"},
 
-		{"stop timeout", "", func(_ *Facts, u *Unit) { u.Site.StopTimeout = 15 * time.Second },
+		{"stop timeout", "", func(_ *Facts, u *Unit) { u.Site.Stop.Timeout = 15 * time.Second },
 			"warning stop_timeout", "after 15s, before Sidekiq's timeout of 25s", "set TimeoutStopSec=30 in jobs.service"},
 		{"stop timeout that the plan reports", "", func(_ *Facts, u *Unit) {
-			u.Site.StopTimeout, u.Site.TimesAnyStop = 15*time.Second, true
+			u.Site.Stop.Timeout, u.Site.Stop.TimesAny = 15*time.Second, true
 		}, "warning unit", "15s", "TimeoutStopSec=30"},
 		{"MemoryMax under both limits", "", func(_ *Facts, u *Unit) { u.Site.MemoryMax = 500 * mib },
 			"note memory_max", "soft_limit 800 MiB is not below the unit's MemoryMax, 500 MiB", ""},
@@ -116,13 +116,13 @@ func TestEachFaultGivesOneFindingWithItsFix(t *testing.T) {
 		{"GitLab's watchdog", "", func(_ *Facts, u *Unit) {
 			u.Site.Config.App, u.Site.Config.Variables = "gitlab", appenv.Environ([]string{"SIDEKIQ_MEMORY_KILLER_MAX_RSS=2000000"}, "test")
 		}, "warning unit", "watchdog", "GITLAB_MEMORY_WATCHDOG_ENABLED=false"},
-		{"no standby", "", func(_ *Facts, u *Unit) { u.Site.CanCopy = true }, "note standby", "outlast 55s", `set "standby: auto"`},
+		{"no standby", "", func(_ *Facts, u *Unit) { u.Site.Standby.Role = workload.TemporaryStandby }, "note standby", "outlast 55s", `set "standby: auto"`},
 		{"a standby that cannot be", "defaults: {standby: auto}", func(*Facts, *Unit) {}, "warning unit", "cannot be copied", "name a service"},
 		{"no log", "", func(_ *Facts, u *Unit) { u.Log = broken }, "warning log", "broken", "log_file"},
 		{"no starts in the log", "", func(_ *Facts, u *Unit) { u.Log = workload.ErrNoStarts }, "warning log", "shows no start", "log the start"},
 		{"unknown timeout", "", func(_ *Facts, u *Unit) { u.Site.Config.Timeout.Known = false }, "note unit", "cannot be read", ""},
 		{"embedded in a single Puma", "rules: [{name: web, kind: puma}]", func(_ *Facts, u *Unit) {
-			u.Site.Kind, u.Site.Shared, u.Embeds = puma.Kind, true, sidekiq.Kind
+			u.Site.Kind, u.Site.Obstacle.Why, u.Embeds = puma.Kind, "its own parent runs its workers", sidekiq.Kind
 		}, "note rule, warning unit, warning embedded_sidekiq", "only reported", ""},
 		{"a rule that has never had a worker", "rules: [{name: a, units: [jobs]}, {name: b, labels: {role: job}}]", func(f *Facts, _ *Unit) {
 			f.Agent.Absent = []control.Absent{{Name: "other.service", Rule: "a"}}

@@ -14,12 +14,14 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/memkiller/memkiller/internal/cgroup"
+	"github.com/memkiller/memkiller/internal/confined"
 	"github.com/memkiller/memkiller/internal/control"
 	"github.com/memkiller/memkiller/internal/discover"
 	"github.com/memkiller/memkiller/internal/lease"
 	"github.com/memkiller/memkiller/internal/policy"
 	"github.com/memkiller/memkiller/internal/probe"
 	"github.com/memkiller/memkiller/internal/process"
+	"github.com/memkiller/memkiller/internal/supervise"
 	"github.com/memkiller/memkiller/internal/watch"
 	"github.com/memkiller/memkiller/internal/workload"
 )
@@ -32,7 +34,7 @@ const (
 
 // Gather looks at the host and its workers, and changes nothing. It needs no
 // running agent. p is nil if the policy has problems.
-func Gather(ctx context.Context, registry workload.Registry, p *policy.Policy, problems policy.Problems, agent control.Agent) Facts {
+func Gather(ctx context.Context, registry supervise.Registry, p *policy.Policy, problems policy.Problems, agent control.Agent) Facts {
 	facts := Facts{
 		Kernel: kernelRelease(), Root: os.Geteuid() == 0, Cgroup: cgroup.Check(),
 		Rivals: runningRivals(), Policy: p, PolicyProblems: problems,
@@ -128,7 +130,7 @@ func examine(ctx context.Context, finder discover.Finder, s *discover.Surveyed) 
 
 	measuring := watch.Measuring{Measure: s.Plan.Settings.Measure, Target: s.Site.Target, Exclusive: s.Site.Exclusive}
 	for _, w := range s.Workers {
-		u.Age, measuring.PIDs = max(u.Age, w.Age()), append(measuring.PIDs, w.PID)
+		u.Age, measuring.PIDs = max(u.Age, process.Age(w.ID)), append(measuring.PIDs, w.PID)
 	}
 	sizes, _ := measuring.Read(watch.Proc{}) // a worker that has exited meanwhile counts for nothing
 	u.Size = sizes.Total
@@ -136,7 +138,7 @@ func examine(ctx context.Context, finder discover.Finder, s *discover.Surveyed) 
 		u.Slice, u.SliceMax = room.Group, room.Total
 	}
 	worker := s.Workers[0]
-	if lock, err := worker.Access().ReadFile("Gemfile.lock", maxLockBytes); err == nil {
+	if lock, err := confined.Of(worker).ReadFile("Gemfile.lock", maxLockBytes); err == nil {
 		u.Gems = bundled(string(lock), s.Site.Kind.RivalGems)
 	}
 	var jobs workload.JobSource

@@ -108,7 +108,7 @@ func (d *unitDoctor) rule() {
 
 // stopTimeout leaves one that is too short to the plan's warnings.
 func (d *unitDoctor) stopTimeout() {
-	if timeout := d.Site.Config.Timeout; timeout.Known && d.Site.StopTimeout != 0 && !d.Plan.StopKillsJobs && d.Site.StopsAlone() {
+	if timeout := d.Site.Config.Timeout; timeout.Known && d.Site.Stop.Timeout != 0 && !d.Plan.StopKillsJobs && d.Site.StopsAlone() {
 		message := fmt.Sprintf("%s waits out %s's timeout of %s", d.Site.Target.Commanded().Supervisor, d.Site.Kind.Title, policy.FormatDuration(timeout.Value))
 		d.add(LevelOK, "stop_timeout", message, "")
 	}

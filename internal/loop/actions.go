@@ -138,7 +138,7 @@ func (l *Loop) reportAction(t *target, action restart.Action) {
 		if action.Restart != nil {
 			subject = l.subjectOf(t, t.drainOf(action.Restart))
 		}
-		action.Workers = slices.DeleteFunc(slices.Clone(action.Workers), func(id restart.WorkerID) bool { return t.worker(id) == nil })
+		action.Workers = slices.DeleteFunc(slices.Clone(action.Workers), func(id workload.ID) bool { return t.worker(id) == nil })
 		l.Reporter.Report(subject, report.Action(action))
 	}
 }
@@ -173,8 +173,8 @@ func (l *Loop) subject(t *target) report.Subject {
 func (l *Loop) subjectOf(t *target, d *drain) report.Subject {
 	s := report.Subject{
 		Target: t.site.Target, Kind: t.site.Kind, Limits: t.plan.Limits,
-		Rule: t.plan.Settings.Rule, Standby: t.plan.Settings.Standby, StopSetting: t.site.StopSetting,
-		CouldHaveCopy: t.site.CanHaveOwnStandby() && t.plan.Settings.Standby == "",
+		Rule: t.plan.Settings.Rule, Standby: t.plan.Settings.Standby, StopSetting: t.site.Stop.Setting,
+		CouldHaveStandby: t.site.CanHaveOwnStandby() && t.plan.Settings.Standby == "",
 	}
 	if d != nil {
 		s.CorrelationID, s.Reason, s.PID, s.WorkerID, s.Findings = d.correlationID, d.reason, d.worker.PID, d.WorkerID, d.Findings

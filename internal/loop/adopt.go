@@ -9,7 +9,6 @@ import (
 
 	"github.com/memkiller/memkiller/internal/discover"
 	"github.com/memkiller/memkiller/internal/policy"
-	"github.com/memkiller/memkiller/internal/process"
 	"github.com/memkiller/memkiller/internal/report"
 	"github.com/memkiller/memkiller/internal/restart"
 	"github.com/memkiller/memkiller/internal/state"
@@ -46,7 +45,7 @@ func (l *Loop) wanted(w *worker) bool {
 	key, own := w.Target.Outermost().Key, w.Target.Commanded().Key
 	return slices.ContainsFunc(l.machine.Targets(), func(m *restart.Target) bool {
 		site := l.targets[m.Key].site
-		return m.Limits.Standby == key || m.OwnStandby == key || m.OwnStandby == own || site.Kind == w.Kind && site.Target.Outermost().Key == key
+		return m.Limits.Standby.Shares(key) || m.Standby.Key == key || m.Standby.Key == own || site.Kind.Name == w.Kind.Name && site.Target.Outermost().Key == key
 	})
 }
 
@@ -112,7 +111,7 @@ func (l *Loop) inspectLater(w *worker) {
 	}
 }
 
-type inspectAgain struct{ worker process.ID }
+type inspectAgain struct{ worker workload.ID }
 
 func (e inspectAgain) handle(l *Loop) {
 	if w := l.held(e.worker); w != nil {
@@ -171,12 +170,12 @@ func (l *Loop) adopt(w *worker, found Inspected) {
 	for _, problem := range found.Problems {
 		l.report(t, report.Warning(problem.Error()))
 	}
-	if m := l.machine.Target(t.key); m != nil && m.Draining(w.id()) && t.drainOf(m.Restart).Dependents == nil {
+	if m := l.machine.Target(t.key); m != nil && m.Draining(w.ID) && t.drainOf(m.Restart).Dependents == nil {
 		t.drainOf(m.Restart).Dependents = namesOfRunning(site.Dependents) // for a stop that comes too early for checkStop
 	}
 	l.startWaitingLookups(t, w)
 	l.lendSources(w)
-	l.meetRedis(w)
+	l.meetServer(w)
 
 	// Queued first, so that it comes before the measuring that Ready asks for.
 	l.enqueue(TitleChecked{Worker: w.ID, Quiet: found.Quiet || w.quietedEarly})
@@ -186,13 +185,13 @@ func (l *Loop) adopt(w *worker, found Inspected) {
 	}
 	l.enqueue(w.boot)
 	l.step(restart.Ready{Key: t.key, Limits: t.plan.Limits, Program: site.Program, Formerly: site.Target.Outermost().Key, Worker: restart.Worker{
-		ID: w.id(), Born: found.Born, Group: w.Group, Instance: w.Instance, BootSize: l.bootSize(t, w), Jitter: l.Random(),
+		ID: w.ID, Born: found.Born, Group: w.Group, Instance: w.Instance, BootSize: l.bootSize(t, w), Jitter: l.Random(),
 	}}, 0)
 	delete(l.guard.absent, t.key)
 	l.applyPause(t)
-	if isNew && t.plan.Limits.Standby != "" {
+	if isNew && t.plan.Limits.Standby.Role == workload.SharedStandby {
 		for _, other := range l.sortedWorkers() {
-			if other.target == nil && other.Target.Outermost().Key == t.plan.Limits.Standby {
+			if other.target == nil && t.plan.Limits.Standby.Shares(other.Target.Outermost().Key) {
 				l.inspect(other)
 			}
 		}

@@ -177,7 +177,7 @@ func (l *Loop) lookAround(t *target, own *ceiling) {
 func (c *ceiling) dangerTo(t *target, w *worker, rate uint64) restart.Danger {
 	room := c.Room
 	return restart.Danger{
-		Worker: w.id(), Group: room.Group, Shared: room.Group == "" || room.Group != t.site.Target.Cgroup || !t.site.Exclusive,
+		Worker: w.ID, Group: room.Group, Shared: room.Group == "" || room.Group != t.site.Target.Cgroup || !t.site.Exclusive,
 		Free: uint64(max(room.Free, 0)), Ceiling: room.Total, Throttles: room.Throttles, Rate: rate,
 	}
 }
@@ -221,7 +221,7 @@ func (l *Loop) join(t *target) {
 	}
 	if m := l.machine.Target(t.key); m != nil && nearest != nil {
 		for _, w := range t.workers {
-			known := m.Worker(w.id())
+			known := m.Worker(w.ID)
 			w.process.Join(nearest.Room.Group, known != nil && l.machine.MayRescue(m, known, l.Kernel.Now()))
 		}
 	}

@@ -129,7 +129,7 @@ func (l *Loop) Request(of *workload.Target, whenSafe bool, listener report.Liste
 	case m == nil || len(m.Workers) == 0 && (m.Restart == nil || m.Restart.Failed):
 		return false, fmt.Errorf("restart %s: it has no ready worker", of)
 	case m.Limits.Handler == restart.ByNobody:
-		return false, fmt.Errorf("restart %s: %s, and no known supervisor would replace the worker", of, t.site.WhyShared)
+		return false, fmt.Errorf("restart %s: %s, and no known supervisor would replace the worker", of, t.site.Obstacle.Why)
 	case m.Restart != nil && m.Restart.Failed:
 		return false, fmt.Errorf("restart %s: its last replacement has not come up", of)
 	}

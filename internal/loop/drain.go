@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/memkiller/memkiller/internal/discover"
-	"github.com/memkiller/memkiller/internal/process"
 	"github.com/memkiller/memkiller/internal/report"
 	"github.com/memkiller/memkiller/internal/restart"
 	"github.com/memkiller/memkiller/internal/state"
@@ -26,7 +25,7 @@ type drain struct {
 	id            restart.ID
 	correlationID string
 	reason        restart.Reason
-	worker        restart.WorkerID
+	worker        workload.ID
 	// commands are those with no answer yet. They are cancelled when it ends, so that a late start cannot undo an operator's stop.
 	commands []TaskID
 	// awaitedFates counts the old workers that have exited and whose jobs are not accounted for yet.
@@ -77,7 +76,7 @@ func (l *Loop) endDrain(t *target, action restart.Action) {
 // drained names the old workers whose jobs may have started something.
 func (t *target) drained(r *restart.Restart) discover.Drained {
 	old := t.living(r.Old)
-	drained := discover.Drained{Site: t.site, Alone: len(old) == len(t.workers), CopiesOnly: r.Handler == restart.BySupervisor && t.site.EndsSubprocesses}
+	drained := discover.Drained{Site: t.site, Alone: len(old) == len(t.workers), CopiesOnly: r.Handler == restart.BySupervisor && t.site.Stop.Subprocesses == workload.EndsLeftovers}
 	if t.endsSubprocesses() {
 		drained.PIDs = pidsOf(old)
 	}
@@ -86,7 +85,7 @@ func (t *target) drained(r *restart.Restart) discover.Drained {
 
 // endsSubprocesses follows the word of a unit that is the workers' own. That of a shared one is about its main process.
 func (t *target) endsSubprocesses() bool {
-	keeps := t.site.KeepsSubprocesses && (!t.site.Shared || t.plan.Limits.Handler == restart.BySupervisor)
+	keeps := t.site.Stop.Subprocesses == workload.KeepsLeftovers && (!t.site.Shared() || t.plan.Limits.Handler == restart.BySupervisor)
 	return t.inspected && t.site.Kind.Jobs != nil && !keeps
 }
 
@@ -94,7 +93,7 @@ func (t *target) endsSubprocesses() bool {
 type SubprocessesSeen struct {
 	Key     string
 	Restart restart.ID
-	All     []process.ID
+	All     []workload.ID
 }
 
 func (e SubprocessesSeen) handle(l *Loop) {
@@ -126,13 +125,13 @@ func (e checkStop) handle(l *Loop) {
 	}
 	task := CheckStop{Key: t.key, Restart: r.ID, Drained: t.drained(r), Protect: t.plan.Settings.Protect, Cut: slices.Clone(l.cutJobs)}
 	for _, w := range t.living(r.Busy()) {
-		if w.answeringRedis != "" && w.jobs == nil {
+		if w.answeringServer != "" && w.jobs == nil {
 			// This agent has just started, and does not know yet how to reach that Redis.
 			l.after(recheckInspected, e)
 			return
 		}
-		if w.answeringRedis != "" && w.answeringRedis == w.redisName() {
-			task.NeedRedis = append(task.NeedRedis, w.jobs)
+		if w.answeringServer != "" && w.answeringServer == w.server() {
+			task.NeedServer = append(task.NeedServer, w.jobs)
 		}
 		if w.jobs != nil {
 			task.Busy = append(task.Busy, w.jobs)
@@ -151,7 +150,7 @@ type StopChecked struct {
 	Hold         restart.Hold
 	Spared       time.Duration
 	NoJobs       bool
-	Subprocesses []process.ID
+	Subprocesses []workload.ID
 	Dependents   []workload.Dependent
 	// DependentsUnknown says that the supervisor has not answered.
 	DependentsUnknown bool
@@ -172,7 +171,7 @@ func (e StopChecked) handle(l *Loop) {
 	if !e.DependentsUnknown && r.State == restart.Quiet {
 		d.Dependents = namesOfRunning(e.Dependents)
 	}
-	if e.DependentsUnknown && d.Dependents == nil && t.site.HasDependents {
+	if e.DependentsUnknown && d.Dependents == nil && t.site.HasDependents() {
 		l.report(t, report.Warning("its supervisor has not said which units depend on it, so the agent cannot start again those that stop with it; check that they run"))
 	}
 	if slices.ContainsFunc(t.living(r.Busy()), l.wouldLoseJobsAtStop) {
@@ -185,7 +184,7 @@ func (e StopChecked) handle(l *Loop) {
 // wouldLoseJobsAtStop is true for a worker that can push no job back, and whose jobs the agent cannot save either.
 func (l *Loop) wouldLoseJobsAtStop(w *worker) bool {
 	_, known := l.inMachine(w)
-	return known != nil && known.CrashesOnSignals && (!w.hasJobsToSave() || w.answeringRedis == "")
+	return known != nil && known.CrashesOnSignals && (!w.hasJobsToSave() || w.answeringServer == "")
 }
 
 func namesOfRunning(dependents []workload.Dependent) (names []string) {

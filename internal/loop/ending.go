@@ -6,7 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/memkiller/memkiller/internal/process"
 	"github.com/memkiller/memkiller/internal/report"
 	"github.com/memkiller/memkiller/internal/restart"
 	"github.com/memkiller/memkiller/internal/state"
@@ -38,11 +37,11 @@ func (l *Loop) noteEnding(w *worker, missed bool) {
 	m := l.machine.Target(t.key)
 	e := &ending{worker: w, task: AccountForJobs{Worker: w.ID, Jobs: w.jobs, Exited: now, Supervised: w.Worker}, born: now, missed: missed}
 	e.awaitsSources = missed && w.Kind.Jobs != nil && l.life.phase == Starting
-	if known := m.Worker(w.id()); known != nil {
+	if known := m.Worker(w.ID); known != nil {
 		e.born = known.Born
 	}
 	switch {
-	case m.Draining(w.id()):
+	case m.Draining(w.ID):
 		e.drain, e.task.Drained = t.drainOf(m.Restart), m.Restart.Began
 		e.drain.awaitedFates++
 	case t.plan.Rule == nil:
@@ -82,7 +81,7 @@ func (accountsDue) handle(l *Loop) { l.startAccounts() }
 func (l *Loop) startAccounts() {
 	for _, e := range l.endings {
 		w := e.worker
-		causedDrain := e.drain != nil && e.drain.worker == w.id()
+		causedDrain := e.drain != nil && e.drain.worker == w.ID
 		waits := e.awaitsSources || w.saves.underWay > 0 || l.Kernel.Now() < e.task.Exited+oomEventLag
 		if e.started || waits || causedDrain && l.lookups[e.drain.correlationID] != nil {
 			continue
@@ -113,14 +112,14 @@ func (t *target) noteStop(action restart.Action) {
 	r := action.Restart
 	for _, w := range t.living(action.Workers) {
 		if w.killed = w.killed || action.Verb == restart.KillWorkers; !w.toldToStop {
-			w.toldToStop, w.idleAtStop = true, !slices.Contains(r.Busy(), w.id()) && !r.StoppedByOthers()
+			w.toldToStop, w.idleAtStop = true, !slices.Contains(r.Busy(), w.ID) && !r.StoppedByOthers()
 		}
 	}
 }
 
 // Accounted answers AccountForJobs.
 type Accounted struct {
-	Worker process.ID
+	Worker workload.ID
 	workload.Account
 	// Cause says why its supervisor has ended it, or is empty.
 	Cause string

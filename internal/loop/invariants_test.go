@@ -116,7 +116,7 @@ func (w *world) judge(event restart.Event, action restart.Action, step []restart
 	}
 }
 
-func (w *world) judgeDrain(event restart.Event, u *unit, ids []restart.WorkerID) {
+func (w *world) judgeDrain(event restart.Event, u *unit, ids []workload.ID) {
 	var victims []*proc
 	each(u, ids, func(p *proc) {
 		if !p.drained {

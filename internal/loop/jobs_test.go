@@ -85,7 +85,10 @@ func (w *world) populateUnderCeilings() {
 	case "host":
 		w.ram = 1024 * mib
 	}
-	limits := restart.Limits{Rule: "all", Handler: restart.BySupervisor, KillAfter: 27 * time.Second, KillLeeway: restart.Backstop, MaxConcurrent: 1}
+	limits := restart.Limits{
+		Rule: "all", Replacing: restart.Replacing{Handler: restart.BySupervisor}, Turns: restart.Turns{MaxConcurrent: 1},
+		Shutdown: restart.Shutdown{KillAfter: 27 * time.Second, KillLeeway: restart.Backstop},
+	}
 	keys := "name: all" + pick(w, "", "", "", ", standby: auto", ", headroom: 100MiB")
 	if w.chance(25) {
 		limits.Soft, limits.Grace, keys = 100*mib, 10*time.Second, keys+", soft_limit: 100MiB, grace_time: 10s"

@@ -94,7 +94,7 @@ func (l *Loop) announceReady() {
 	if l.life.phase == Starting {
 		l.life.phase = Running
 		l.start(Notify{Phase: Running})
-		l.start(FindCopies{})
+		l.start(FindStandbys{})
 		l.planReview(reviewDelay)
 	}
 }

@@ -27,7 +27,7 @@ func (l *Loop) reportBeginning(t *target, d *drain, r *restart.Restart, onlyRepo
 // startWaitingLookups is called once more is known of a target, or nothing more will be.
 func (l *Loop) startWaitingLookups(t *target, of *worker) {
 	for _, d := range t.drains {
-		if waiting := l.lookups[d.correlationID]; waiting != nil && !waiting.started && d.worker == of.id() {
+		if waiting := l.lookups[d.correlationID]; waiting != nil && !waiting.started && d.worker == of.ID {
 			l.startLookup(waiting)
 		}
 	}

@@ -7,10 +7,10 @@ import (
 
 	"github.com/memkiller/memkiller/internal/policy"
 	"github.com/memkiller/memkiller/internal/probe"
-	"github.com/memkiller/memkiller/internal/process"
 	"github.com/memkiller/memkiller/internal/report"
 	"github.com/memkiller/memkiller/internal/restart"
 	"github.com/memkiller/memkiller/internal/watch"
+	"github.com/memkiller/memkiller/internal/workload"
 )
 
 // Probed is a report of the probe.
@@ -40,12 +40,12 @@ func (probed Probed) handle(l *Loop) {
 	case e.Kind == probe.ToldToStop:
 		l.noteStopSignal(w)
 		if w.target != nil {
-			l.tell(restart.ToldToStop{Key: w.target.key, Worker: w.id()})
+			l.tell(restart.ToldToStop{Key: w.target.key, Worker: w.ID})
 		}
 	case w.target == nil:
 		w.quietedEarly = w.quietedEarly || e.Kind == probe.Quieted
 	case e.Kind == probe.Quieted:
-		l.tell(restart.Quieted{Key: w.target.key, Worker: w.id(), ByOthers: e.At > w.quietedAt})
+		l.tell(restart.Quieted{Key: w.target.key, Worker: w.ID, ByOthers: e.At > w.quietedAt})
 	case e.Kind == probe.Crossed:
 		l.enqueue(measure{key: w.target.key, crossing: watch.Crossing{By: w.process, Event: e}})
 	}
@@ -72,7 +72,7 @@ func (e measure) handle(l *Loop) {
 	if !t.workers[largest].inspected {
 		return // its inspection is followed by a measuring
 	}
-	measured := restart.Measured{Key: t.key, Size: sizes.Total, Largest: t.workers[largest].id(), AfterJob: e.jobEndedIn != nil}
+	measured := restart.Measured{Key: t.key, Size: sizes.Total, Largest: t.workers[largest].ID, AfterJob: e.jobEndedIn != nil}
 	if m.Limits.Measure == policy.MeasureRSS {
 		var hovers bool
 		measured.Size = sizes.RSS[largest]
@@ -105,7 +105,7 @@ func draining(m *restart.Target) bool {
 // agent's to restart, and that is not known of a restored one until it has been inspected.
 func largestOf(m *restart.Target, workers []*worker, rss []uint64) int {
 	rank := func(i int) uint64 {
-		switch known := m.Worker(workers[i].id()); {
+		switch known := m.Worker(workers[i].ID); {
 		case known == nil, !workers[i].inspected:
 			return 0
 		case known.QuietedExternally:
@@ -158,7 +158,7 @@ func (e settle) handle(l *Loop) {
 
 // JobEnded says that a job has succeeded or, with an error, that this cannot be seen.
 type JobEnded struct {
-	Worker process.ID
+	Worker workload.ID
 	Err    error
 }
 

@@ -26,7 +26,7 @@ func TestSimulationCatchesMutants(t *testing.T) {
 		{"the kill counts from the quiet signal", machine + "drain.go", "m.due(r.StopSentAt+t.killAfter())", "m.due(r.Began+t.killAfter())", killOnTime},
 		{"no leeway for running jobs", machine + "stop.go", "(busy || r.killPutOff)", "false", killOnTime},
 		{"the supervisor stops a busy unit", machine + "stop.go", "case idle && t.Limits.SafeStop", "case t.Limits.SafeStop", sparesJobs},
-		{"a stop with no Redis", machine + "stop.go", "case e.Hold == HoldForRedis, ", "case ", sparesJobs},
+		{"a stop with no Redis", machine + "stop.go", "case e.Hold == HoldForServer, ", "case ", sparesJobs},
 		{"dependents are restarted too", machine + "stop.go", " && !e.Spreads", "", endsOwnOnly},
 		{"a running standby is taken over", machine + "standby.go", "e.Down && ", "", endsOwnOnly},
 		{"one slot too many", machine + "queue.go", "taken >= max(", "taken > max(", bounded},
@@ -45,12 +45,12 @@ func TestSimulationCatchesMutants(t *testing.T) {
 		{"a false alarm is not continued", "rescue.go", "w == nil || w.suspendedAt == 0 ||", "true ||", continued},
 		{"the agent's death leaves a worker suspended", "../watch/watch.go", "maySuspend && p.ContinueAtExit() == nil", "maySuspend", continued},
 		{"a watchdog is not minded", machine + "rescue.go", "r.waitedOut || watched ||", "r.waitedOut || watched && false ||", continued},
-		{"the standby is left running", machine + "standby.go", "m.begin(standby, StandbyDone, &standby.Workers[0])", "", settles},
+		{"the standby is left running", machine + "standbyend.go", "m.begin(standby, StandbyDone, &standby.Workers[0])", "", settles},
 		{"a drain begins while the last lookups end", "life.go", "l.finish() // so that", "l.life.phase = HandingOver // so that", endsReplaced},
 		{"a ceiling stays raised", machine + "headroom.go", "t.Headroom != nil && m.due(work.nextRestore)", "false", settles},
-		{"a copy is forgotten with its agent", "life.go", "l.start(FindCopies{})", "", settles},
+		{"a copy is forgotten with its agent", "life.go", "l.start(FindStandbys{})", "", settles},
 		{"no band is set", "measure.go", "if !draining(m) {", "if false {", hardAtOnce},
-		{"a worker's Redis is forgotten with its agent", "persist.go", "t, learnt.AnsweringRedis, append", `t, "", append`, sparesJobs},
+		{"a worker's Redis is forgotten with its agent", "persist.go", "t, learnt.AnsweringServer, append", `t, "", append`, sparesJobs},
 	} {
 		t.Run(mutant.name, func(t *testing.T) {
 			source := string(must(os.ReadFile(mutant.file)))

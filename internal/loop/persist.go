@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"github.com/memkiller/memkiller/internal/discover"
-	"github.com/memkiller/memkiller/internal/process"
 	"github.com/memkiller/memkiller/internal/report"
 	"github.com/memkiller/memkiller/internal/restart"
 	"github.com/memkiller/memkiller/internal/state"
@@ -31,7 +30,7 @@ func (l *Loop) save(t *target) {
 		record.CorrelationID = t.correlation()
 	}
 	for _, w := range t.workers {
-		record.Workers = append(record.Workers, state.Worker{ID: w.ID, Timeout: w.Config.Timeout, AnsweringRedis: w.answeringRedis})
+		record.Workers = append(record.Workers, state.Worker{ID: w.ID, Timeout: w.Config.Timeout, AnsweringServer: w.answeringServer})
 	}
 	l.noteSave(l.Store.SaveTarget(&record))
 }
@@ -77,10 +76,10 @@ func (l *Loop) restore(stored state.Contents) {
 		t.plan.Limits, t.plan.Warnings = m.Limits, nil
 		l.targets[t.key] = t
 		for _, known := range m.Workers {
-			learnt := record.Worker(process.ID(known.ID))
-			found := &workload.Worker{ID: process.ID(known.ID), Kind: kind, Target: record.Target, Instance: known.Instance, Config: workload.Config{Timeout: learnt.Timeout}}
+			learnt := record.Worker(known.ID)
+			found := &workload.Worker{ID: known.ID, Kind: kind, Target: record.Target, Instance: known.Instance, Config: workload.Config{Timeout: learnt.Timeout}}
 			if w := l.hold(found); w != nil {
-				w.target, w.answeringRedis, t.workers = t, learnt.AnsweringRedis, append(t.workers, w)
+				w.target, w.answeringServer, t.workers = t, learnt.AnsweringServer, append(t.workers, w)
 				w.toldToStop = m.State() == restart.Stopping
 			} else {
 				r := cmp.Or(m.Restart, &restart.Restart{})
@@ -95,7 +94,7 @@ func (l *Loop) restore(stored state.Contents) {
 	l.step(restored, 0)
 	for _, w := range gone {
 		l.noteEnding(w, true)
-		l.step(restart.Exited{Key: w.target.key, Worker: w.id()}, 0)
+		l.step(restart.Exited{Key: w.target.key, Worker: w.ID}, 0)
 	}
 	for _, w := range l.sortedWorkers() {
 		l.inspect(w)

@@ -16,6 +16,7 @@ import (
 	"github.com/memkiller/memkiller/internal/restart"
 	"github.com/memkiller/memkiller/internal/state"
 	"github.com/memkiller/memkiller/internal/watch"
+	"github.com/memkiller/memkiller/internal/workload"
 )
 
 // agent is one run of the real loop, with the world behind its ports. It may die at any call through those.
@@ -66,7 +67,7 @@ func (w *world) startAgent() {
 		must(record, cmp.Or(json.Unmarshal(must(json.Marshal(w.disk[u.name])), record), record.Machine.Check()))
 		stored.Targets = append(stored.Targets, record)
 		for _, known := range record.Machine.Workers {
-			each(u, []restart.WorkerID{known.ID}, func(p *proc) { a.views[u].procs = append(a.views[u].procs, p) })
+			each(u, []workload.ID{known.ID}, func(p *proc) { a.views[u].procs = append(a.views[u].procs, p) })
 		}
 	}
 	// The agent that ExecStopPost= starts has no successor, so it is spared.
@@ -170,7 +171,7 @@ func (a *agent) judge(verb restart.Verb, u *unit) {
 
 func (a *agent) procOf(pid int) *proc { return a.w.byPID[pid] }
 
-func each(u *unit, ids []restart.WorkerID, do func(*proc)) {
+func each(u *unit, ids []workload.ID, do func(*proc)) {
 	for _, id := range ids {
 		if i := slices.IndexFunc(u.procs, func(p *proc) bool { return p.id == id }); i >= 0 {
 			do(u.procs[i])
@@ -197,7 +198,7 @@ func (a *agent) SaveTarget(record *state.Target) error {
 	}
 	a.w.disk[u.name] = &copied
 	for _, w := range record.Workers {
-		if p := a.procOf(w.ID.PID); w.AnsweringRedis != "" && p.redisAnsweredAt == 0 {
+		if p := a.procOf(w.ID.PID); w.AnsweringServer != "" && p.redisAnsweredAt == 0 {
 			p.redisAnsweredAt = a.w.now
 		}
 	}
@@ -239,7 +240,7 @@ func (a *agent) SetBand(pid int, band probe.Band) error {
 
 func (a *agent) DropBand(pid int) { delete(a.held, a.procOf(pid)) }
 
-func (a *agent) Open(id process.ID) (watch.Handle, error) {
+func (a *agent) Open(id workload.ID) (watch.Handle, error) {
 	if p := a.procOf(id.PID); !p.dead {
 		return handle{a, p}, nil
 	}

@@ -2,10 +2,8 @@ package loop
 
 import (
 	"cmp"
-	"path"
 
 	"github.com/memkiller/memkiller/internal/discover"
-	"github.com/memkiller/memkiller/internal/policy"
 	"github.com/memkiller/memkiller/internal/report"
 	"github.com/memkiller/memkiller/internal/restart"
 )
@@ -23,7 +21,6 @@ const (
 	drainSlot
 	leaseSlot
 	standbySlot
-	surgeSlot
 	leakSlot
 	measureSlot
 	slotCount
@@ -66,10 +63,9 @@ func (l *Loop) reconcile(t *target) {
 	hasJobs := t.inspected && t.site.Kind.Jobs != nil
 
 	l.keep(&t.tasks[leaseSlot], needsLease(t, m), nil, func() Task {
-		return HoldLease{Key: t.key, Target: t.site.Target, Lease: leaseOf(t), Jobs: cmp.Or(t.jobSources()...)}
+		return HoldLease{Key: t.key, Target: t.site.Target, Lease: t.plan.LeaseOf(t.site.Target), Jobs: cmp.Or(t.jobSources()...)}
 	})
-	l.keep(&t.tasks[standbySlot], l.machine.WantsStandby(m), m.OwnStandby, func() Task { return standbyTask(t, m) })
-	l.reconcileSurge(t, m)
+	l.reconcileStandby(t, m)
 	headsForRestart := state == restart.Grace || state == restart.Queued && m.OverSince != 0 && m.Waiting != restart.ForOperator
 	l.keep(&t.tasks[leakSlot], hasJobs && headsForRestart && !t.hover.Hovering(), len(t.workers), func() Task {
 		return WatchForLeaks{Key: t.key, Workers: t.blameTargets()}
@@ -79,8 +75,8 @@ func (l *Loop) reconcile(t *target) {
 	for _, w := range t.workers {
 		l.keep(&w.tasks[jobsSlot], checksAfterJobs && w.jobs != nil, nil, func() Task { return FollowJobs{Worker: w.ID, Jobs: w.jobs} })
 		// Without the probe, only its title shows that someone else has quieted it.
-		known := m.Worker(w.id())
-		mayBeQuieted := t.inspected && known != nil && !known.QuietedExternally && !m.Draining(w.id())
+		known := m.Worker(w.ID)
+		mayBeQuieted := t.inspected && known != nil && !known.QuietedExternally && !m.Draining(w.ID)
 		l.keep(&w.tasks[titleSlot], mayBeQuieted && !l.Kernel.HasProbe() && w.Kind.ShowsQuiet != nil && limits.CheckInterval != 0, nil, func() Task {
 			return CheckTitle{Worker: w.Worker, Delay: limits.CheckInterval, Repeat: true}
 		})
@@ -94,7 +90,7 @@ func (l *Loop) reconcileRestart(t *target, m *restart.Target) {
 	r := cmp.Or(m.Restart, &restart.Restart{})
 	// First, since the count of a worker's threads must come before its free ones end.
 	for _, w := range t.workers {
-		l.keep(&w.tasks[idleSlot], m.Draining(w.id()) && w.Kind.WatchIdle != nil, r.ID, func() Task {
+		l.keep(&w.tasks[idleSlot], m.Draining(w.ID) && w.Kind.WatchIdle != nil, r.ID, func() Task {
 			return WatchIdle{Key: t.key, Restart: r.ID, Worker: w.Worker}
 		})
 	}
@@ -127,20 +123,10 @@ func (e JobsChecked) handle(l *Loop) {
 
 // needsLease is false for a tenant whose turn has lapsed, unless no other tenant shares its lease.
 func needsLease(t *target, m *restart.Target) bool {
-	lease := t.plan.Settings.Lease
-	if !m.Slot || lease == nil || !t.inspected && lease.RedisURL == "" {
+	if !m.Slot || !t.plan.MayHoldLease(t.inspected) {
 		return false
 	}
-	return !m.TurnLapsed || leaseOf(t).Name != lease.Name
-}
-
-// leaseOf gives the pods of one workload a lease of their own, unless the rule has named it.
-func leaseOf(t *target) *policy.Lease {
-	lease := *t.plan.Settings.Lease
-	if c := t.site.Target.Container; c != nil && c.Pod != "" && lease.RedisURL == "" && lease.Name == t.plan.Settings.Rule {
-		lease.Name = path.Dir(c.Workload)
-	}
-	return &lease
+	return !m.TurnLapsed || t.plan.LeaseOf(t.site.Target).Name != t.plan.Settings.Lease.Name
 }
 
 // Leased says that a target holds a slot of its lease or, with an error, has given up on that.
@@ -153,8 +139,3 @@ func (e Leased) handle(l *Loop) {
 	l.report(l.targets[e.Key], report.Lease{Name: e.Name, Err: e.Err})
 	l.tell(restart.Leased{Key: e.Key})
 }
-
-// StandbyStarting says that the host has room for a target's standby.
-type StandbyStarting struct{ Key, Name string }
-
-func (e StandbyStarting) handle(l *Loop) { l.report(l.targets[e.Key], report.StandbyStarting(e.Name)) }

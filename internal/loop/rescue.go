@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/memkiller/memkiller/internal/policy"
-	"github.com/memkiller/memkiller/internal/process"
 	"github.com/memkiller/memkiller/internal/report"
 	"github.com/memkiller/memkiller/internal/restart"
 	"github.com/memkiller/memkiller/internal/watch"
@@ -95,7 +94,7 @@ func (l *Loop) saveInAdvance(w *worker) {
 func (w *worker) hasJobsToSave() bool { return w.jobs != nil && w.jobSettings.Requeue.On() }
 
 // saveWhileStopping does not rely on a recent save, which lacks the jobs that have begun since.
-type saveWhileStopping struct{ worker process.ID }
+type saveWhileStopping struct{ worker workload.ID }
 
 func (e saveWhileStopping) handle(l *Loop) {
 	if w := l.held(e.worker); w != nil && w.hasJobsToSave() && !w.ranOut {
@@ -106,7 +105,7 @@ func (e saveWhileStopping) handle(l *Loop) {
 func (l *Loop) saveSuspended(t *target, w *worker) {
 	w.suspendedAt = cmp.Or(w.suspendedAt, l.Kernel.Now())
 	if w.jobs == nil {
-		l.tell(restart.JobsSaved{Key: t.key, Worker: w.id(), Safe: w.Kind.Jobs == nil})
+		l.tell(restart.JobsSaved{Key: t.key, Worker: w.ID, Safe: w.Kind.Jobs == nil})
 		return
 	}
 	within := t.longestSuspension(longestSave)
@@ -131,7 +130,7 @@ func (l *Loop) startSave(w *worker, task SaveJobs) {
 
 // JobsSaved answers SaveJobs.
 type JobsSaved struct {
-	Worker    process.ID
+	Worker    workload.ID
 	Suspended bool
 	workload.Saved
 }
@@ -167,7 +166,7 @@ func (e JobsSaved) handle(l *Loop) {
 			relieved = relieved && c.HasRoom()
 		}
 	}
-	l.tell(restart.JobsSaved{Key: t.key, Worker: w.id(), Safe: e.Safe, NeedsPlacing: e.NeedsPlacing, ShuttingDown: e.ShuttingDown, Relieved: relieved})
+	l.tell(restart.JobsSaved{Key: t.key, Worker: w.ID, Safe: e.Safe, NeedsPlacing: e.NeedsPlacing, ShuttingDown: e.ShuttingDown, Relieved: relieved})
 }
 
 func release(saves ...workload.SavedJobs) {
@@ -179,7 +178,7 @@ func release(saves ...workload.SavedJobs) {
 }
 
 // dropSaves frees the jobs of a worker that has come through.
-type dropSaves struct{ worker process.ID }
+type dropSaves struct{ worker workload.ID }
 
 func (e dropSaves) handle(l *Loop) {
 	if w := l.held(e.worker); w != nil && !w.ranOut && !w.hadStopSignal && l.Kernel.Now() >= w.saves.lastAt+savedFor {
@@ -192,7 +191,7 @@ func (l *Loop) mayGuard(w *worker) bool {
 	rule := l.policy.RuleFor(w.Target, w.Kind.Name)
 	for _, m := range l.machine.Targets() {
 		// A container has no name yet, but one that is replaced in place keeps its cgroup.
-		if t := l.targets[m.Key]; rule == nil && m.State() == restart.Starting && t.site.Kind == w.Kind && t.site.Target.Cgroup == w.Target.Cgroup {
+		if t := l.targets[m.Key]; rule == nil && m.State() == restart.Starting && t.site.Kind.Name == w.Kind.Name && t.site.Target.Cgroup == w.Target.Cgroup {
 			rule = t.plan.Rule
 		}
 	}
@@ -210,7 +209,7 @@ func (l *Loop) noteSuspended(w *worker) {
 }
 
 type checkSuspended struct {
-	worker process.ID
+	worker workload.ID
 	looked bool
 }
 
@@ -239,7 +238,7 @@ func (l *Loop) isRescueSuspended(w *worker) bool {
 	return known != nil && known.Suspended()
 }
 
-type continueOnceMore struct{ worker process.ID }
+type continueOnceMore struct{ worker workload.ID }
 
 func (e continueOnceMore) handle(l *Loop) {
 	if w := l.held(e.worker); w != nil && w.suspendedAt == 0 && !l.isRescueSuspended(w) {

@@ -154,7 +154,7 @@ func (l *Loop) releaseIfExited(pid int) {
 	w.process.Release()
 	delete(l.workers, pid)
 	if l.planReview(reviewDelay); w.target != nil {
-		if !w.Target.IsCopy() {
+		if !w.target.plan.Limits.IsTemporary {
 			l.guard.absent[w.target.key] = Absent{Target: w.target.site.Target, Kind: w.Kind.Name, Since: l.Kernel.Now()}
 		}
 		l.checkForOOMKill(w)
@@ -170,5 +170,5 @@ func (l *Loop) detach(w *worker) {
 	l.startWaitingLookups(t, w)
 	t.workers = slices.DeleteFunc(t.workers, func(other *worker) bool { return other == w })
 	l.placeUnderCeilings(t)
-	l.step(restart.Exited{Key: t.key, Worker: w.id()}, 0)
+	l.step(restart.Exited{Key: t.key, Worker: w.ID}, 0)
 }

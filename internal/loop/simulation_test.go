@@ -131,7 +131,7 @@ func (w *world) populate() {
 			name: fmt.Sprintf("unit%d.service", i), kind: quietKind, size: pick(w, 1, 1, 2, 3), restartAlways: w.chance(40), hasDependents: w.chance(20),
 			fat: pick[uint64](w, 50, 50, 50, 50, 50, 120, 250) * mib,
 		}
-		u.limits = restart.Limits{Rule: pick(w, "first", "first", "first", "second"), Handler: restart.BySupervisor, SafeStop: w.chance(50)}
+		u.limits = restart.Limits{Rule: pick(w, "first", "first", "first", "second"), Replacing: restart.Replacing{Handler: restart.BySupervisor, SafeStop: w.chance(50)}}
 		u.limits.KillLeeway = leeways[u.limits.Rule]
 		switch u.runBy = pick(w, bySystemd, bySystemd, bySystemd, byParent, byParent, bySupervisord, byEngine, byKubernetes, byKubernetes); u.runBy {
 		case byParent:
@@ -154,7 +154,7 @@ func (w *world) populate() {
 	}
 	w.units = append(w.units, &unit{
 		name: "standby.service", kind: quietKind, size: 1, isStandby: true, state: workload.RunDown, restartAlways: w.chance(50), fat: leanSize,
-		limits: restart.Limits{Handler: restart.BySupervisor, KillAfter: 27 * time.Second, SafeStop: w.chance(50)},
+		limits: restart.Limits{Replacing: restart.Replacing{Handler: restart.BySupervisor, SafeStop: w.chance(50)}, Shutdown: restart.Shutdown{KillAfter: 27 * time.Second}},
 	})
 	w.reload()
 }
@@ -320,7 +320,7 @@ func (w *world) stopForAWhile(u *unit) {
 // runStandbyForAWhile is an operator who starts the standby, when the agent has no use for it, and stops it later.
 func (w *world) runStandbyForAWhile() {
 	standby := w.unit("standby.service")
-	owned := func(u *unit) bool { return w.disk[u.name] != nil && w.disk[u.name].Machine.OwnStandby == standby.name }
+	owned := func(u *unit) bool { return w.disk[u.name] != nil && w.disk[u.name].Machine.Standby.Key == standby.name }
 	if standby.state != workload.RunDown || w.now <= standby.lastCommand || w.disk[standby.name] != nil || slices.ContainsFunc(w.units, owned) {
 		return
 	}

@@ -7,7 +7,6 @@ import (
 
 	"github.com/memkiller/memkiller/internal/blame"
 	"github.com/memkiller/memkiller/internal/discover"
-	"github.com/memkiller/memkiller/internal/process"
 	"github.com/memkiller/memkiller/internal/restart"
 	"github.com/memkiller/memkiller/internal/watch"
 	"github.com/memkiller/memkiller/internal/workload"
@@ -51,8 +50,8 @@ type worker struct {
 	// jobs is nil for a kind that has none, and until it has been inspected.
 	jobs        workload.JobSource
 	jobSettings workload.JobSettings
-	// answeringRedis names the Redis that has answered for it.
-	answeringRedis string
+	// answeringServer names the Redis that has answered for it.
+	answeringServer string
 	// bootRSS is its size before its first job, or 0 if the agent came later.
 	bootRSS uint64
 	// predatesAgent says that the first scan found it.
@@ -86,22 +85,16 @@ type worker struct {
 	tasks        [workerSlotCount]slot
 }
 
-func (w *worker) id() restart.WorkerID { return restart.WorkerID(w.ID) }
-
-// redisName is "" for a worker whose Redis is not known.
-func (w *worker) redisName() string {
+// server is "" for a worker whose server of jobs is not known.
+func (w *worker) server() string {
 	if w.jobs == nil {
 		return ""
 	}
-	redis, err := w.jobs.Redis()
-	if err != nil {
-		return ""
-	}
-	return redis.String()
+	return w.jobs.Server()
 }
 
 // held returns the worker with this identity, or nil if it has been let go of.
-func (l *Loop) held(id process.ID) *worker {
+func (l *Loop) held(id workload.ID) *worker {
 	if w := l.workers[id.PID]; w != nil && w.ID == id {
 		return w
 	}
@@ -117,27 +110,27 @@ func (l *Loop) inMachine(w *worker) (*restart.Target, *restart.Worker) {
 	if m == nil {
 		return nil, nil
 	}
-	return m, m.Worker(w.id())
+	return m, m.Worker(w.ID)
 }
 
 // heldOrEnding also finds a worker that has exited, until its jobs are accounted for.
-func (l *Loop) heldOrEnding(id process.ID) *worker {
+func (l *Loop) heldOrEnding(id workload.ID) *worker {
 	if i := slices.IndexFunc(l.endings, func(e *ending) bool { return e.worker.ID == id }); i >= 0 {
 		return l.endings[i].worker
 	}
 	return l.held(id)
 }
 
-func (t *target) worker(id restart.WorkerID) *worker {
-	if i := slices.IndexFunc(t.workers, func(w *worker) bool { return w.id() == id }); i >= 0 {
+func (t *target) worker(id workload.ID) *worker {
+	if i := slices.IndexFunc(t.workers, func(w *worker) bool { return w.ID == id }); i >= 0 {
 		return t.workers[i]
 	}
 	return nil
 }
 
 // living returns those of the workers that have not exited.
-func (t *target) living(ids []restart.WorkerID) []*worker {
-	return slices.DeleteFunc(slices.Clone(t.workers), func(w *worker) bool { return !slices.Contains(ids, w.id()) })
+func (t *target) living(ids []workload.ID) []*worker {
+	return slices.DeleteFunc(slices.Clone(t.workers), func(w *worker) bool { return !slices.Contains(ids, w.ID) })
 }
 
 func (t *target) correlation() string {

@@ -6,8 +6,8 @@ import (
 	"github.com/memkiller/memkiller/internal/blame"
 	"github.com/memkiller/memkiller/internal/discover"
 	"github.com/memkiller/memkiller/internal/policy"
-	"github.com/memkiller/memkiller/internal/process"
 	"github.com/memkiller/memkiller/internal/restart"
+	"github.com/memkiller/memkiller/internal/supervise"
 	"github.com/memkiller/memkiller/internal/workload"
 )
 
@@ -73,10 +73,10 @@ type (
 		task
 		Worker *workload.Worker
 	}
-	// PingRedis gives RedisAnswered if it does.
-	PingRedis struct {
+	// PingServer gives ServerAnswered if it does.
+	PingServer struct {
 		task
-		Worker process.ID
+		Worker workload.ID
 		Jobs   workload.JobSource
 		Name   string
 	}
@@ -87,7 +87,7 @@ type (
 	// FollowJobs gives JobEnded for each job that succeeds, and once more with an error if the log fails.
 	FollowJobs struct {
 		task
-		Worker process.ID
+		Worker workload.ID
 		Jobs   workload.JobSource
 	}
 	// WatchForLeaks runs a blame session, so that FindJobs can name suspects.
@@ -118,25 +118,14 @@ type (
 		Key     string
 		Standby *workload.Target
 	}
-	// Surge carries out a step until it succeeds, and gives the machine's event for that. Jobs may be nil.
-	Surge struct {
-		task
-		Key    string
-		Target *workload.Target
-		Step   restart.SurgeStep
-		Jobs   workload.JobSource
-		// Drain is the longest that the quiet phase may still take, and Grace the time from the stop signal to the kill.
-		Drain, Grace time.Duration
-	}
-	// StartStandby gives StandbyStarting, and restart.StandbyFailed if it does not come up or the host lacks room.
-	StartStandby struct {
+	// TendStandby carries out a step, and gives StandbyStarting and the machine's events for that.
+	TendStandby struct {
 		task
 		Key     string
-		Standby *workload.Target
-		Size    uint64
-		// Original and MemoryMax are for a copy, as for workload.Cloner.
-		Original  *workload.Target
-		MemoryMax uint64
+		Step    restart.StandbyStep
+		Request supervise.StandbyRequest
+		// LongestDrain is the longest that the quiet phase may still take.
+		LongestDrain time.Duration
 	}
 )
 
@@ -152,7 +141,7 @@ type (
 	// SaveJobs gives JobsSaved within its time. Suspended and Earlier are as in workload.SaveRequest.
 	SaveJobs struct {
 		task
-		Worker    process.ID
+		Worker    workload.ID
 		Jobs      workload.JobSource
 		Suspended bool
 		Earlier   []workload.SavedJobs
@@ -161,7 +150,7 @@ type (
 	// AccountForJobs gives Accounted for a worker that has exited. Jobs may be nil. The task adds the Ending's times and threads.
 	AccountForJobs struct {
 		task
-		Worker          process.ID
+		Worker          workload.ID
 		Jobs            workload.JobSource
 		Drained, Exited restart.Time
 		Ending          workload.Ending
@@ -181,7 +170,7 @@ type (
 		Key     string
 		Restart restart.ID
 		Drained discover.Drained
-		Known   []process.ID
+		Known   []workload.ID
 	}
 	// CheckStop gives StopChecked.
 	CheckStop struct {
@@ -190,14 +179,14 @@ type (
 		Restart restart.ID
 		Drained discover.Drained
 		// Busy is of the workers that may still hold jobs, and the other two are of some of them.
-		Busy, NeedRedis, MayBeProtected []workload.JobSource
-		Cut                             restart.CutJobs
-		Protect                         *policy.Protect
+		Busy, NeedServer, MayBeProtected []workload.JobSource
+		Cut                              restart.CutJobs
+		Protect                          *policy.Protect
 	}
 	// EndSubprocesses kills what the jobs have left and, if Site is set, any copy of a worker in it.
 	EndSubprocesses struct {
 		task
-		Known []process.ID
+		Known []workload.ID
 		Site  *discover.Site
 	}
 	// Follow gives RunSeen for each report of the target's supervisor.
@@ -240,8 +229,8 @@ type (
 		Delay time.Duration
 		Event Event
 	}
-	// FindCopies gives CopiesFound and SurgedFound.
-	FindCopies struct{ task }
+	// FindStandbys gives StandbysLeft.
+	FindStandbys struct{ task }
 	// LoadPolicy gives PolicyLoaded.
 	LoadPolicy struct{ task }
 	// AskOwnSupervisor gives OwnRunSeen.

@@ -10,9 +10,8 @@ import (
 
 	"github.com/memkiller/memkiller/internal/discover"
 	"github.com/memkiller/memkiller/internal/loop"
-	"github.com/memkiller/memkiller/internal/process"
-	"github.com/memkiller/memkiller/internal/redisconn"
 	"github.com/memkiller/memkiller/internal/restart"
+	"github.com/memkiller/memkiller/internal/supervise"
 	"github.com/memkiller/memkiller/internal/workload"
 )
 
@@ -28,19 +27,17 @@ var (
 	}
 	directKind = &workload.Kind{Name: "direct", Title: "Direct", Stop: syscall.SIGTERM}
 	kinds      = workload.Kinds{quietKind, directKind}
-
-	theRedis = must(redisconn.ParseURL("redis://localhost"))
 )
 
 type jobSource struct{ workload.JobSource }
 
-func (s jobSource) Earlier(process.ID) workload.JobSource { return s }
+func (s jobSource) Earlier(workload.ID) workload.JobSource { return s }
 
-func (jobSource) Redis() (redisconn.Target, error) { return theRedis, nil }
+func (jobSource) Server() string { return "redis" }
 
 func (p *proc) worker() *workload.Worker {
 	return &workload.Worker{
-		ID: process.ID(p.id), Kind: p.unit.kind, Group: p.group, Instance: p.invocation,
+		ID: p.id, Kind: p.unit.kind, Group: p.group, Instance: p.invocation,
 		Target: &workload.Target{Supervisor: "systemd", Key: p.unit.name, Name: p.unit.name, Cgroup: p.unit.name},
 	}
 }
@@ -82,9 +79,9 @@ func (a *agent) Start(id loop.TaskID, task loop.Task) {
 		a.send(id, task.Delay+1, func() loop.Event {
 			return loop.TitleChecked{Worker: task.Worker.ID, Quiet: a.procOf(task.Worker.PID).foreign}
 		})
-	case loop.PingRedis:
+	case loop.PingServer:
 		if w.now >= w.redisAwayUntil {
-			within(time.Second, loop.RedisAnswered{Worker: task.Worker, Name: task.Name})
+			within(time.Second, loop.ServerAnswered{Worker: task.Worker, Name: task.Name})
 		}
 	case loop.CheckJobs:
 		a.send(id, w.upTo(pick(w, 100*time.Millisecond, 2*time.Second)), func() loop.Event {
@@ -124,13 +121,18 @@ func (a *agent) Start(id loop.TaskID, task loop.Task) {
 		w.inOrder(standby, func() {
 			a.handle(loop.ForMachine(restart.StandbyChecked{Key: task.Key, Standby: standby.name, Down: standby.state == workload.RunDown}))
 		})
-	case loop.StartStandby:
-		a.startStandby(id, task)
-	case loop.Surge:
-		a.surge(id, task)
+	case loop.TendStandby:
+		switch request := task.Request; {
+		case request.Role == workload.Successor:
+			a.surge(id, task)
+		case task.Step == restart.StartStandby:
+			a.startStandby(id, task)
+		default:
+			a.command(id, loop.Command{Target: request.Standby, Op: workload.Stop})
+		}
 	case loop.ChangeCeiling:
 		a.changeCeiling(task)
-	case loop.FindCopies:
+	case loop.FindStandbys:
 		a.send(id, w.upTo(time.Second), a.findCopies)
 	case loop.AskOwnSupervisor:
 		within(time.Second, loop.OwnRunSeen{Restarting: a.upgrading})
@@ -159,12 +161,18 @@ func (a *agent) inspect(task loop.Inspect) loop.Event {
 	w.Config.Timeout = workload.Timeout{Value: sidekiqTimeout, Known: true}
 	found := loop.Inspected{Before: task.Worker, Worker: w, Born: p.id.Started, Quiet: p.foreign, Site: &discover.Site{
 		Target: w.Target, Kind: u.kind, Config: w.Config,
-		Supervision: workload.Supervision{CanStart: true, CanCopy: true, Shared: u.supervised, Respawns: u.limits.Handler == restart.BySignal, OneProgram: true, SafeStop: u.limits.SafeStop},
+		Supervision: workload.Supervision{
+			Replacement: workload.Replacement{CanStart: true, Respawns: u.limits.Handler == restart.BySignal, OneProgram: true},
+			Standby:     workload.StandbyOffer{Role: workload.TemporaryStandby}, Stop: workload.StopRule{Safe: u.limits.SafeStop},
+		},
 	}}
 	found.Site.Exclusive, found.Site.LongestSuspension = !u.supervised, u.watchdog
+	if u.supervised {
+		found.Site.Obstacle.Why = "it holds more"
+	}
 	found.JobSettings.Requeue = workload.RequeueAuto
 	if site := found.Site; u.runBy == byKubernetes {
-		site.CanStart, site.CanCopy, site.CanSurge, site.Respawns, site.StartDelay = false, false, true, true, 5*time.Minute
+		site.CanStart, site.Standby.Role, site.Respawns, site.StartDelay = false, workload.Successor, true, 5*time.Minute
 	}
 	if u.kind.Jobs != nil {
 		found.Jobs = jobSource{}
@@ -190,8 +198,8 @@ func (a *agent) checkStop(task loop.CheckStop) loop.Event {
 	if a.w.unit(task.Key).hasDependents {
 		checked.Dependents = []workload.Dependent{{Name: "web.service"}}
 	}
-	if len(task.NeedRedis) > 0 && a.w.now < a.w.redisAwayUntil {
-		checked.Hold = restart.HoldForRedis
+	if len(task.NeedServer) > 0 && a.w.now < a.w.redisAwayUntil {
+		checked.Hold = restart.HoldForServer
 	}
 	return checked
 }
@@ -230,9 +238,9 @@ func (a *agent) command(id loop.TaskID, task loop.Command) {
 	})
 }
 
-func (a *agent) startStandby(id loop.TaskID, task loop.StartStandby) {
-	w, standby := a.w, a.w.unit(task.Standby.Key)
-	if room, _ := w.leastRoom(standby); w.chance(15) || w.runsJobs && room < int64(task.Size)+64*mib {
+func (a *agent) startStandby(id loop.TaskID, task loop.TendStandby) {
+	w, standby := a.w, a.w.unit(task.Request.Standby.Key)
+	if room, _ := w.leastRoom(standby); w.chance(15) || w.runsJobs && room < int64(task.Request.Size)+64*mib {
 		a.send(id, w.upTo(time.Second), func() loop.Event { return loop.ForMachine(restart.StandbyFailed{Key: task.Key}) })
 		return
 	}
@@ -247,28 +255,28 @@ func (a *agent) startStandby(id loop.TaskID, task loop.StartStandby) {
 }
 
 // surge plays the API server. The pod that replaces a deleted one is the same unit, started anew.
-func (a *agent) surge(id loop.TaskID, task loop.Surge) {
+func (a *agent) surge(id loop.TaskID, task loop.TendStandby) {
 	w, u := a.w, a.w.unit(task.Key)
 	if !a.survives() {
 		return
 	}
 	w.inOrder(u, func() {
 		switch {
-		case !a.alive() || a.tasks[id] == nil, task.Step == restart.ExpireSurged:
-		case task.Step == restart.AwaitSurge && (w.away(u) || w.chance(10)):
+		case !a.alive() || a.tasks[id] == nil, task.Step == restart.ExpireOriginal:
+		case task.Step == restart.StartStandby && (w.away(u) || w.chance(10)):
 			a.handle(loop.Result{Task: id, Event: loop.ForMachine(restart.StandbyFailed{Key: task.Key})})
-		case task.Step == restart.AwaitSurge:
+		case task.Step == restart.StartStandby:
 			u.surged = true
 			w.tally.surges++
-			a.send(id, w.upTo(pick(w, time.Minute, time.Minute, time.Hour)), func() loop.Event { return loop.ForMachine(restart.SurgeReady{Key: task.Key, Replacement: "next"}) })
+			a.send(id, w.upTo(pick(w, time.Minute, time.Minute, time.Hour)), func() loop.Event { return loop.ForMachine(restart.SuccessorReady{Key: task.Key, Name: "next"}) })
 		case w.away(u):
 			w.after(10*time.Second, func() { a.surge(id, task) })
 		default:
-			removed := u.surged && task.Step == restart.RemoveSurged
+			removed := u.surged && task.Step == restart.HandOver
 			if u.surged = false; removed {
 				w.removePod(u)
 			}
-			a.handle(loop.Result{Task: id, Event: loop.ForMachine(restart.SurgeEnded{Key: task.Key, Removed: removed})})
+			a.handle(loop.Result{Task: id, Event: loop.ForMachine(restart.SuccessorSettled{Key: task.Key, HandedOver: removed})})
 		}
 	})
 }
@@ -284,10 +292,10 @@ func (w *world) removePod(u *unit) {
 }
 
 func (a *agent) findCopies() loop.Event {
-	var found loop.CopiesFound
+	var found loop.StandbysLeft
 	for _, u := range a.w.units {
 		if u.hasFile {
-			found = append(found, &workload.Target{Supervisor: "systemd", Key: u.name, Name: u.name})
+			found = append(found, supervise.StandbyRequest{Role: workload.TemporaryStandby, Standby: &workload.Target{Key: u.name, Name: u.name}})
 		}
 	}
 	return found

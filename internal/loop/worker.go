@@ -3,28 +3,27 @@ package loop
 import (
 	"time"
 
-	"github.com/memkiller/memkiller/internal/process"
 	"github.com/memkiller/memkiller/internal/report"
 	"github.com/memkiller/memkiller/internal/restart"
 	"github.com/memkiller/memkiller/internal/workload"
 )
 
-// meetRedis finds out whether the agent can reach a worker's Redis. Only then is its silence a reason to put a stop off.
-func (l *Loop) meetRedis(w *worker) {
-	if name := w.redisName(); name != "" && name != w.answeringRedis && w.target.plan.Rule != nil {
-		l.start(PingRedis{Worker: w.ID, Jobs: w.jobs, Name: name})
+// meetServer finds out whether the agent can reach a worker's Redis. Only then is its silence a reason to put a stop off.
+func (l *Loop) meetServer(w *worker) {
+	if name := w.server(); name != "" && name != w.answeringServer && w.target.plan.Rule != nil {
+		l.start(PingServer{Worker: w.ID, Jobs: w.jobs, Name: name})
 	}
 }
 
-// RedisAnswered answers PingRedis.
-type RedisAnswered struct {
-	Worker process.ID
+// ServerAnswered answers PingServer.
+type ServerAnswered struct {
+	Worker workload.ID
 	Name   string
 }
 
-func (e RedisAnswered) handle(l *Loop) {
+func (e ServerAnswered) handle(l *Loop) {
 	if w := l.held(e.Worker); w != nil && w.target != nil {
-		w.answeringRedis = e.Name
+		w.answeringServer = e.Name
 		l.save(w.target)
 	}
 }
@@ -37,7 +36,7 @@ func (l *Loop) checkTitle(w *worker, delay time.Duration) {
 
 // TitleChecked says whether a worker shows that it is quiet, which it may be by a signal that the agent has missed.
 type TitleChecked struct {
-	Worker process.ID
+	Worker workload.ID
 	Quiet  bool
 	// Late says that the worker has had the time to show a signal from before the agent started.
 	Late bool
@@ -49,18 +48,18 @@ func (e TitleChecked) handle(l *Loop) {
 		return
 	}
 	m := l.machine.Target(w.target.key)
-	if e.Quiet && !m.Worker(w.id()).QuietedExternally && !m.Draining(w.id()) {
+	if e.Quiet && !m.Worker(w.ID).QuietedExternally && !m.Draining(w.ID) {
 		if w.recordLost && !m.Limits.DryRun {
 			l.step(restart.Requested{Key: m.Key}, 0) // it is most likely an earlier agent's doing
 		}
-		l.step(restart.Quieted{Key: m.Key, Worker: w.id()}, 0)
+		l.step(restart.Quieted{Key: m.Key, Worker: w.ID}, 0)
 	}
 	w.recordLost = w.recordLost && !e.Late
 }
 
 // BootSeen has what a worker shows only some seconds after it has become ready.
 type BootSeen struct {
-	Worker     process.ID
+	Worker     workload.ID
 	WouldCrash bool
 	// Embeds is the kind of a worker that runs inside it, or nil.
 	Embeds *workload.Kind
@@ -80,7 +79,7 @@ func (l *Loop) noteIfWouldCrash(w *worker) {
 	if !w.boot.WouldCrash || w.hadStopSignal || known == nil || known.CrashesOnSignals {
 		return
 	}
-	l.step(restart.WouldCrash{Key: w.target.key, Worker: w.id()}, 0)
+	l.step(restart.WouldCrash{Key: w.target.key, Worker: w.ID}, 0)
 	if known.CrashesOnSignals && w.target.plan.Rule != nil {
 		l.report(w.target, report.WouldCrash{PID: w.PID})
 	}

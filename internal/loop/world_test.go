@@ -130,7 +130,7 @@ type proc struct {
 	termSent bool
 
 	unit       *unit
-	id         restart.WorkerID
+	id         workload.ID
 	group      int
 	invocation string
 	size, boot uint64
@@ -151,7 +151,7 @@ type proc struct {
 	leakedAt restart.Time
 	// foreign says that someone other than the agent has quieted it.
 	foreign bool
-	// redisAnsweredAt is when an agent first stored that its Redis answers.
+	// redisAnsweredAt is when an agent first stored that its server of jobs answers.
 	redisAnsweredAt restart.Time
 	workerLedger
 }
@@ -217,7 +217,7 @@ func (w *world) start(u *unit) {
 
 func (w *world) spawn(u *unit) {
 	w.pids++
-	p := &proc{unit: u, id: restart.WorkerID{PID: w.pids, Started: w.now}, group: w.pids, invocation: strconv.Itoa(u.invocation)}
+	p := &proc{unit: u, id: workload.ID{PID: w.pids, Started: w.now}, group: w.pids, invocation: strconv.Itoa(u.invocation)}
 	if !u.supervised {
 		p.group = -u.invocation
 	}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/memkiller/memkiller/internal/kind/sidekiq"
+	"github.com/memkiller/memkiller/internal/supervise"
 	"github.com/memkiller/memkiller/internal/workload"
 )
 
@@ -74,7 +75,7 @@ func resolveLabels(t testing.TB, rule string, labels map[string]string) (Setting
 		t.Fatal(err)
 	}
 	variables := Variables{"SIDEKIQ_MEMORY_KILLER_GRACE_TIME": {Value: "60"}, "SIDEKIQ_MEMORY_KILLER_MAX_RSS": {Value: "1024"}}
-	return p.Rules[0].Resolve(Context{Variables: variables, Own: workload.SettingsIn(labels, "memkiller.", "label"), MemoryMax: 1000})
+	return p.Rules[0].Resolve(Context{Variables: variables, Own: supervise.SettingsIn(labels, "memkiller.", "label"), MemoryMax: 1000})
 }
 
 func TestLabelsRankBetweenVariablesAndTheRule(t *testing.T) {

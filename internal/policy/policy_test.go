@@ -15,6 +15,7 @@ import (
 	"github.com/memkiller/memkiller/internal/appenv"
 	"github.com/memkiller/memkiller/internal/kind/puma"
 	"github.com/memkiller/memkiller/internal/kind/sidekiq"
+	"github.com/memkiller/memkiller/internal/supervise"
 	"github.com/memkiller/memkiller/internal/workload"
 )
 
@@ -133,7 +134,7 @@ func TestBuiltInRule(t *testing.T) {
 func TestTheBuiltInRuleGuardsPumaByOOMGuardAlone(t *testing.T) {
 	p := mustParse(t, "defaults: {soft_limit: 1G, hard_limit: 2G, max_age: 1h, oom_guard: 90%, dry_run: true}", "PUMA_WORKER_MAX_MEMORY=500")
 	unit := host
-	unit.Own = workload.SettingsIn(map[string]string{"memkiller.hard_limit": "1G"}, "memkiller.", "label")
+	unit.Own = supervise.SettingsIn(map[string]string{"memkiller.hard_limit": "1G"}, "memkiller.", "label")
 	got := mustResolve(t, p.Match("any.service", "puma"), unit)
 	same(t, []any{BuiltInRule, uint64(0), uint64(0), time.Duration(0), "90%", true}, []any{got.Rule, got.SoftLimit, got.HardLimit, got.MaxAge, got.OOMGuard.String(), got.DryRun})
 	if mustParse(t, "rules: [{name: jobs}]").Match("any.service", "puma") != nil {

@@ -15,7 +15,7 @@ const maxDescendants = 256
 func SubprocessMemory(pid, tid int, since time.Duration) (total uint64) {
 	var found []int
 	for _, child := range children(pid, tid) {
-		if info, err := Stat(child); err == nil && info.Born()+tick >= since {
+		if info, err := Stat(child); err == nil && Born(info.ID)+tick >= since {
 			found = append(found, child)
 		}
 	}

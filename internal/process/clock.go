@@ -24,13 +24,13 @@ func WallTime(at time.Duration) time.Time {
 }
 
 // Age is the time since the process or thread started.
-func (id ID) Age() time.Duration { return readClock(unix.CLOCK_BOOTTIME) - id.Started }
+func Age(id ID) time.Duration { return readClock(unix.CLOCK_BOOTTIME) - id.Started }
 
 // StartTime is its start by today's wall clock.
-func (id ID) StartTime() time.Time { return time.Now().Round(0).Add(-id.Age()) }
+func StartTime(id ID) time.Time { return time.Now().Round(0).Add(-Age(id)) }
 
 // Born is its start on the monotonic clock. It is early by any suspend since then, and never 0.
-func (id ID) Born() time.Duration {
+func Born(id ID) time.Duration {
 	// In this order a delay between the two readings cannot pass for a suspend.
 	boot := readClock(unix.CLOCK_BOOTTIME)
 	suspended := max(boot-Now(), 0)

@@ -31,7 +31,7 @@ func OpenHeap(id ID) (*Heap, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read the memory of process %d: %w", id.PID, err)
 	}
-	if !id.Exists() {
+	if !Exists(id) {
 		file.Close()
 		return nil, fmt.Errorf("read the memory of process %d: %w", id.PID, os.ErrProcessDone)
 	}

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/prometheus/procfs"
+
+	"github.com/memkiller/memkiller/internal/workload"
 )
 
 const (
@@ -17,22 +19,15 @@ const (
 	forkedWithoutExec = 0x40
 )
 
-// ID names one process for good: pids are reused, but not within one tick.
-type ID struct {
-	PID     int           `json:"pid"`
-	Started time.Duration `json:"started"` // on the boot clock, which counts every suspend of the host
-}
-
-// Info is a process's, or a thread's, place in the tree.
-type Info struct {
-	ID
-	Parent int
-	Name   string
-	Zombie bool
-	// Forked says that it has executed no program since its fork.
-	Forked  bool
-	Threads int
-}
+// The values that this package reads are defined where the agent's pure core can use them.
+type (
+	// ID names one process for good.
+	ID = workload.ID
+	// Info is its place in the tree.
+	Info = workload.ProcessInfo
+	// Status is who it runs as, and what it does with signals.
+	Status = workload.ProcessStatus
+)
 
 // mounted is looked for once, since that takes as long as reading a file does.
 var mounted = sync.OnceValues(procfs.NewDefaultFS)
@@ -55,7 +50,7 @@ func Stat(pid int) (Info, error) {
 }
 
 // Exists says whether this very process still has its pid. A zombie does.
-func (id ID) Exists() bool {
+func Exists(id ID) bool {
 	info, err := Stat(id.PID)
 	return err == nil && info.ID == id
 }

@@ -60,7 +60,7 @@ func Peers(id ID) (peers []netip.AddrPort, err error) {
 		return nil, err
 	}
 	sockets6, _ := network.NetTCP6() //nolint:staticcheck // The same. It fails where IPv6 is off.
-	if !id.Exists() {
+	if !Exists(id) {
 		return nil, os.ErrProcessDone
 	}
 	address := func(ip net.IP) netip.Addr {

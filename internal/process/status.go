@@ -34,18 +34,6 @@ func ReadMemory(pid int) (Memory, error) {
 	return Memory{RSS: uint64(rss * page), Anon: uint64(max(rss-number(pages[shared]), 0) * page)}, nil
 }
 
-// Status is who a process runs as, and what it does with signals.
-type Status struct {
-	UID, GID int // the real ones
-	Groups   []int
-	// PIDs holds its pid in each nested pid namespace, from the outermost.
-	PIDs []int
-	// Caught, Ignored and Pending are masks of signals.
-	Caught, Ignored, Pending uint64
-	// Swap is how many of its bytes have been swapped out.
-	Swap uint64
-}
-
 // ReadStatus reads a process's Status.
 func ReadStatus(pid int) (Status, error) {
 	text, err := os.ReadFile(path(pid, "status"))
@@ -89,24 +77,12 @@ func parseStatus(text string) (s Status, ok bool) {
 	return s, true
 }
 
-// Catches says whether the process has a handler for a signal.
-func (s Status) Catches(signal syscall.Signal) bool { return s.Caught&(1<<(signal-1)) != 0 }
-
-// Ignores says whether the process ignores a signal.
-func (s Status) Ignores(signal syscall.Signal) bool { return s.Ignored&(1<<(signal-1)) != 0 }
-
 // Dying says whether the process has been sent KILL, has crashed or has exited. Its threads then end one by one.
 func Dying(pid int) bool {
 	status, err := ReadStatus(pid)
 	_, noMemory := ReadMemory(pid)
 	return err != nil || noMemory != nil || status.Pending&(1<<(syscall.SIGKILL-1)) != 0
 }
-
-// InnerPID is the pid by which the process knows itself.
-func (s Status) InnerPID() int { return s.PIDs[len(s.PIDs)-1] }
-
-// InContainer says whether the process has a pid namespace of its own.
-func (s Status) InContainer() bool { return len(s.PIDs) > 1 }
 
 func numbers(text string) []int {
 	var all []int

@@ -11,6 +11,7 @@ import (
 	"sync"
 
 	"github.com/memkiller/memkiller/internal/process"
+	"github.com/memkiller/memkiller/internal/workload"
 )
 
 // This file keeps the agent from giving a worker a network path that it lacks. The agent dials from the host, which may
@@ -26,12 +27,6 @@ var (
 	ErrNotConnected = errors.New("the worker has a network of its own and no connection to that address, so the agent does not dial it")
 )
 
-// Resolver turns a HOST:PORT that only a worker's own network knows into an address. It returns any other as it is.
-type Resolver func(ctx context.Context, address string) (Route, error)
-
-// Route is a server's HOST:PORT for the worker. Published is that for the agent, where it differs.
-type Route struct{ Address, Published string }
-
 // Peers remembers the servers to which the workers of one target have been connected, since their jobs are put back after they have gone.
 type Peers struct {
 	mu   sync.Mutex
@@ -42,12 +37,12 @@ type Peers struct {
 type Network struct {
 	// connected lists the servers to which it is connected now.
 	connected func() []netip.AddrPort
-	resolve   Resolver
+	resolve   workload.Resolver
 	peers     *Peers
 }
 
 // NetworkOf notes the worker's connections of this moment. The resolver may be nil.
-func NetworkOf(worker process.ID, resolve Resolver, peers *Peers) *Network {
+func NetworkOf(worker process.ID, resolve workload.Resolver, peers *Peers) *Network {
 	n := &Network{resolve: resolve, peers: peers, connected: func() []netip.AddrPort {
 		now, _ := process.Peers(worker) // one that is gone has none
 		return now
@@ -95,7 +90,7 @@ func (n *Network) route(ctx context.Context, address string) (string, error) {
 	if len(peers) == 0 {
 		return "", ErrNotConnected // before any lookup, which would carry a name of the worker's choice out of its network
 	}
-	route := Route{Address: address}
+	route := workload.Route{Address: address}
 	if n.resolve != nil {
 		var err error
 		if route, err = n.resolve(ctx, address); err != nil {

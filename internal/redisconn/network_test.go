@@ -5,6 +5,8 @@ import (
 	"net"
 	"net/netip"
 	"testing"
+
+	"github.com/memkiller/memkiller/internal/workload"
 )
 
 func networkWith(connected ...string) *Network {
@@ -24,12 +26,12 @@ func TestOnlyAServerThatTheWorkerIsConnectedToIsDialled(t *testing.T) {
 		"localhost:6379": ErrPrivateLoopback.Error(), "[::ffff:127.0.0.1]:6380": ErrPrivateLoopback.Error(),
 	} {
 		network := networkWith("10.0.0.2:6379", "10.0.0.3:6379", "10.0.0.4:6380")
-		network.resolve = func(_ context.Context, address string) (Route, error) {
+		network.resolve = func(_ context.Context, address string) (workload.Route, error) {
 			host, port, _ := net.SplitHostPort(address)
 			if ip, listed := InHostsFile(hosts, host); listed {
 				address = net.JoinHostPort(ip.String(), port)
 			}
-			return Route{Address: address}, nil
+			return workload.Route{Address: address}, nil
 		}
 		got, err := network.route(t.Context(), address)
 		if err != nil {

@@ -85,7 +85,7 @@ func (a Action) report(r *Reporter, s Subject) {
 		r.logOf(a.Workers[0].PID, s, newEntry(eventlog.Warn, eventlog.ForeignQuiet, message))
 	case restart.StandbySkipped:
 		r.log(s, newEntry(eventlog.Warn, eventlog.Standby, name+" is restarted without its standby: "+s.whyWords(action), "standby", s.standbyOf(action).Name))
-	case restart.SurgeIsReady:
+	case restart.SuccessorIsReady:
 		info(eventlog.Standby, ": its replacement "+a.Standby+" takes jobs", "standby", a.Standby)
 	case restart.StartDelayed:
 		info(eventlog.StartDelayed, fmt.Sprintf(": %s waits up to %s before it starts the next worker, because the last one ran only briefly. "+

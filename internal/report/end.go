@@ -39,7 +39,7 @@ func (r *Reporter) close(s Subject, c closing) {
 		if s.Fates.Cause != "" {
 			c.entry.Message += "; " + s.Fates.Cause
 		}
-		if withFates(s, c.entry, s.Fates); s.CouldHaveCopy && c.standbyWouldHelp && c.entry.Event == eventlog.Restarted && s.Fates.Death == "" && len(workload.WithFate(s.Fates.Jobs, workload.Requeued)) > 0 {
+		if withFates(s, c.entry, s.Fates); s.CouldHaveStandby && c.standbyWouldHelp && c.entry.Event == eventlog.Restarted && s.Fates.Death == "" && len(workload.WithFate(s.Fates.Jobs, workload.Requeued)) > 0 {
 			c.entry.Message += `; with "standby: auto" its jobs would have an hour to finish, and no new job would wait`
 		}
 		r.publish(s, c.entry)
@@ -104,8 +104,8 @@ func (end Ended) report(reporter *Reporter, s Subject) {
 		e.Message = name + " was restarted by someone else meanwhile, and is ready"
 	default:
 		c.record.SizeAfter, e.Event, e.Message = end.NewSize, eventlog.Restarted, name+" is ready again"
-		if r.Removed || r.OperatorStopped {
-			e.Message = name + " has been replaced by " + r.SurgedTo
+		if r.HandedOver || r.OperatorStopped {
+			e.Message = name + " has been replaced by " + r.Successor
 		}
 		if end.Successor != "" {
 			e.Message += " as " + end.Replacement.String()
@@ -161,7 +161,7 @@ func restartRecord(s Subject, r *restart.Restart, outcome restart.Outcome) *hist
 	if record.Headroom = r.Headroom; r.Standby != "" {
 		record.Standby = s.Target.SiblingOfKey(r.Standby).Name
 	}
-	if record.Standby = cmp.Or(record.Standby, r.SurgedTo); r.GoneAt != 0 {
+	if record.Standby = cmp.Or(record.Standby, r.Successor); r.GoneAt != 0 {
 		record.DrainTime, record.TotalTime = r.GoneAt-r.Began, process.Now()-r.Began
 	}
 	return &record

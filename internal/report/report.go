@@ -28,8 +28,8 @@ type Subject struct {
 	Limits restart.Limits
 	// Rule, Standby and StopSetting are names.
 	Rule, Standby, StopSetting string
-	// CouldHaveCopy says that it has no standby, and that "standby: auto" would work.
-	CouldHaveCopy bool
+	// CouldHaveStandby says that it has no standby, and that "standby: auto" would work.
+	CouldHaveStandby bool
 	// CorrelationID is set from the start of a grace to the end of its restart.
 	CorrelationID string
 

@@ -46,7 +46,7 @@ var (
 		restart.UpWithoutWorkers:  "the unit is still active without its workers",
 		restart.StandbyIsLate:     "it was not ready in time",
 		restart.StandbyRanAlready: "it was running already, and has no ready worker",
-		restart.StandbyCopiesBusy: "its earlier copies are all still finishing their jobs",
+		restart.StandbysAreBusy:   "its earlier copies are all still finishing their jobs",
 		restart.SignalWouldCrash:  "it cannot shut down in order, so the agent puts its jobs back",
 		restart.JobsWereNotSaved:  "its jobs could not be saved, so it gets the chance to push them back",
 		restart.GrowsTooFast:      "its memory runs out too fast for it to shut down",
@@ -70,7 +70,7 @@ func DrainWaitWords(r *restart.Restart) string {
 		return "the worker to act on its stop signal, since KILL would lose its jobs"
 	case r.State != restart.Quiet || r.Hold == "":
 		return ""
-	case r.Hold == restart.HoldForRedis:
+	case r.Hold == restart.HoldForServer:
 		return "its Redis to answer"
 	case r.Hold == restart.HoldForJob:
 		return WaitWords(restart.ForJob)
@@ -188,7 +188,7 @@ func whereToLook(t *workload.Target) string {
 
 func (s Subject) holdWords(hold restart.Hold) string {
 	switch hold {
-	case restart.HoldForRedis:
+	case restart.HoldForServer:
 		return "its Redis does not answer, and the jobs could not be pushed back"
 	case restart.HoldForJob:
 		return "one of them is protected, or may be"

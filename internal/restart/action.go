@@ -36,29 +36,29 @@ const (
 
 // Things for the agent to report.
 const (
-	GraceStarted    Verb = "grace_started"
-	GraceCancelled  Verb = "grace_cancelled"
-	Enqueued        Verb = "queued"
-	Waits           Verb = "waits"
-	Began           Verb = "began"
-	Reported        Verb = "reported"        // a restart that is due but only logged
-	RequestDropped  Verb = "request_dropped" // one that was waiting for its turn
-	QuietSkipped    Verb = "quiet_skipped"   // since the worker would crash
-	DrainExtended   Verb = "drain_extended"
-	DrainShortened  Verb = "drain_shortened"
-	StopPutOff      Verb = "stop_put_off"
-	KillPutOff      Verb = "kill_put_off"
-	AwaitsTimeout   Verb = "awaits_timeout"
-	Drained         Verb = "drained"
-	Overdue         Verb = "overdue"
-	Ended           Verb = "ended"
-	BacksOff        Verb = "backs_off"
-	FoundQuiet      Verb = "quieted_externally"
-	StandbySkipped  Verb = "standby_skipped"
-	SurgeIsReady    Verb = "surge_is_ready"
-	StartDelayed    Verb = "start_delayed" // by the supervisor's own back-off
-	HeadroomSkipped Verb = "headroom_skipped"
-	CeilingIsBack   Verb = "ceiling_is_back"
+	GraceStarted     Verb = "grace_started"
+	GraceCancelled   Verb = "grace_cancelled"
+	Enqueued         Verb = "queued"
+	Waits            Verb = "waits"
+	Began            Verb = "began"
+	Reported         Verb = "reported"        // a restart that is due but only logged
+	RequestDropped   Verb = "request_dropped" // one that was waiting for its turn
+	QuietSkipped     Verb = "quiet_skipped"   // since the worker would crash
+	DrainExtended    Verb = "drain_extended"
+	DrainShortened   Verb = "drain_shortened"
+	StopPutOff       Verb = "stop_put_off"
+	KillPutOff       Verb = "kill_put_off"
+	AwaitsTimeout    Verb = "awaits_timeout"
+	Drained          Verb = "drained"
+	Overdue          Verb = "overdue"
+	Ended            Verb = "ended"
+	BacksOff         Verb = "backs_off"
+	FoundQuiet       Verb = "quieted_externally"
+	StandbySkipped   Verb = "standby_skipped"
+	SuccessorIsReady Verb = "successor_is_ready"
+	StartDelayed     Verb = "start_delayed" // by the supervisor's own back-off
+	HeadroomSkipped  Verb = "headroom_skipped"
+	CeilingIsBack    Verb = "ceiling_is_back"
 )
 
 // Action is one thing to do or to report. It shares no memory with the machine. Fields that its verb has no use for are zero.

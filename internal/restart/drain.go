@@ -17,10 +17,14 @@ const (
 
 func (m *Machine) newRestart(t *Target, reason Reason, worker *Worker) *Restart {
 	r := &Restart{
-		ID: m.newID(), WorkerAge: m.now - worker.Born, State: Quiet, Reason: reason, Handler: t.Limits.Handler,
-		Worker: worker.ID, Group: worker.Group, Instance: worker.Instance, LastInstance: worker.Instance,
-		Size: t.Size, Limit: t.Limits.of(reason), KillAfter: t.Limits.KillAfter,
-		Expected: len(t.Workers), Began: m.now, QuietEnds: m.now + t.shutdownWait(reason),
+		ID: m.newID(), State: Quiet, Handler: t.Limits.Handler, Began: m.now,
+		Trigger: Trigger{
+			Reason: reason, Size: t.Size, Limit: t.Limits.of(reason),
+			Worker: worker.ID, WorkerAge: m.now - worker.Born, Group: worker.Group, Instance: worker.Instance,
+		},
+		QuietPhase: QuietPhase{QuietEnds: m.now + t.shutdownWait(reason)},
+		StopPhase:  StopPhase{KillAfter: t.Limits.KillAfter},
+		StartPhase: StartPhase{Expected: len(t.Workers), LastInstance: worker.Instance},
 	}
 	if reason == OOMGuard {
 		r.Danger, r.Limit = t.danger, t.danger.Ceiling
@@ -55,7 +59,7 @@ func (t *Target) shutdownWait(reason Reason) time.Duration {
 		return max(l.LastFetch-l.Timeout, 0)
 	case reason == OOMGuard:
 		return max(LongestJob, l.ShutdownWait)
-	case l.IsCopy && reason != StandbyDone, l.hasOwnStandby() && (t.StandbyFailed || reason == HardLimit):
+	case l.IsTemporary && reason != StandbyDone, l.Standby.Role.IsOwn() && (t.Standby.Failed || reason == HardLimit):
 		return l.WaitWithoutStandby
 	}
 	return l.ShutdownWait
@@ -89,10 +93,8 @@ func (m *Machine) begin(t *Target, reason Reason, worker *Worker) {
 	m.dequeue(t)
 	m.save(t)
 	m.emit(t, Action{Verb: Began})
-	if t.Limits.copies() {
-		m.claimCopy(t)
-	} else if t.Limits.Surges {
-		m.askForSurge(t)
+	if t.Limits.Standby.Role.IsOwn() {
+		m.claimStandby(t)
 	}
 	if !t.Limits.QuietPhase {
 		m.stop(t, Why{Cause: NoQuietPhase})
@@ -165,19 +167,7 @@ func (e Idle) apply(m *Machine) {
 
 func (m *Machine) advanceRestart(t *Target) {
 	r := t.Restart
-	if t.ownsCopy() {
-		m.copySettled(t)
-	}
-	if m.surgeSettled(t) && t.Surge != nil && r.SurgedTo != t.Surge.Replacement {
-		r.SurgedTo = t.Surge.Replacement
-		m.save(t)
-	}
-	if r.Standby == "" && t.OwnStandby != "" {
-		if standby := m.standby(t.OwnStandby); standby != nil && standby.takesWork() {
-			r.Standby = t.OwnStandby
-			m.save(t)
-		}
-	}
+	m.followStandby(t)
 	switch {
 	case m.advanceRescues(t):
 	case r.State == Starting:

@@ -121,7 +121,7 @@ type RunChanged struct {
 	Run     workload.Run
 }
 
-// Leased says that the target may go on: it holds the lease, or has given up on Redis.
+// Leased says that the target may go on: it holds the lease, or has given up on the server of jobs.
 type Leased struct{ Key string }
 
 // StandbyChecked answers CheckStandby.
@@ -134,6 +134,15 @@ type StandbyChecked struct {
 type StandbyFailed struct {
 	Key string
 	Why Why
+}
+
+// SuccessorReady says that a successor takes work.
+type SuccessorReady struct{ Key, Name string }
+
+// SuccessorSettled says that the target has been ended in favour of its successor, or is as it was before.
+type SuccessorSettled struct {
+	Key        string
+	HandedOver bool
 }
 
 // JobsChecked answers CheckJobs.

@@ -46,7 +46,7 @@ func (m *Machine) mayProtect(t *Target) bool {
 func (m *Machine) obstacle(t *Target) Wait {
 	reason, _ := m.cause(t)
 	// With a standby no new job waits for a long one, and oom_guard cuts none short.
-	hasStandby := (t.Limits.hasOwnStandby() || t.Limits.Standby != "") && !t.StandbyFailed
+	hasStandby := t.Limits.Standby.Role != "" && !t.Standby.Failed
 	switch {
 	case t.jobs.Protected && m.mayProtect(t):
 		return ForJob

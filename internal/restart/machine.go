@@ -82,11 +82,11 @@ func (m *Machine) NeedsAgent(now Time) bool {
 // NeedsAgent is Machine.NeedsAgent for one target.
 func (t *Target) NeedsAgent(now Time) bool {
 	r := t.Restart
-	if t.ownsCopy() || t.Surge != nil || t.Headroom != nil && t.headroomWork.restores <= patientRestores {
+	if t.Standby.Role.IsOwn() || t.Headroom != nil && t.headroomWork.restores <= patientRestores {
 		return true
 	}
 	if r == nil {
-		return t.OwnStandby != ""
+		return t.Standby.Role != ""
 	}
 	return r.State != Starting || !r.Failed && now < r.GoneAt+ClosingWait
 }
@@ -158,7 +158,7 @@ func (m *Machine) add(t *Target) {
 
 // forget drops a target of which nothing is left to remember.
 func (m *Machine) forget(t *Target) bool {
-	if len(t.Workers) > 0 || t.Restart != nil || t.OwnStandby != "" || t.Surge != nil || t.Headroom != nil || !m.nothingToPassOn(t) {
+	if len(t.Workers) > 0 || t.Restart != nil || t.Standby.Role != "" || t.Headroom != nil || !m.nothingToPassOn(t) {
 		return false
 	}
 	delete(m.byKey, t.Key)
@@ -222,7 +222,7 @@ func (e Quieted) apply(m *Machine) {
 		return
 	}
 	if t.Draining(e.Worker) {
-		if e.ByOthers && t.ownsCopy() {
+		if e.ByOthers && t.hasTemporaryStandby() {
 			t.Restart.QuietedByOthers = true
 			m.save(t)
 		}

@@ -112,11 +112,11 @@ func (m *Machine) prepare(t *Target) {
 	switch {
 	case t.Limits.Lease && !t.leased && !t.TurnLapsed:
 		m.wait(t, ForLease)
-	case !m.standbySettled(t):
+	case !m.prepareStandby(t):
 		m.wait(t, ForStandby)
 	case !m.jobsAllowRestart(t):
 		// Only a standby is worth keeping the turn for.
-		if t.jobs.inTheWay && t.Waiting != ForJob && t.OwnStandby == "" && t.Surge == nil && !t.StandbyFailed {
+		if t.jobs.inTheWay && t.Waiting != ForJob && t.Standby.Role == "" && !t.Standby.Failed {
 			m.releaseSlot(t)
 		}
 	case m.measured(t):
@@ -141,7 +141,7 @@ func (m *Machine) wait(t *Target, what Wait) {
 }
 
 func (m *Machine) releaseSlot(t *Target) {
-	t.StandbyDeadline, t.StandbyFailed = 0, false
+	t.Standby.Deadline, t.Standby.Failed = 0, false
 	if t.Slot {
 		t.Slot, t.leased, t.standbyCheck = false, false, question{}
 		m.yielded = append(m.yielded, t)

@@ -65,7 +65,7 @@ type Hold string
 
 // The holds.
 const (
-	HoldForRedis       Hold = "redis"         // the jobs could not be pushed back
+	HoldForServer      Hold = "redis"         // the jobs could not be pushed back
 	HoldForJob         Hold = "protected_job" // it began just before the quiet signal
 	HoldForCutJob      Hold = "cut_job"       // it has been cut short before
 	HoldForStopTimeout Hold = "stop_timeout"  // see Limits.ShortStopTimeout
@@ -106,7 +106,7 @@ const (
 	StandbyHasNoRoom  Cause = "standby_no_room"
 	StandbyCrashed    Cause = "standby_crashed"
 	StandbyRefused    Cause = "standby_refused"
-	StandbyCopiesBusy Cause = "standby_copies_busy"
+	StandbysAreBusy   Cause = "standbys_are_busy"
 
 	NoOwnCeiling    Cause = "no_own_ceiling"
 	CeilingIsRaised Cause = "ceiling_is_raised"

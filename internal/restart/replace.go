@@ -41,7 +41,7 @@ func (e RunChanged) apply(m *Machine) {
 		r.LastExit = e.Run.Exit
 	}
 	if r.OperatorStopped || r.Superseded {
-		m.stopCopiesOf(t)
+		m.stopTemporaryStandbys(t)
 	}
 	m.save(t)
 }
@@ -90,7 +90,7 @@ func (m *Machine) awaitReplacement(t *Target) {
 		m.emit(t, Action{Verb: StartDelayed, Wait: t.Limits.StartDelay})
 	}
 	switch {
-	case r.SurgedTo != "" && (r.Removed || r.OperatorStopped):
+	case r.Successor != "" && (r.HandedOver || r.OperatorStopped):
 		m.end(t, Restarted)
 		return
 	case r.OperatorStopped:

@@ -6,6 +6,8 @@ import (
 	"math"
 	"slices"
 	"time"
+
+	"github.com/memkiller/memkiller/internal/workload"
 )
 
 // longest keeps the sum of a stored instant and a stored duration from overflowing.
@@ -19,8 +21,14 @@ func (t *Target) Check() error {
 		return errors.New("a duration is out of range")
 	case l.ProtectFor != 0 && l.CheckInterval == 0:
 		return errors.New("it protects jobs and has no check_interval")
-	case t.OwnStandby == t.Key:
+	case t.Standby.Key == t.Key:
 		return errors.New("it is its own standby, or has no name")
+	case l.Standby.Role != "" && l.Standby.Role != workload.Successor && len(l.Standby.Keys) == 0:
+		return errors.New("its standby has no key")
+	case !slices.Contains(workload.StandbyRoles, l.Standby.Role), !slices.Contains(workload.StandbyRoles, t.Standby.Role):
+		return errors.New("its standby has an unknown role")
+	case t.Standby.Role != workload.Successor && (t.Standby.Role == "") != (t.Standby.Key == ""):
+		return errors.New("it holds half a standby")
 	}
 	for i, w := range t.Workers {
 		if t.Worker(w.ID) != &t.Workers[i] {
@@ -71,7 +79,7 @@ func (e Restored) apply(m *Machine) {
 		t.OverSince, t.PutOffAt = min(t.OverSince, m.now), min(t.PutOffAt, m.now)
 		t.BackoffUntil = min(t.BackoffUntil, m.now+lastBackoff)
 		t.TurnEnds = min(t.TurnEnds, m.now+t.Limits.HostTurn)
-		t.StandbyDeadline = 0 // nobody has been raising the standby meanwhile
+		t.Standby.Deadline = 0 // nobody has been raising the standby meanwhile
 		for i := range t.Workers {
 			t.Workers[i].unseen = true
 		}

@@ -55,9 +55,10 @@ func TestNonsenseThatPassesCheckWedgesNothing(t *testing.T) {
 
 // garble gives one stored field an odd value.
 func garble(rng *rand.Rand, u *restart.Target) {
-	holders := []any{u, &u.Limits}
-	if u.Restart != nil {
-		holders = append(holders, u.Restart, u.Restart)
+	l := &u.Limits
+	holders := []any{u, u, &u.Standby, &l.Thresholds, &l.Turns, &l.Shutdown, &l.Replacing, &l.Standby}
+	if r := u.Restart; r != nil {
+		holders = append(holders, r, &r.Trigger, &r.Help, &r.QuietPhase, &r.StopPhase, &r.StartPhase, &r.Interference)
 	}
 	holder := reflect.ValueOf(holders[rng.IntN(len(holders))]).Elem()
 	switch field := holder.Field(rng.IntN(holder.NumField())); {

@@ -42,7 +42,7 @@ func (r *Restart) lastStop() Time { return max(r.QuietEnds+Backstop, r.ProtectUn
 
 func (m *Machine) putStopOff(t *Target, hold Hold) {
 	r := t.Restart
-	if hold != HoldForRedis && hold != HoldForJob && hold != HoldForCrash {
+	if hold != HoldForServer && hold != HoldForJob && hold != HoldForCrash {
 		r.stopCheck.again = m.now + recheckLongHold
 	}
 	if r.Hold == hold {
@@ -82,10 +82,10 @@ func (e StopChecked) apply(m *Machine) {
 		m.putStopOff(t, HoldForStopTimeout)
 	case len(r.Busy()) > 1 && t.Limits.ExitEndsOthers:
 		m.putStopOff(t, HoldForSiblings)
-	case e.Hold == HoldForRedis, e.Hold == HoldForCrash, e.Hold == HoldForJob && m.now < r.ProtectUntil:
+	case e.Hold == HoldForServer, e.Hold == HoldForCrash, e.Hold == HoldForJob && m.now < r.ProtectUntil:
 		m.putStopOff(t, e.Hold)
-	case r.Hold == HoldForRedis:
-		// The fetches that hung on Redis have to end first.
+	case r.Hold == HoldForServer:
+		// The fetches that hung on the server of jobs have to end first.
 		r.Hold, r.stopCheck.again = "", m.now+t.Limits.LastFetch
 		m.save(t)
 	default:

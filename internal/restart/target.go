@@ -8,7 +8,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/memkiller/memkiller/internal/policy"
 	"github.com/memkiller/memkiller/internal/workload"
 )
 
@@ -39,70 +38,8 @@ const (
 	ByNobody     Handler = "report" // nothing would replace it, so it is left alone
 )
 
-// Limits is what the machine needs of a target's rule and of its supervision.
-type Limits struct {
-	Rule          string         `json:"rule"`
-	Kind          string         `json:"kind"`
-	Measure       policy.Measure `json:"measure"`
-	Soft          uint64         `json:"soft"`
-	Hard          uint64         `json:"hard"`
-	Grace         time.Duration  `json:"grace"`
-	CheckInterval time.Duration  `json:"check_interval"`
-	ShutdownWait  time.Duration  `json:"shutdown_wait"`
-	KillAfter     time.Duration  `json:"kill_after"`
-	KillLeeway    time.Duration  `json:"kill_leeway"` // added to KillAfter while a worker may hold jobs
-	MaxAge        time.Duration  `json:"max_age"`
-	ProtectFor    time.Duration  `json:"protect_for"`
-	MaxConcurrent int            `json:"max_concurrent"`
-	Legacy        bool           `json:"legacy"`
-	DryRun        bool           `json:"dry_run"`
-	Lease         bool           `json:"lease"`
-	Standby       string         `json:"standby"` // its key
-	Handler       Handler        `json:"handler"`
-	OOMGuard      bool           `json:"oom_guard,omitempty"`
-	// HasJobs says that the workers' jobs can be asked about, and Timeout is how long those go on after the stop signal.
-	HasJobs bool          `json:"has_jobs,omitempty"`
-	Timeout time.Duration `json:"timeout,omitempty"`
-	// LongestSuspension is how long a worker can stand still before a watchdog may notice, or 0 if it has none.
-	LongestSuspension time.Duration `json:"longest_suspension,omitempty"`
-	// QuietPhase says that the workers have a signal on which they only stop taking work.
-	QuietPhase bool `json:"quiet_phase"`
-	// LastFetch is how long a worker may still be inside a fetch, which would take a job that is pushed back.
-	LastFetch time.Duration `json:"last_fetch"`
-	// SafeStop says that the supervisor's own restart lets an idle worker shut down in order.
-	SafeStop bool `json:"safe_stop"`
-	// ShortStopTimeout says that after anyone's stop signal the supervisor kills a worker before that pushes its jobs back.
-	ShortStopTimeout bool `json:"short_stop_timeout,omitempty"`
-	// ExitEndsOthers says that the workers' parent may kill all of them when the first one exits.
-	ExitEndsOthers bool `json:"exit_ends_others,omitempty"`
-	// CanStart says that the supervisor can start the target again if it goes down.
-	CanStart bool `json:"can_start"`
-	// Copies has the keys that its copies may have, under "standby: auto". IsCopy says that it is one itself.
-	Copies [workload.MaxCopies]string `json:"copies,omitzero"`
-	IsCopy bool                       `json:"is_copy,omitempty"`
-	// Surges says that "standby: auto" has its supervisor start the replacement first.
-	Surges bool `json:"surges,omitempty"`
-	// StartDelay is the longest that its supervisor may wait by itself before it starts a replacement.
-	StartDelay time.Duration `json:"start_delay,omitempty"`
-	// WaitWithoutStandby stands for ShutdownWait in those three where no other worker takes the jobs meanwhile.
-	WaitWithoutStandby time.Duration `json:"wait_without_standby,omitempty"`
-	Headroom           uint64        `json:"headroom,omitempty"`
-	// CeilingKey is the same for the targets whose headroom would raise one ceiling.
-	CeilingKey string `json:"ceiling_key,omitempty"`
-	// Tenant is the same for the containers of one app, and empty for what the host runs itself.
-	Tenant string `json:"tenant,omitempty"`
-	// HostTurn is how long a tenant's restart may hold up those of others: as long as a drain takes by the host's policy alone.
-	HostTurn time.Duration `json:"host_turn,omitempty"`
-	// Lineage is shared by a target and the one that a deploy puts in its place under another key. It may be empty.
-	Lineage string `json:"lineage,omitempty"`
-}
-
-// WorkerID names one process for good: pids are reused, but not within one clock tick.
-type WorkerID struct {
-	PID int `json:"pid"`
-	// Started is on the kernel's boot clock, which runs ahead of Time by every suspend of the host.
-	Started time.Duration `json:"started"`
-}
+// WorkerID names one process for good. Its start is on the kernel's boot clock, which runs ahead of Time by every suspend of the host.
+type WorkerID = workload.ID
 
 // Worker is a ready worker.
 type Worker struct {
@@ -155,18 +92,11 @@ type Target struct {
 	// Slot is held from before the lease and the standby until the replacement is ready.
 	Slot bool `json:"slot"`
 	// TurnEnds is when a tenant's turn has lasted for HostTurn. With TurnLapsed it holds up only the tenant's own targets.
-	TurnEnds   Time `json:"turn_ends,omitempty"`
-	TurnLapsed bool `json:"turn_lapsed,omitempty"`
-	// OwnStandby is the standby that this target must stop when it is done with it.
-	OwnStandby       string `json:"own_standby"`
-	OwnStandbyIsCopy bool   `json:"own_standby_is_copy,omitempty"`
-	// OriginalStopped says that it is a copy, and that an operator or a deploy has stopped what it is a copy of.
+	TurnEnds   Time    `json:"turn_ends,omitempty"`
+	TurnLapsed bool    `json:"turn_lapsed,omitempty"`
+	Standby    Standby `json:"standby,omitzero"`
+	// OriginalStopped says that it is a temporary standby, and that an operator or a deploy has stopped what it stands in for.
 	OriginalStopped bool `json:"original_stopped,omitempty"`
-	// StandbyDeadline is set once the standby has been asked for under this slot.
-	StandbyDeadline Time `json:"standby_deadline"`
-	StandbyFailed   bool `json:"standby_failed"`
-	// Surge is set from before its supervisor is asked for one, until that has been ended.
-	Surge *Surge `json:"surge,omitempty"`
 
 	PausedUntil  Time          `json:"paused_until"`
 	Backoff      time.Duration `json:"backoff"`

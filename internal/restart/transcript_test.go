@@ -86,9 +86,13 @@ func newPlayer(t *testing.T) *player {
 		t: t, machine: new(restart.Machine), now: time.Hour,
 		workers: map[int]restart.WorkerID{}, sizes: map[restart.WorkerID]uint64{}, disk: map[string]string{}, dangers: map[string]restart.Danger{},
 		limits: restart.Limits{
-			Rule: "jobs", QuietPhase: true, LastFetch: 5 * time.Second, Soft: 100, Hard: 200, Grace: 15 * time.Minute, CheckInterval: 3 * time.Second,
-			ShutdownWait: 30 * time.Second, KillAfter: 27 * time.Second, MaxConcurrent: 1,
-			OOMGuard: true, Timeout: 25 * time.Second, Handler: restart.BySupervisor, SafeStop: true, CanStart: true,
+			Rule:       "jobs",
+			Thresholds: restart.Thresholds{Soft: 100, Hard: 200, Grace: 15 * time.Minute, CheckInterval: 3 * time.Second, OOMGuard: true},
+			Turns:      restart.Turns{MaxConcurrent: 1},
+			Replacing:  restart.Replacing{Handler: restart.BySupervisor, SafeStop: true, CanStart: true},
+			Shutdown: restart.Shutdown{
+				QuietPhase: true, LastFetch: 5 * time.Second, ShutdownWait: 30 * time.Second, Timeout: 25 * time.Second, KillAfter: 27 * time.Second,
+			},
 		},
 	}
 }
@@ -119,7 +123,7 @@ func (p *player) play(words []string) {
 		"ceiling_raised": restart.CeilingRaised{Key: unit, Restart: id}, "request": restart.Requested{Key: unit, WhenSafe: has("when_safe")},
 		"leased": restart.Leased{Key: unit}, "standby_failed": restart.StandbyFailed{Key: unit}, "closing": restart.Closing{},
 		"jobs": restart.JobsChecked{Key: unit, Protected: has("protected"), Long: has("long"), Spared: spared}, "resume": restart.Resumed{Key: unit},
-		"surge_ready": restart.SurgeReady{Key: unit, Replacement: "new"}, "surge_ended": restart.SurgeEnded{Key: unit, Removed: has("removed")},
+		"surge_ready": restart.SuccessorReady{Key: unit, Name: "new"}, "surge_ended": restart.SuccessorSettled{Key: unit, HandedOver: has("removed")},
 		"exit": restart.Exited{Key: unit, Worker: p.workers[pid]}, "quieted": restart.Quieted{Key: unit, Worker: p.workers[pid], ByOthers: has("by_others")},
 		"told_to_stop": restart.ToldToStop{Key: unit, Worker: p.workers[pid]}, "would_crash": restart.WouldCrash{Key: unit, Worker: p.workers[pid]},
 	}
@@ -191,10 +195,15 @@ func option(args []string, name, otherwise string) string {
 	return otherwise
 }
 
-// setLimits takes KEY=VALUE words, by the keys of the stored form.
+// setLimits takes KEY=VALUE words, by the keys of the stored form. A standby is its role and its keys, with commas between them.
 func (p *player) setLimits(words []string) {
 	for _, word := range words {
 		key, value, _ := strings.Cut(word, "=")
+		if key == "standby" {
+			parts := strings.Split(value, ",")
+			p.limits.Standby = restart.StandbyPlan{Role: workload.StandbyRole(parts[0]), Keys: parts[1:]}
+			continue
+		}
 		if d, err := time.ParseDuration(value); err == nil {
 			value = fmt.Sprint(int64(d))
 		} else if !json.Valid([]byte(value)) {
@@ -273,10 +282,11 @@ func (p *player) show(u *restart.Target) {
 	if u.Slot {
 		line += ", holds a slot"
 	}
-	if p.machine.WantsStandby(u) {
-		line += ", wants " + u.OwnStandby
+	if step := p.machine.StandbyStep(u); u.Standby.Role == workload.Successor {
+		line += []string{"", ", awaits its surge", ", is to expire", ", is to be removed", ", takes its surge back"}[step]
+	} else if step == restart.StartStandby {
+		line += ", wants " + u.Standby.Key
 	}
-	line += []string{"", ", awaits its surge", ", is to expire", ", is to be removed", ", takes its surge back"}[u.SurgeStep()]
 	if u.Restart != nil && u.Restart.Killed {
 		line += ", was killed"
 	}

@@ -24,7 +24,7 @@ import (
 )
 
 // version changes when a stored field changes its meaning. Adding a field does not.
-const version = 2
+const version = 3
 
 const (
 	hostFile     = "host.json"
@@ -49,8 +49,8 @@ type Target struct {
 type Worker struct {
 	ID      process.ID       `json:"id"`
 	Timeout workload.Timeout `json:"timeout"`
-	// AnsweringRedis names the Redis that has answered for it, without credentials.
-	AnsweringRedis string `json:"answering_redis,omitempty"`
+	// AnsweringServer names the Redis that has answered for it, without credentials.
+	AnsweringServer string `json:"answering_redis,omitempty"`
 }
 
 // Worker returns what the record holds of a worker, which may be nothing.
@@ -229,13 +229,13 @@ func load[T any](path string, into *T) error {
 	switch err := json.Unmarshal(text, &stored); {
 	case err != nil:
 		return err
-	case stored.Version != version && stored.Version != 1:
+	case stored.Version < 1 || stored.Version > version:
 		return fmt.Errorf("unknown format version %d", stored.Version)
 	case stored.Record == nil:
 		return errors.New("it holds no record")
 	}
-	if stored.Version == 1 {
-		if *stored.Record, err = fromVersion1(*stored.Record); err != nil {
+	if stored.Version < version {
+		if *stored.Record, err = migrate(*stored.Record, stored.Version); err != nil {
 			return err
 		}
 	}

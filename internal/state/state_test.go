@@ -73,11 +73,6 @@ func zeroFields(path string, v reflect.Value) (zero []string) {
 	return zero
 }
 
-func TestVersion2OpensWhole(t *testing.T) {
-	s, _ := fixture(t)
-	expectRoundTrip(t, s)
-}
-
 // testdata/every-field gains each field that is added.
 func TestEveryFieldIsStored(t *testing.T) {
 	s := Open(t.TempDir())
@@ -150,7 +145,7 @@ func TestADamagedRecordIsDropped(t *testing.T) {
 		"cut":                  {func(text string) string { return text[:len(text)-4] }, "unexpected end"},
 		"zeroed":               {instead("\x00\x00\x00\x00"), "invalid character"},
 		"huge":                 {instead(strings.Repeat(" ", maxRecord+1)), "at most 4 MiB"},
-		"newer":                {instead(`{"version": 3, "record": ["another", "shape"]}`), "unknown format version 3"},
+		"newer":                {instead(`{"version": 4, "record": ["another", "shape"]}`), "unknown format version 4"},
 		"no version":           {instead(`null`), "unknown format version 0"},
 		"no record":            {instead(`{"version": 1, "record": null}`), "no record"},
 		"no machine":           {instead(`{"version": 1, "record": {}}`), "not the record of that target"},
@@ -258,7 +253,7 @@ func FuzzLoad(f *testing.F) {
 			return
 		}
 		target := record.Target
-		_, _, _ = target.String(), target.Lineage(), target.SiblingOfKey(record.Machine.OwnStandby).Commanded()
+		_, _, _ = target.String(), target.Lineage(), target.SiblingOfKey(record.Machine.Standby.Key).Commanded()
 		var machine restart.Machine
 		now := time.Hour
 		machine.Step(now, restart.Restored{Targets: []*restart.Target{record.Machine}})

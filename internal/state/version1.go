@@ -1,7 +1,7 @@
 package state
 
 import (
-	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"time"
@@ -32,41 +32,14 @@ type version1Address struct {
 	Name, Service, Owner string
 }
 
-// fromVersion1 rewrites a record in today's form. The host's record has not changed.
-func fromVersion1(text json.RawMessage) (json.RawMessage, error) {
-	var old struct {
-		Address version1Address
-		Machine json.RawMessage
+// fromVersion1 rewrites a target's record as version 2 has it.
+func fromVersion1(record, machine object) error {
+	var address version1Address
+	text, err := json.Marshal(record["address"])
+	if err = cmp.Or(err, json.Unmarshal(text, &address)); err != nil {
+		return err
 	}
-	if err := json.Unmarshal(text, &old); err != nil || old.Machine == nil {
-		return text, err
-	}
-	var record Target
-	renamed, err := renameKeys(old.Machine)
-	if err == nil {
-		err = json.Unmarshal(text, &struct {
-			*Target
-			Machine json.RawMessage `json:"machine"`
-		}{Target: &record})
-	}
-	if err == nil {
-		err = json.Unmarshal(renamed, &record.Machine)
-	}
-	if err != nil || record.Machine == nil {
-		return text, err
-	}
-	record.Target = old.Address.target()
-	complete(record.Machine)
-	return json.Marshal(record)
-}
-
-func renameKeys(machine json.RawMessage) (json.RawMessage, error) {
-	decoder := json.NewDecoder(bytes.NewReader(machine))
-	decoder.UseNumber() // a float would round the nanoseconds
-	var fields map[string]any
-	if err := decoder.Decode(&fields); err != nil || fields == nil {
-		return machine, err
-	}
+	record["target"] = address.target()
 	var rename func(value any)
 	rename = func(value any) {
 		switch value := value.(type) {
@@ -85,9 +58,10 @@ func renameKeys(machine json.RawMessage) (json.RawMessage, error) {
 			}
 		}
 	}
-	rename(fields)
-	fields["key"] = fields["id"]
-	return json.Marshal(fields)
+	rename(machine)
+	machine["key"] = machine["id"]
+	complete(machine)
+	return nil
 }
 
 func (a version1Address) target() *workload.Target {
@@ -104,17 +78,18 @@ func (a version1Address) target() *workload.Target {
 }
 
 // complete fills in what version 1 left to the code.
-func complete(m *restart.Target) {
-	m.Waiting = version1Waits[string(m.Waiting)]
-	if m.Limits.Kind != "puma" {
-		m.Limits.QuietPhase, m.Limits.LastFetch = true, 5*time.Second
+func complete(machine object) {
+	waiting, _ := machine["waiting"].(string)
+	machine["waiting"] = version1Waits[waiting]
+	if limits := objectIn(machine, "limits"); limits["kind"] != "puma" {
+		limits["quiet_phase"], limits["last_fetch"] = true, 5*time.Second
 	}
-	for i, w := range m.Workers {
-		if w.Born == 0 {
-			m.Workers[i].Born = w.ID.Started
+	workers, _ := machine["workers"].([]any)
+	for _, entry := range workers {
+		if worker, is := entry.(object); is && numberIn(worker, "born") == 0 {
+			worker["born"] = numberIn(objectIn(worker, "id"), "started")
 		}
 	}
-	if r := m.Restart; r != nil {
-		r.WorkerAge = r.Began - r.Worker.Started
-	}
+	r := objectIn(machine, "restart")
+	r["worker_age"] = numberIn(r, "began") - numberIn(objectIn(r, "worker"), "started")
 }

@@ -6,17 +6,18 @@ import (
 
 	"github.com/memkiller/memkiller/internal/loop"
 	"github.com/memkiller/memkiller/internal/restart"
+	"github.com/memkiller/memkiller/internal/supervise"
 	"github.com/memkiller/memkiller/internal/workload"
 )
 
 func (t run) changeCeiling(task loop.ChangeCeiling) {
 	var ceiling workload.Ceiling
 	err := fmt.Errorf("%s cannot change it: %w", task.Target.Supervisor, errors.ErrUnsupported)
-	raiser, can := t.Finder.SupervisorOf(task.Target).(workload.CeilingRaiser)
+	raiser, can := t.Finder.SupervisorOf(task.Target).(supervise.CeilingRaiser)
 	// A program of supervisord has the ceiling of what runs supervisord.
 	if !can && task.Target.Within != nil {
 		task.Target = task.Target.Within.Commanded()
-		raiser, can = t.Finder.SupervisorOf(task.Target).(workload.CeilingRaiser)
+		raiser, can = t.Finder.SupervisorOf(task.Target).(supervise.CeilingRaiser)
 	}
 	switch task.Verb {
 	case restart.ReadCeiling:

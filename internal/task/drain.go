@@ -31,7 +31,7 @@ func (t run) watchIdle(task loop.WatchIdle) {
 			return
 		}
 	}
-	t.tell(restart.Idle{Key: task.Key, Restart: task.Restart, Worker: restart.WorkerID(task.Worker.ID)})
+	t.tell(restart.Idle{Key: task.Key, Restart: task.Restart, Worker: task.Worker.ID})
 }
 
 func (t run) watchSubprocesses(task loop.WatchSubprocesses) {
@@ -39,7 +39,7 @@ func (t run) watchSubprocesses(task loop.WatchSubprocesses) {
 		seen := task.Drained.Subprocesses()
 		// One that has left the workers' branch since is still theirs.
 		for _, id := range known {
-			if id.Exists() && !slices.Contains(seen, id) {
+			if process.Exists(id) && !slices.Contains(seen, id) {
 				seen = append(seen, id)
 			}
 		}
@@ -61,7 +61,7 @@ func (t run) checkStop(task loop.CheckStop) {
 	running := t.runningJobs(task.Busy, task.Cut)
 	checked.Spared, checked.NoJobs = running.spared, running.none
 
-	subprocesses := make(chan []process.ID, 1)
+	subprocesses := make(chan []workload.ID, 1)
 	go func() { subprocesses <- task.Drained.Subprocesses() }()
 	if site := task.Drained.Site; site.MayGoDown() {
 		var err error
@@ -74,29 +74,29 @@ func (t run) checkStop(task loop.CheckStop) {
 	}
 
 	// Last, so that this answer is the freshest.
-	if slices.ContainsFunc(task.NeedRedis, func(jobs workload.JobSource) bool { return jobs.Ping(t.ctx) != nil }) {
-		checked.Hold = restart.HoldForRedis
+	if slices.ContainsFunc(task.NeedServer, func(jobs workload.JobSource) bool { return jobs.Ping(t.ctx) != nil }) {
+		checked.Hold = restart.HoldForServer
 	}
 	t.send(checked)
 }
 
 func (t run) dependents(site *discover.Site) ([]workload.Dependent, error) {
 	wait := stopCheckWait
-	if site.HasDependents {
+	if site.HasDependents() {
 		wait = knownDependentsWait
 	}
 	ctx, cancel := context.WithTimeout(t.ctx, wait)
 	defer cancel()
 	for {
 		found, err := t.Finder.Dependents(ctx, site.Target)
-		if err == nil || !site.HasDependents || ctx.Err() != nil || !t.sleep(askAgainAfter) {
+		if err == nil || !site.HasDependents() || ctx.Err() != nil || !t.sleep(askAgainAfter) {
 			return found, err
 		}
 	}
 }
 
 func endSubprocesses(task loop.EndSubprocesses) {
-	kill := func(ids []process.ID) {
+	kill := func(ids []workload.ID) {
 		for _, id := range ids {
 			if handle, err := process.Open(id); err == nil {
 				_ = handle.Signal(syscall.SIGKILL) // it fails only if the process has ended

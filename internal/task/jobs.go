@@ -30,9 +30,9 @@ const (
 	jobLag = 200 * time.Millisecond
 )
 
-func (t run) pingRedis(task loop.PingRedis) {
+func (t run) pingServer(task loop.PingServer) {
 	if task.Jobs.Ping(t.ctx) == nil {
-		t.send(loop.RedisAnswered{Worker: task.Worker, Name: task.Name})
+		t.send(loop.ServerAnswered{Worker: task.Worker, Name: task.Name})
 	}
 }
 
@@ -121,8 +121,8 @@ func (t run) saveJobs(task loop.SaveJobs) {
 	t.send(loop.JobsSaved{Worker: task.Worker, Suspended: task.Suspended, Saved: task.Jobs.Save(ctx, request)})
 }
 
-func (t run) jobThreads(worker process.ID) (threads []workload.JobThread) {
-	lives := worker.Exists()
+func (t run) jobThreads(worker workload.ID) (threads []workload.JobThread) {
+	lives := process.Exists(worker)
 	for _, thread := range t.JobThreads(worker) {
 		if lives {
 			thread.Grown += int64(process.SubprocessMemory(worker.PID, thread.TID, thread.Started))

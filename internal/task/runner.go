@@ -11,7 +11,6 @@ import (
 	"github.com/memkiller/memkiller/internal/discover"
 	"github.com/memkiller/memkiller/internal/loop"
 	"github.com/memkiller/memkiller/internal/probe"
-	"github.com/memkiller/memkiller/internal/process"
 	"github.com/memkiller/memkiller/internal/restart"
 	"github.com/memkiller/memkiller/internal/workload"
 )
@@ -28,7 +27,7 @@ type Config struct {
 	Results    chan<- loop.Result
 	LoadPolicy func() loop.PolicyLoaded
 	// JobThreads lists the threads of a worker that run a job, as far as the probe knows.
-	JobThreads func(process.ID) []probe.JobThread
+	JobThreads func(workload.ID) []probe.JobThread
 	// OwnRun asks the agent's own supervisor what it is doing with the agent, and Notify tells it the agent's phase.
 	OwnRun func(context.Context) workload.Run
 	Notify func(loop.Phase)
@@ -99,8 +98,8 @@ func (r *Runner) Start(id loop.TaskID, task loop.Task) {
 		t.checkTitle(task)
 	case loop.WatchBoot:
 		go t.watchBoot(task)
-	case loop.PingRedis:
-		r.lanes.run("redis "+task.Name, func() { t.pingRedis(task) })
+	case loop.PingServer:
+		r.lanes.run("redis "+task.Name, func() { t.pingServer(task) })
 	case loop.FollowJobs:
 		r.awaited.Go(func() { t.followJobs(task) })
 	case loop.WatchForLeaks:
@@ -138,14 +137,12 @@ func (r *Runner) Start(id loop.TaskID, task loop.Task) {
 		r.inOrder(task.Target, func() { t.command(task) })
 	case loop.ChangeCeiling:
 		r.inOrder(task.Target, func() { t.changeCeiling(task) })
-	case loop.FindCopies:
-		r.awaited.Go(t.findCopies)
+	case loop.FindStandbys:
+		r.awaited.Go(t.findStandbys)
 	case loop.CheckStandby:
 		r.inOrder(task.Standby, func() { t.checkStandby(task) })
-	case loop.StartStandby:
-		r.inOrder(task.Standby, func() { t.startStandby(task) })
-	case loop.Surge:
-		r.inOrder(task.Target, func() { t.surge(task) })
+	case loop.TendStandby:
+		r.inOrder(commandedFor(task.Request), func() { t.tendStandby(task) })
 	case loop.LoadPolicy:
 		r.lanes.run("reload", func() { t.send(r.LoadPolicy()) })
 	case loop.AskOwnSupervisor:

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/memkiller/memkiller/internal/confined"
 	"github.com/memkiller/memkiller/internal/loop"
 	"github.com/memkiller/memkiller/internal/process"
 	"github.com/memkiller/memkiller/internal/workload"
@@ -61,7 +62,7 @@ func (t run) recognise(pid int) error {
 	}
 	found := loop.Found{Worker: w}
 	if w.Up.PID != 0 {
-		found.UpFor = w.Up.Age()
+		found.UpFor = process.Age(w.Up)
 	}
 	t.send(found)
 	return nil
@@ -126,7 +127,7 @@ func (t run) inspectAndPlace(task loop.Inspect) (found loop.Inspected, err error
 		found.Problems = append(found.Problems, problem)
 	}
 	w := found.Worker
-	found.Born, found.DirRemoved, found.JobSettings = w.Born(), w.Access().DirRemoved(), plan.JobSettings()
+	found.Born, found.DirRemoved, found.JobSettings = process.Born(w.ID), confined.Of(w).DirRemoved(), plan.JobSettings()
 	found.Quiet = w.Kind.ShowsQuiet != nil && w.Kind.ShowsQuiet(w.PID)
 	if w.Kind.Jobs != nil {
 		found.Jobs = w.Kind.Jobs(w, found.JobSettings)
@@ -151,14 +152,14 @@ func (t run) checkTitle(task loop.CheckTitle) {
 
 func (t run) watchBoot(task loop.WatchBoot) {
 	w := task.Worker
-	for last := (loop.BootSeen{Worker: w.ID}); w.Exists(); {
+	for last := (loop.BootSeen{Worker: w.ID}); process.Exists(w.ID); {
 		seen := loop.BootSeen{Worker: w.ID, Embeds: t.Finder.Kinds.EmbeddedIn(w)}
 		seen.WouldCrash = w.Kind.CrashesOnSignals != nil && w.Kind.CrashesOnSignals(w.PID)
 		if seen != last {
 			last = seen
 			t.send(seen)
 		}
-		if cmp.Or(w.Up, w.ID).Age() > bootEnds || !t.sleep(bootLookEvery) {
+		if process.Age(cmp.Or(w.Up, w.ID)) > bootEnds || !t.sleep(bootLookEvery) {
 			return
 		}
 	}

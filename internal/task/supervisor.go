@@ -1,13 +1,11 @@
 package task
 
 import (
-	"cmp"
 	"fmt"
-	"path"
 
-	"github.com/memkiller/memkiller/internal/cgroup"
 	"github.com/memkiller/memkiller/internal/loop"
 	"github.com/memkiller/memkiller/internal/restart"
+	"github.com/memkiller/memkiller/internal/supervise"
 	"github.com/memkiller/memkiller/internal/workload"
 )
 
@@ -17,7 +15,7 @@ func (r *Runner) inOrder(target *workload.Target, call func()) {
 }
 
 // supervisorOf fails only for a stored target whose supervisor no longer runs.
-func (t run) supervisorOf(target *workload.Target) (workload.Supervisor, error) {
+func (t run) supervisorOf(target *workload.Target) (supervise.Supervisor, error) {
 	if supervisor := t.Finder.SupervisorOf(target); supervisor != nil {
 		return supervisor, nil
 	}
@@ -45,54 +43,4 @@ func (t run) checkStandby(task loop.CheckStandby) {
 		run, err = supervisor.Look(t.ctx, task.Standby)
 	}
 	t.tell(restart.StandbyChecked{Key: task.Key, Standby: task.Standby.Key, Down: err == nil && run.State == workload.RunDown})
-}
-
-func (t run) findCopies() {
-	for _, supervisor := range t.Finder.Supervisors {
-		if cloner, can := supervisor.(workload.Cloner); can {
-			t.awaited.Go(func() { t.send(loop.CopiesFound(cloner.Copies(t.ctx, t.Owner))) })
-		}
-		if surger, can := supervisor.(workload.Surger); can {
-			t.awaited.Go(func() { t.send(loop.SurgedFound(surger.Surged(t.ctx))) })
-		}
-	}
-}
-
-// startStandby reports only a failure. The standby's readiness is found like any worker's.
-func (t run) startStandby(task loop.StartStandby) {
-	fail := func(why restart.Why) { t.tell(restart.StandbyFailed{Key: task.Key, Why: why}) }
-	if t.ctx.Err() != nil {
-		return
-	}
-	if room, err := cgroup.LeastRoom(parentCgroup(task.Original)); err == nil && room.Spare() < task.Size {
-		fail(restart.Why{Cause: restart.StandbyHasNoRoom, Needed: task.Size, Danger: restart.Danger{Group: room.Group, Free: room.Spare()}})
-		return
-	}
-	t.send(loop.StandbyStarting{Key: task.Key, Name: task.Standby.Name})
-	supervisor, err := t.supervisorOf(task.Standby)
-	if cloner, can := supervisor.(workload.Cloner); can && task.Standby.IsCopy() {
-		err = cloner.Clone(t.ctx, task.Original, task.Standby, t.Owner, task.MemoryMax)
-	}
-	if err == nil {
-		err = supervisor.Do(t.ctx, task.Standby, workload.Start, "")
-	}
-	if err != nil {
-		fail(restart.Why{Cause: restart.StandbyRefused, Err: err})
-		return
-	}
-	t.awaited.Go(func() {
-		supervisor.Follow(t.ctx, task.Standby, nil, func(run workload.Run) {
-			if run.State == workload.RunDown || run.Crashed {
-				fail(restart.Why{Cause: restart.StandbyCrashed})
-			}
-		})
-	})
-}
-
-// parentCgroup is where a copy of a target would be started, or empty for a standby that is no copy.
-func parentCgroup(original *workload.Target) string {
-	if original == nil {
-		return ""
-	}
-	return path.Dir(cmp.Or(original.Outermost().Cgroup, original.Cgroup))
 }

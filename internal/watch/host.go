@@ -161,5 +161,5 @@ func (h *Host) JobThreads(id process.ID) []probe.JobThread {
 	if h.Probe == nil {
 		return nil
 	}
-	return h.Probe.JobThreads(id.PID, id.Born())
+	return h.Probe.JobThreads(id.PID, process.Born(id))
 }

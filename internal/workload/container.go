@@ -4,18 +4,8 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"maps"
-	"slices"
 	"strings"
 	"time"
-
-	"github.com/memkiller/memkiller/internal/confined"
-)
-
-// Limits on the labels that are kept of a container. What is past one is left out.
-const (
-	maxLabels    = 128
-	maxLabelText = 512
 )
 
 // Container is the one that a target runs in. It is replaced, never changed. Its JSON form is stored.
@@ -49,28 +39,6 @@ type OwnSettings struct {
 	OfImage map[string]bool
 }
 
-// KeepLabels returns a bounded copy of a container's labels.
-func KeepLabels(labels map[string]string) map[string]string {
-	kept := map[string]string{}
-	for _, name := range slices.Sorted(maps.Keys(labels)) {
-		if len(name)+len(labels[name]) <= maxLabelText && len(kept) < maxLabels {
-			kept[name] = labels[name]
-		}
-	}
-	return kept
-}
-
-// SettingsIn picks those of the labels that begin with a prefix, in any case.
-func SettingsIn(labels map[string]string, prefix, noun string) OwnSettings {
-	settings := OwnSettings{Prefix: prefix, Noun: noun, Values: map[string]string{}}
-	for _, name := range slices.Sorted(maps.Keys(labels)) {
-		if len(name) >= len(prefix) && strings.EqualFold(name[:len(prefix)], prefix) && len(settings.Values) < maxLabels {
-			settings.Values[name[len(prefix):]] = labels[name]
-		}
-	}
-	return settings
-}
-
 // Advice tells an operator to give a container these settings, each as "key: value".
 func (s OwnSettings) Advice(lines ...string) string {
 	return fmt.Sprintf(`give it the %s "%s%s"`, s.Noun, s.Prefix, strings.Join(lines, `" and "`+s.Prefix))
@@ -80,7 +48,7 @@ func (s OwnSettings) Advice(lines ...string) string {
 type Output struct {
 	Stream Stream
 	File   string
-	Access confined.Access
+	View   View
 	// Framed says that each line of the file begins with a time, a stream's name and a tag, as Kubernetes has it.
 	Framed bool
 }

@@ -6,9 +6,6 @@ import (
 	"strings"
 	"time"
 	"unicode"
-
-	"github.com/memkiller/memkiller/internal/process"
-	"github.com/memkiller/memkiller/internal/redisconn"
 )
 
 // Limits on what is taken from a worker. A longer name is skipped.
@@ -26,7 +23,7 @@ type JobSettings struct {
 	Requeue           Requeue
 }
 
-// JobSource reads the jobs of one worker. It holds nothing open, and all but Redis may block.
+// JobSource reads the jobs of one worker. It holds nothing open, and all but Server may block.
 type JobSource interface {
 	// Running returns the jobs that ran at a moment of the recent past.
 	Running(ctx context.Context, at time.Time) Running
@@ -37,7 +34,7 @@ type JobSource interface {
 	// Account says what became of the jobs of a worker that has just exited.
 	Account(ctx context.Context, ending Ending) Account
 	// Earlier is the source for a worker of the same target that exited while no agent ran, or nil.
-	Earlier(process.ID) JobSource
+	Earlier(ID) JobSource
 	// Runs says whether a job of a wanted class runs now. An error says why that cannot be known.
 	Runs(ctx context.Context, wanted func(class string) bool) (bool, error)
 	// Follow calls each for every job that starts or ends from since on, until ctx ends or the log fails.
@@ -46,8 +43,8 @@ type JobSource interface {
 	Resumes(ctx context.Context, jid string) bool
 	// Check says for each source why it cannot list the worker's jobs, or nil if it can.
 	Check(ctx context.Context) (logErr, redisErr error)
-	// Redis is the server to which the worker pushes its jobs back, and Ping says why that does not answer now.
-	Redis() (redisconn.Target, error)
+	// Server names the one to which the worker pushes its jobs back, or is empty. Ping says why that does not answer now.
+	Server() string
 	Ping(ctx context.Context) error
 }
 
@@ -59,7 +56,7 @@ type Running struct {
 	Since map[string]time.Time
 	// Longest has the longest run of each class that the end of the log shows. Only Current fills it.
 	Longest map[string]time.Duration
-	// Cuts says how often any agent has cut each job short, by jid, where Redis has that. Only Current fills it.
+	// Cuts says how often any agent has cut each job short, by jid, where the server of jobs has that. Only Current fills it.
 	Cuts map[string]int
 	// Source is "log+redis", "log", "redis", "title" or "".
 	Source string

@@ -2,16 +2,9 @@ package workload
 
 import (
 	"context"
-	"strings"
+	"fmt"
 	"syscall"
 	"time"
-
-	"golang.org/x/sys/unix"
-
-	"github.com/memkiller/memkiller/internal/appenv"
-	"github.com/memkiller/memkiller/internal/confined"
-	"github.com/memkiller/memkiller/internal/process"
-	"github.com/memkiller/memkiller/internal/redisconn"
 )
 
 // Kind is one sort of worker. Its functions may block on the worker's /proc and files, so the loop calls none but Advise.
@@ -66,9 +59,22 @@ type Kind struct {
 	CrashesOnSignals func(pid int) bool
 }
 
+// Signals are those that a worker may be asked to stop or to be quiet with, and those that end one, by their names in the log.
+var Signals = map[string]syscall.Signal{
+	"HUP": syscall.SIGHUP, "INT": syscall.SIGINT, "QUIT": syscall.SIGQUIT, "TERM": syscall.SIGTERM, "TSTP": syscall.SIGTSTP,
+	"TTIN": syscall.SIGTTIN, "TTOU": syscall.SIGTTOU, "USR1": syscall.SIGUSR1, "USR2": syscall.SIGUSR2, "WINCH": syscall.SIGWINCH,
+	"ABRT": syscall.SIGABRT, "BUS": syscall.SIGBUS, "FPE": syscall.SIGFPE, "ILL": syscall.SIGILL, "KILL": syscall.SIGKILL,
+	"PIPE": syscall.SIGPIPE, "SEGV": syscall.SIGSEGV, "ALRM": syscall.SIGALRM, "TRAP": syscall.SIGTRAP, "SYS": syscall.SIGSYS,
+}
+
 // SignalName is a signal as the log names it, such as "TERM".
 func SignalName(signal syscall.Signal) string {
-	return strings.TrimPrefix(unix.SignalName(signal), "SIG")
+	for name, known := range Signals {
+		if known == signal {
+			return name
+		}
+	}
+	return fmt.Sprintf("signal %d", signal)
 }
 
 // VariableKey is a variable that stands for a key of the policy.
@@ -102,7 +108,7 @@ type Traits struct {
 	// Lone says that it runs without the parent which would stand in for it during a restart.
 	Lone bool
 	// Up is a thread that started when it became ready, or zero.
-	Up process.ID
+	Up ID
 	// Respawner is the pid of the process that replaces it, where the worker itself names that.
 	Respawner int
 	// Label is its name among its siblings, where its title gives one.
@@ -119,14 +125,14 @@ const ReadDelay = 100 * time.Millisecond
 type Launch struct {
 	// Commands lead to the worker, the outermost first.
 	Commands    [][]string
-	Environment appenv.Environment
+	Environment Environment
 }
 
 // Config is what a worker read when it started. A deploy may change or remove those files while it runs.
 type Config struct {
 	Timeout Timeout
 	// Variables holds the few that the agent reads.
-	Variables appenv.Variables
+	Variables Variables
 	// App names a known application, or is empty.
 	App string
 	// Label is its name among its siblings, where a variable gives one.
@@ -186,10 +192,10 @@ func (w Warning) String() string {
 
 // Worker is a ready worker. It is replaced, never changed, so any goroutine may keep one.
 type Worker struct {
-	process.ID
+	ID
 	Traits
 	Kind   *Kind
-	Status process.Status
+	Status ProcessStatus
 	// Parent is the process above it: its Respawner, or else its parent.
 	Parent int
 	Target *Target
@@ -205,11 +211,6 @@ type Worker struct {
 	Config   Config
 	// Output, Resolve and WhyEnded are its Supervision's.
 	Output   Output
-	Resolve  redisconn.Resolver
+	Resolve  Resolver
 	WhyEnded func(context.Context) string
-}
-
-// Access is the worker's own view of the file system.
-func (w *Worker) Access() confined.Access {
-	return confined.Access{PID: w.PID, UID: w.Status.UID, GID: w.Status.GID, Groups: w.Status.Groups}
 }

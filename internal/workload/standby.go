@@ -1,24 +1,33 @@
 package workload
 
 import (
-	"context"
 	"fmt"
 	"regexp"
 )
+
+// StandbyRole is how a standby relates to the target whose work it takes during a restart. Its values are stored.
+type StandbyRole string
+
+// The zero role is that of no standby.
+const (
+	// SharedStandby is one that the operator has set up. Several targets may use it, and only for restarts that can wait.
+	SharedStandby StandbyRole = "shared"
+	// TemporaryStandby is made for one restart, runs the target's own code, and is drained after it.
+	TemporaryStandby StandbyRole = "temporary"
+	// Successor is the target's replacement, started early and perhaps on another host. It stays.
+	Successor StandbyRole = "successor"
+)
+
+// StandbyRoles lists every role.
+var StandbyRoles = []StandbyRole{"", SharedStandby, TemporaryStandby, Successor}
+
+// IsOwn says that the standby serves one target alone.
+func (r StandbyRole) IsOwn() bool { return r == TemporaryStandby || r == Successor }
 
 // MaxCopies is how many copies of one target may exist at once. One may still be finishing a long job when the next is needed.
 const MaxCopies = 3
 
 var copyPrefix = regexp.MustCompile(`^memkiller-standby[1-9]-`)
-
-// Cloner is a Supervisor that can run a copy of a target. Stop removes a copy, and does nothing if there is none.
-type Cloner interface {
-	// Clone makes a Target.Copy ready for Start, and marks it as the owner's. It gets this memory limit
-	// in place of the original's, unless that is 0.
-	Clone(ctx context.Context, original, copied *Target, owner string, memoryMax uint64) error
-	// Copies lists those of an owner, whether or not they run.
-	Copies(ctx context.Context, owner string) []*Target
-}
 
 // Copy is the nth copy of the target, from 0.
 func (t *Target) Copy(n int) *Target {

@@ -49,13 +49,16 @@ func drawHost(t *rapid.T) *host {
 		}
 		site := &discover.Site{
 			Target: &workload.Target{Supervisor: "systemd", Key: name, Name: name}, Kind: sidekiq.Kind, Exclusive: true, RAM: ram,
-			Config:      workload.Config{Timeout: workload.Timeout{Value: 25 * time.Second, Known: true}},
-			Supervision: workload.Supervision{CanStart: true, CanCopy: pick(t, true, false), StopTimeout: 90 * time.Second},
+			Config: workload.Config{Timeout: workload.Timeout{Value: 25 * time.Second, Known: true}},
+			Supervision: workload.Supervision{
+				Replacement: workload.Replacement{CanStart: true}, Stop: workload.StopRule{Timeout: 90 * time.Second},
+				Standby: workload.StandbyOffer{Role: pick(t, workload.TemporaryStandby, "")},
+			},
 		}
 		w := worker{site: site, boot: pick[uint64](t, 90*mib, 150*mib), longestJob: pick(t, time.Second, 3*time.Minute, 2*time.Hour)}
 		w.size = w.boot * pick[uint64](t, 1, 2, 6)
 		if name == "web.service" {
-			site.Kind, site.Shared, site.Respawns, w.longestJob = puma.Kind, true, true, 0
+			site.Kind, site.Obstacle.Why, site.Respawns, w.longestJob = puma.Kind, "its own parent runs its workers", true, 0
 		}
 		if pick(t, true, false) {
 			site.Ceiling, site.CeilingCgroup = slice, "/app.slice"
@@ -124,7 +127,7 @@ func (h *host) doctor(t *rapid.T) doctor.Report {
 func simulate(limits restart.Limits, size uint64) (time.Duration, bool) {
 	var machine restart.Machine
 	id, clock, quietAt := restart.WorkerID{PID: 1}, time.Hour, time.Duration(0)
-	limits.MaxAge, limits.Copies = 0, [workload.MaxCopies]string{} // as with a standby that is ready at once
+	limits.MaxAge, limits.Standby = 0, restart.StandbyPlan{} // as with a standby that is ready at once
 	queue := []restart.Event{restart.Ready{Key: "w", Limits: limits, Worker: restart.Worker{ID: id}}, restart.Measured{Key: "w", Size: size, Largest: id}}
 	for ; len(queue) > 0; queue = queue[1:] {
 		for _, action := range machine.Step(clock, queue[0]) {

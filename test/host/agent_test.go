@@ -17,6 +17,7 @@ import (
 	"github.com/memkiller/memkiller/internal/control"
 	"github.com/memkiller/memkiller/internal/eventlog"
 	"github.com/memkiller/memkiller/internal/state"
+	"github.com/memkiller/memkiller/internal/supervise"
 	"github.com/memkiller/memkiller/internal/workload"
 )
 
@@ -110,7 +111,7 @@ func (a *runningAgent) start(finishOnly bool) {
 	h, exited := a.h, make(chan struct{})
 	a.signals, a.exited = make(chan os.Signal), exited
 	config := agent.Config{
-		Registry:   workload.Registry{Kinds: workload.Kinds{h.kind()}, Supervisors: []workload.Supervisor{h}},
+		Registry:   supervise.Registry{Kinds: workload.Kinds{h.kind()}, Supervisors: []supervise.Supervisor{h}},
 		PolicyPath: a.RuntimeDir + "/policy.yaml", RuntimeDir: a.RuntimeDir, StateDir: a.RuntimeDir, Log: a, Signals: a.signals, FinishOnly: finishOnly,
 		OwnRun: func(context.Context) (run workload.Run) {
 			h.locked(func() { run = a.run })

@@ -89,7 +89,7 @@ func TestTERMWaitsForARedisThatHasAnsweredAnEarlierAgent(t *testing.T) {
 	w, _ := a.drain(jobs)
 	a.waitForStatus("Redis to have answered", func(control.Status) bool {
 		stored := state.Open(a.RuntimeDir).Load().Targets
-		return stored[0].Workers[0].AnsweringRedis != ""
+		return stored[0].Workers[0].AnsweringServer != ""
 	})
 	h.locked(func() { h.redisErr = os.ErrDeadlineExceeded })
 

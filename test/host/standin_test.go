@@ -212,6 +212,8 @@ func (jobSource) Resumes(_ context.Context, jid string) bool {
 
 func (jobSource) Check(context.Context) (logErr, redisErr error) { return nil, nil }
 
+func (jobSource) Server() string { return "unix:///nowhere" }
+
 func (jobSource) Redis() (redisconn.Target, error) { return redisconn.ParseURL("unix:///nowhere") }
 
 func (s jobSource) Ping(context.Context) (err error) {

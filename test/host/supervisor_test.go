@@ -15,6 +15,8 @@ import (
 	"time"
 
 	"github.com/memkiller/memkiller/internal/process"
+	"github.com/memkiller/memkiller/internal/proctree"
+	"github.com/memkiller/memkiller/internal/supervise"
 	"github.com/memkiller/memkiller/internal/supervisor/supervisortest"
 	"github.com/memkiller/memkiller/internal/workload"
 )
@@ -135,7 +137,7 @@ func (u *unit) spawn() {
 		}
 		h.locked(func() {
 			info, _ := process.Stat(w.pid)
-			info.Started += info.Age() // it is up from now, as a real worker is from its first thread
+			info.Started += process.Age(info.ID) // it is up from now, as a real worker is from its first thread
 			w.ready, w.up, h.events = u.pending == "", info.ID, append(h.events, "boot "+u.short)
 			fmt.Fprintln(input, "name", standInTitle[:15])
 		})
@@ -243,15 +245,19 @@ func (h *host) Identify(_ context.Context, _ *workload.Worker, claim *workload.T
 	return claim, nil
 }
 
-func (h *host) Inspect(_ context.Context, _ *workload.Target, around *workload.Surroundings, into *workload.Supervision) error {
+func (h *host) Inspect(_ context.Context, _ *workload.Target, around *proctree.Surroundings, _ workload.Supervision) (s workload.Supervision, _ error) {
 	h.locked(func() {
 		u := h.workers[around.Worker.PID].unit
-		*into = workload.Supervision{Instance: strconv.Itoa(u.instance), CanStart: true, SafeStop: true, HasDependents: u.dependents != nil}
 		if u.parent != "" || u.unnamed {
-			*into = workload.Supervision{Shared: true, Respawns: !u.unnamed}
+			s.Replacement = workload.Replacement{Respawns: !u.unnamed, Obstacle: workload.Obstacle{Why: "it holds more"}}
+			return
+		}
+		s.Instance, s.CanStart, s.Stop.Safe = strconv.Itoa(u.instance), true, true
+		if u.dependents != nil {
+			s.DependentsFix = "free it"
 		}
 	})
-	return nil
+	return s, nil
 }
 
 func (h *host) Dependents(_ context.Context, t *workload.Target) (dependents []workload.Dependent, err error) {
@@ -309,7 +315,7 @@ func (h *host) Follow(ctx context.Context, t *workload.Target, again <-chan stru
 func TestTheFakeKeepsTheContract(t *testing.T) {
 	h := newHost(t)
 	supervisortest.Contract(t, supervisortest.Stage{
-		Registry: workload.Registry{Kinds: workload.Kinds{h.kind()}, Supervisors: []workload.Supervisor{h}},
+		Registry: supervise.Registry{Kinds: workload.Kinds{h.kind()}, Supervisors: []supervise.Supervisor{h}},
 		Start:    func(name string) { h.start(name) },
 		PID:      func(name string) int { return h.units[name+".service"].ready().pid },
 		Stop:     func(name string) { h.locked(func() { h.units[name+".service"].do(workload.Stop) }) },

@@ -28,7 +28,8 @@ var suiteOptions = map[string][]string{
 	"trixie": {
 		"--include=monit,earlyoom,prometheus,ruby-foreman,supervisor,libjemalloc2,openssl",
 		"--include=docker.io,docker-cli,docker-compose,iptables,nftables,tini,busybox-static,containernetworking-plugins",
-		"--include=podman,crun,catatonit,aardvark-dns,uidmap,passt",
+		"--include=podman,crun,catatonit,aardvark-dns,uidmap,passt,runsc",
+		"--include=celery,python3-redis,gunicorn,unicorn,python3-rq,ruby-delayed-job-active-record,ruby-sqlite3,ruby-daemons",
 	},
 	"bookworm": nil,
 	// The release is past its end of life, and its security archive is no longer whole.

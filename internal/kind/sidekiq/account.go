@@ -96,7 +96,7 @@ func (s Sources) Earlier(id process.ID) workload.JobSource {
 	if s.identity.contained {
 		return nil
 	}
-	s.process, s.identity.pid, s.identity.started = id, id.PID, id.StartTime()
+	s.process, s.identity.pid, s.identity.started = id, id.PID, process.StartTime(id)
 	if journal, is := s.log.(joblog.Journal); is {
 		journal.HostPID = id.PID
 		s.log = journal

@@ -12,6 +12,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/memkiller/memkiller/internal/confined"
 	"github.com/memkiller/memkiller/internal/kind/sidekiq/shutdown"
 	"github.com/memkiller/memkiller/internal/process"
 	"github.com/memkiller/memkiller/internal/workload"
@@ -82,7 +83,7 @@ func lacksScheduler(pid int) bool {
 	const threadsStartWithin = 5 * time.Second
 	var started, takesJobs, schedules bool
 	for _, thread := range threadsOf(pid) {
-		started = started || IsHeartbeatThread(thread.Name) && thread.Age() > threadsStartWithin
+		started = started || IsHeartbeatThread(thread.Name) && process.Age(thread.ID) > threadsStartWithin
 		takesJobs = takesJobs || IsJobThread(thread.Name)
 		schedules = schedules || isSchedulerThread(thread.Name)
 	}
@@ -103,13 +104,13 @@ func readConfig(w *workload.Worker, launch workload.Launch) workload.Config {
 	variables := launch.Environment.All
 	config := workload.Config{
 		// Sidekiq reads its config before the app loads dotenv.
-		Timeout:   shutdown.Find(launch.Commands, w.Access(), launch.Environment.Inherited, w.StartTime().Add(workload.ReadDelay)),
+		Timeout:   shutdown.Find(launch.Commands, confined.Of(w), launch.Environment.Inherited, process.StartTime(w.ID).Add(workload.ReadDelay)),
 		Variables: KeepVariables(variables),
 	}
 	if n, err := strconv.Atoi(variables["SIDEKIQ_WORKER_ID"].Value); err == nil {
 		config.Label = fmt.Sprintf("sidekiq_%d", n)
 	}
-	if isGitLab(w.Access(), w.Tag, variables) {
+	if isGitLab(confined.Of(w), w.Tag, variables) {
 		config.App = gitLab
 	}
 	return config
@@ -125,7 +126,7 @@ func watchIdle(w *workload.Worker) func() bool {
 
 func (seen *sightings) locateJobs(w *workload.Worker, settings workload.JobSettings) workload.JobSource {
 	worker := Worker{
-		Access: w.Access(), InnerPID: w.Status.InnerPID(), Started: w.StartTime(), ID: w.ID, Concurrency: w.Concurrency,
+		Access: confined.Of(w), InnerPID: w.Status.InnerPID(), Started: process.StartTime(w.ID), ID: w.ID, Concurrency: w.Concurrency,
 		Variables: w.Config.Variables, RedisURL: settings.RedisURL, LogFile: settings.LogFile, Recovers: w.Config.App == gitLab, Requeue: settings.Requeue,
 		Output: w.Output, Resolve: w.Resolve, Peers: seen.peersOf(w.Target.Key),
 	}

@@ -64,7 +64,7 @@ type Worker struct {
 	Requeue  workload.Requeue
 	// Output and Resolve are its supervisor's, and may be zero.
 	Output  workload.Output
-	Resolve redisconn.Resolver
+	Resolve workload.Resolver
 	// Peers is shared by the workers of a target, and may be nil.
 	Peers *redisconn.Peers
 }
@@ -138,7 +138,7 @@ func findLog(worker Worker) joblog.Log {
 	case stdout == "/dev/null":
 		return nil
 	case worker.Output.File != "":
-		return joblog.File{Access: worker.Output.Access, Path: worker.Output.File, Framed: worker.Output.Framed}
+		return joblog.File{Access: confined.Access(worker.Output.View), Path: worker.Output.File, Framed: worker.Output.Framed}
 	case worker.Output.Stream != nil:
 		return joblog.Stream{Stream: worker.Output.Stream}
 	case worker.Unit == "":
@@ -151,6 +151,14 @@ func findLog(worker Worker) joblog.Log {
 // Redis returns the worker's Redis, or the rule's.
 func (s Sources) Redis() (redisconn.Target, error) {
 	return s.redis, s.redisErr
+}
+
+// Server implements workload.JobSource.
+func (s Sources) Server() string {
+	if s.redisErr != nil {
+		return ""
+	}
+	return s.redis.String()
 }
 
 // Follow calls each for every job that starts or ends from since on. It blocks until ctx ends or the log
@@ -195,7 +203,7 @@ func (s Sources) Resumes(ctx context.Context, jid string) bool {
 	return resumes
 }
 
-// HasWorkerOn implements workload.Roster. A worker sends its first heartbeat as it begins to take jobs.
+// HasWorkerOn implements supervise.Roster. A worker sends its first heartbeat as it begins to take jobs.
 func (s Sources) HasWorkerOn(ctx context.Context, host string) (bool, error) {
 	if s.redisErr != nil {
 		return false, s.redisErr

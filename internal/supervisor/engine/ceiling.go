@@ -11,7 +11,7 @@ import (
 	"github.com/memkiller/memkiller/internal/workload"
 )
 
-// Ceiling implements workload.CeilingRaiser.
+// Ceiling implements supervise.CeilingRaiser.
 func (s *Supervisor) Ceiling(ctx context.Context, t *workload.Target) (ceiling workload.Ceiling, err error) {
 	err = s.ask(ctx, t, askTimeout, func(_ context.Context, _ session, c *container.InspectResponse) error {
 		ceiling.Max = uint64(max(c.HostConfig.Memory, 0))
@@ -20,12 +20,12 @@ func (s *Supervisor) Ceiling(ctx context.Context, t *workload.Target) (ceiling w
 	return ceiling, err
 }
 
-// Raise implements workload.CeilingRaiser.
+// Raise implements supervise.CeilingRaiser.
 func (s *Supervisor) Raise(ctx context.Context, t *workload.Target, h workload.Headroom) error {
 	return s.swapLimit(ctx, t, h.From.Max, h.To)
 }
 
-// Restore implements workload.CeilingRaiser.
+// Restore implements supervise.CeilingRaiser.
 func (s *Supervisor) Restore(ctx context.Context, t *workload.Target, h workload.Headroom) error {
 	return s.swapLimit(ctx, t, h.To, h.From.Max)
 }

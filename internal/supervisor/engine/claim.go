@@ -14,6 +14,7 @@ import (
 	"github.com/moby/moby/api/types/container"
 
 	"github.com/memkiller/memkiller/internal/process"
+	"github.com/memkiller/memkiller/internal/supervise"
 	"github.com/memkiller/memkiller/internal/workload"
 )
 
@@ -69,7 +70,7 @@ func locate(group string) (at location, found bool) {
 	return location{}, false
 }
 
-// Claim implements workload.Supervisor. Until the engine has answered, the container goes by its scope.
+// Claim implements supervise.Supervisor. Until the engine has answered, the container goes by its scope.
 func (s *Supervisor) Claim(w *workload.Worker, outer *workload.Target) (*workload.Target, error) {
 	group, err := process.Cgroup(w.PID)
 	if err != nil {
@@ -93,7 +94,7 @@ func (s *Supervisor) Claim(w *workload.Worker, outer *workload.Target) (*workloa
 	return t, nil
 }
 
-// Identify implements workload.Identifier.
+// Identify implements supervise.Identifier.
 func (s *Supervisor) Identify(ctx context.Context, _ *workload.Worker, claim *workload.Target) (named *workload.Target, err error) {
 	err = s.ask(ctx, claim, askTimeout, func(ctx context.Context, api session, c *container.InspectResponse) error {
 		if group, _ := process.Cgroup(c.State.Pid); !strings.HasPrefix(group+"/", claim.Cgroup+"/") {
@@ -127,7 +128,7 @@ func (s *Supervisor) targetOf(claim *workload.Target, c *container.InspectRespon
 	} else {
 		t.Name, own.Workload = namesOf(t.Name, labels)
 	}
-	own.Name, own.App, own.Labels = t.Name, own.KeyPrefix+c.Image, workload.KeepLabels(labels)
+	own.Name, own.App, own.Labels = t.Name, own.KeyPrefix+c.Image, supervise.KeepLabels(labels)
 	return &t
 }
 

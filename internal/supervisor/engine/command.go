@@ -11,6 +11,7 @@ import (
 
 	"github.com/memkiller/memkiller/internal/confined"
 	"github.com/memkiller/memkiller/internal/process"
+	"github.com/memkiller/memkiller/internal/proctree"
 	"github.com/memkiller/memkiller/internal/workload"
 )
 
@@ -27,7 +28,7 @@ var (
 type command struct{ *workload.Process }
 
 func readCommand(pid int) (command, error) {
-	p, err := workload.ReadProcess(pid, &workload.Kind{Classify: func(*workload.Process) workload.Traits { return workload.Traits{} }})
+	p, err := proctree.ReadProcess(pid, &workload.Kind{Classify: func(*workload.Process) workload.Traits { return workload.Traits{} }})
 	return command{p}, err
 }
 

@@ -17,6 +17,7 @@ import (
 	"github.com/moby/moby/api/types/network"
 	"github.com/moby/moby/client"
 
+	"github.com/memkiller/memkiller/internal/supervise"
 	"github.com/memkiller/memkiller/internal/workload"
 )
 
@@ -31,8 +32,7 @@ const (
 	logReadTime = 3 * time.Second
 )
 
-// Clone implements workload.Cloner.
-func (s *Supervisor) Clone(ctx context.Context, original, copied *workload.Target, owner string, memoryMax uint64) error {
+func (s *Supervisor) clone(ctx context.Context, original, copied *workload.Target, owner string, memoryMax uint64) error {
 	err := s.ask(ctx, original, commandTimeout, func(ctx context.Context, api session, c *container.InspectResponse) error {
 		if left, err := api.inspect(ctx, copied.Name); err == nil {
 			if err := api.removeCopy(ctx, copied, left); err != nil {
@@ -114,7 +114,7 @@ func copyOptions(c *container.InspectResponse, ofImage map[string]string, owner 
 // copyLabels keeps only the agent's own, or Compose, Kamal, Dokku or a proxy would take the copy for one of theirs.
 // An image's labels come back unless they are set, so those are emptied.
 func copyLabels(original, ofImage map[string]string, owner string) map[string]string {
-	kept, _ := json.Marshal(workload.KeepLabels(original)) // a map of strings always has a JSON form
+	kept, _ := json.Marshal(supervise.KeepLabels(original)) // a map of strings always has a JSON form
 	labels := map[string]string{}
 	for name := range ofImage {
 		labels[name] = ""
@@ -147,8 +147,21 @@ func (s session) removeCopy(ctx context.Context, t *workload.Target, c *containe
 	return err
 }
 
-// Copies implements workload.Cloner.
-func (s *Supervisor) Copies(ctx context.Context, of string) (copies []*workload.Target) {
+// StartStandby implements supervise.Standbys, with a copy of the target.
+func (s *Supervisor) StartStandby(ctx context.Context, r supervise.StandbyRequest) (string, error) {
+	if err := s.clone(ctx, r.Original, r.Standby, r.Owner, r.MemoryMax); err != nil {
+		return "", err
+	}
+	return "", s.Do(ctx, r.Standby, workload.Start, "")
+}
+
+// EndStandby implements supervise.Standbys. The stop of a copy removes it, and does nothing if there is none.
+func (s *Supervisor) EndStandby(ctx context.Context, r supervise.StandbyRequest, _ bool) (bool, error) {
+	return false, s.Do(ctx, r.Standby, workload.Stop, "")
+}
+
+// LeftStandbys implements supervise.Standbys.
+func (s *Supervisor) LeftStandbys(ctx context.Context, of string) (copies []supervise.StandbyRequest) {
 	owners := []owner{{}}
 	users, _ := filepath.Glob("/run/user/*") // the pattern is valid
 	for _, dir := range users {
@@ -169,7 +182,7 @@ func (s *Supervisor) Copies(ctx context.Context, of string) (copies []*workload.
 					own := &workload.Container{KeyPrefix: s.keyPrefix(o), ID: c.ID, Name: strings.TrimPrefix(name, "/")}
 					t := &workload.Target{Supervisor: s.name, Key: own.KeyPrefix + own.Name, Name: own.Name, User: o.isUser, UID: o.uid, Container: own}
 					if t.IsCopy() && isPlainName(t.Name) {
-						copies = append(copies, t)
+						copies = append(copies, supervise.StandbyRequest{Role: workload.TemporaryStandby, Standby: t})
 					}
 				}
 			}

@@ -24,6 +24,7 @@ import (
 
 	"github.com/memkiller/memkiller/internal/confined"
 	"github.com/memkiller/memkiller/internal/process"
+	"github.com/memkiller/memkiller/internal/supervise"
 	"github.com/memkiller/memkiller/internal/workload"
 )
 
@@ -41,7 +42,7 @@ var errNotRunning = errors.New("dockerd is not running")
 type Supervisor struct {
 	name string
 	// init runs the units that may run a container.
-	init workload.Supervisor
+	init supervise.Supervisor
 	// daemonPID is where dockerd was last seen.
 	daemonPID atomic.Int64
 	// ownRestarts holds the times of the agent's own restart of a container, by its id.
@@ -50,21 +51,21 @@ type Supervisor struct {
 }
 
 var (
-	_ workload.Identifier    = (*Supervisor)(nil)
-	_ workload.Cloner        = (*Supervisor)(nil)
-	_ workload.CeilingRaiser = (*Supervisor)(nil)
+	_ supervise.Identifier    = (*Supervisor)(nil)
+	_ supervise.Standbys      = (*Supervisor)(nil)
+	_ supervise.CeilingRaiser = (*Supervisor)(nil)
 )
 
 // Docker returns the supervisor for Docker's containers. One that a unit of init runs is restarted through that.
-func Docker(init workload.Supervisor) *Supervisor { return &Supervisor{name: "docker", init: init} }
+func Docker(init supervise.Supervisor) *Supervisor { return &Supervisor{name: "docker", init: init} }
 
 // Podman returns the supervisor for Podman's containers. One that a unit of init runs, as with Quadlet, is restarted through that.
-func Podman(init workload.Supervisor) *Supervisor { return &Supervisor{name: "podman", init: init} }
+func Podman(init supervise.Supervisor) *Supervisor { return &Supervisor{name: "podman", init: init} }
 
-// Name implements workload.Supervisor.
+// Name implements supervise.Supervisor.
 func (s *Supervisor) Name() string { return s.name }
 
-// Available implements workload.Supervisor. An engine may be installed while the agent runs.
+// Available implements supervise.Supervisor. An engine may be installed while the agent runs.
 func (*Supervisor) Available() (bool, error) { return true, nil }
 
 func (s *Supervisor) isPodman() bool { return s.name == "podman" }
@@ -209,7 +210,7 @@ func (s *Supervisor) unanswered(o owner, cause error) error {
 	default:
 		warning = workload.Warning{Problem: fmt.Sprintf("%s cannot be asked: %v", s.name, cause)}
 	}
-	return workload.Unanswered{Warning: warning}
+	return supervise.Unanswered{Warning: warning}
 }
 
 // inspect reads a container by its id or its name.

@@ -13,6 +13,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/memkiller/memkiller/internal/confined"
+	"github.com/memkiller/memkiller/internal/proctree"
+	"github.com/memkiller/memkiller/internal/supervise"
 	"github.com/memkiller/memkiller/internal/workload"
 )
 
@@ -24,57 +26,58 @@ const (
 	maxProcfile        = 64 << 10
 )
 
-// Inspect implements workload.Supervisor.
-func (s *Supervisor) Inspect(ctx context.Context, t *workload.Target, around *workload.Surroundings, into *workload.Supervision) error {
+// Inspect implements supervise.Supervisor.
+func (s *Supervisor) Inspect(ctx context.Context, t *workload.Target, around *proctree.Surroundings, outer workload.Supervision) (own workload.Supervision, err error) {
 	if t.Provisional {
-		into.Shared, into.CanCopy, into.WhyShared = true, false, s.name+" has not said how its container is run"
-		into.SharedFix = "the agent restarts it once " + s.name + " answers"
-		return nil
+		own = outer
+		own.Standby = workload.StandbyOffer{}
+		own.Obstacle = workload.Obstacle{Why: s.name + " has not said how its container is run", Fix: "the agent restarts it once " + s.name + " answers"}
+		return own, nil
 	}
-	return s.ask(ctx, t, askTimeout, func(ctx context.Context, api session, c *container.InspectResponse) error {
+	err = s.ask(ctx, t, askTimeout, func(ctx context.Context, api session, c *container.InspectResponse) error {
 		facts, err := api.podmanFacts(ctx, c.ID)
 		if err != nil {
 			return err
 		}
-		ofUnit := *into
-		*into = supervisionOf(c, around)
-		into.Resolve = s.resolver(ownerOf(t), c)
-		if into.OwnSettings.OfImage, err = api.settingsOfImage(ctx, c, into.OwnSettings); err != nil {
+		own = supervisionOf(c, around)
+		own.Resolve = s.resolver(ownerOf(t), c)
+		if own.OwnSettings.OfImage, err = api.settingsOfImage(ctx, c, own.OwnSettings); err != nil {
 			return err
 		}
 		if !t.TakesCommands {
-			handToUnit(into, &ofUnit, c, around)
+			own = throughUnit(own, outer, c, around)
 			return nil
 		}
+		own.Standby = workload.Offer(workload.TemporaryStandby, facts.whyNoCopy())
+		own.Output.Stream = containerLog{s, ownerOf(t), c.ID, t.Name, c.Config.Tty}
 		if keeper := api.keeperOf(ctx, c); keeper.why != "" {
-			into.CanStart, into.Shared, into.WhyShared, into.SharedFix = false, true, keeper.why, keeper.fix
+			own.Replacement = workload.Replacement{Obstacle: workload.Obstacle{Why: keeper.why, Fix: keeper.fix}}
 		}
-		into.WhyNoCopy = facts.whyNoCopy()
-		into.CanCopy = into.CanStart && into.WhyNoCopy == ""
-		into.Output.Stream = containerLog{s, ownerOf(t), c.ID, t.Name, c.Config.Tty}
 		return nil
 	})
+	return own, err
 }
 
-// supervisionOf leaves SafeStop false, since the engine's restart would send the signal.
-func supervisionOf(c *container.InspectResponse, around *workload.Surroundings) workload.Supervision {
-	first, labels := around.Tree[c.State.Pid], c.Config.Labels
+// supervisionOf calls no stop safe, since the engine's restart would send the signal.
+func supervisionOf(c *container.InspectResponse, around *proctree.Surroundings) workload.Supervision {
 	s := workload.Supervision{
-		Instance: instanceOf(c), CanStart: true, WhyShared: around.WhySharedUnder(first),
-		EndsSubprocesses: c.HostConfig.PidMode.IsPrivate(), MemoryMax: uint64(max(c.HostConfig.Memory, 0)),
-		Environment: c.Config.Env, EnvironmentSource: "the container's environment",
-		OwnSettings: workload.SettingsIn(labels, settingPrefix, "label"),
+		Instance:    instanceOf(c),
+		Replacement: workload.Replacement{CanStart: true},
+		Stop:        workload.StopRule{Signal: stopSignalOf(c), FirstOnly: true},
+		Bounds:      workload.Bounds{MemoryMax: uint64(max(c.HostConfig.Memory, 0)), LongestSuspension: longestSuspensionOf(c.Config.Healthcheck)},
+		Start:       workload.StartRule{Environment: c.Config.Env, EnvironmentSource: "the container's environment"},
+		OwnSettings: supervise.SettingsIn(c.Config.Labels, settingPrefix, "label"),
 	}
-	if s.WhyShared != "" {
-		s.SharedFix = "give the worker a container of its own, or run it under supervisord or runit"
+	if why := around.WhySharedUnder(around.Tree[c.State.Pid]); why != "" {
+		s.Obstacle = workload.Obstacle{Why: why, Fix: "give the worker a container of its own, or run it under supervisord or runit"}
 	}
-	if s.WhyShared == "" || around.Respawner != nil && around.Holds(c.State.Pid) {
-		s.Commands = [][]string{commandOf(c, around.Worker.Access())}
+	if !s.Shared() || around.Respawner != nil && around.Holds(c.State.Pid) {
+		s.Start.Commands = [][]string{commandOf(c, confined.Of(around.Worker))}
 	}
-	s.StopTimeout, s.StopAdvice = stopTimeoutOf(c)
-	s.LongestSuspension = longestSuspensionOf(c.Config.Healthcheck)
-	s.StopSignal, s.SignalsFirstOnly = stopSignalOf(c), true
-	s.Shared = s.WhyShared != ""
+	if c.HostConfig.PidMode.IsPrivate() {
+		s.Stop.Subprocesses = workload.EndsLeftovers
+	}
+	s.Stop.Timeout, s.Stop.Advice = stopTimeoutOf(c)
 	return s
 }
 
@@ -89,7 +92,7 @@ func (s session) settingsOfImage(ctx context.Context, c *container.InspectRespon
 	}
 	inherited := own.Values // where the image is gone, any of them may be
 	if image.Config != nil {
-		inherited = workload.SettingsIn(image.Config.Labels, own.Prefix, own.Noun).Values
+		inherited = supervise.SettingsIn(image.Config.Labels, own.Prefix, own.Noun).Values
 	}
 	ofImage := map[string]bool{}
 	for key, value := range inherited {
@@ -110,23 +113,25 @@ func longestSuspensionOf(check *container.HealthConfig) time.Duration {
 	if check == nil || len(check.Test) == 0 || check.Test[0] == "NONE" {
 		return 0
 	}
-	return workload.TimeToFail(cmp.Or(check.Interval, defaultInterval), cmp.Or(check.Timeout, defaultTimeout), cmp.Or(check.Retries, defaultRetries))
+	return supervise.TimeToFail(cmp.Or(check.Interval, defaultInterval), cmp.Or(check.Timeout, defaultTimeout), cmp.Or(check.Retries, defaultRetries))
 }
 
-// handToUnit has a container be restarted through the unit that runs it.
-func handToUnit(s, unit *workload.Supervision, c *container.InspectResponse, around *workload.Surroundings) {
+// throughUnit is the supervision of a container that is restarted through the unit that runs it.
+func throughUnit(s, unit workload.Supervision, c *container.InspectResponse, around *proctree.Surroundings) workload.Supervision {
 	first, isQuadlet := around.Tree[c.State.Pid], c.Config.Labels[unitLabel] != ""
-	s.Instance, s.CanStart, s.HasDependents, s.DependentsFix = unit.Instance, unit.CanStart, unit.HasDependents, unit.DependentsFix
-	s.WhyNoCopy, s.WhyEnded = "a copy of its unit would replace its container", unit.WhyEnded
+	s.Instance, s.WhyEnded = unit.Instance, unit.WhyEnded
+	s.Replacement = workload.Replacement{CanStart: unit.CanStart, DependentsFix: unit.DependentsFix, Obstacle: s.Obstacle}
+	s.Standby = workload.StandbyOffer{WhyNot: "a copy of its unit would replace its container"}
 	if isQuadlet {
-		s.StopAdvice = "set StopTimeout=%.0f under [Container] in its Quadlet file"
+		s.Stop.Advice = "set StopTimeout=%.0f under [Container] in its Quadlet file"
 	}
-	if isQuadlet && !s.Shared && first.Parent != unit.MainPID {
-		s.Shared, s.WhyShared = true, "its unit runs more than this container"
+	if isQuadlet && !s.Shared() && first.Parent != unit.MainPID {
+		s.Obstacle.Why = "its unit runs more than this container"
 	}
-	if unit.StopTimeout < s.StopTimeout {
-		s.StopTimeout, s.StopAdvice = unit.StopTimeout, "set "+unit.StopSetting+"=%.0f under [Service]"
+	if unit.Stop.Timeout < s.Stop.Timeout {
+		s.Stop.Timeout, s.Stop.Advice = unit.Stop.Timeout, "set "+unit.Stop.Setting+"=%.0f under [Service]"
 	}
+	return s
 }
 
 func instanceOf(c *container.InspectResponse) string { return c.ID + " " + c.State.StartedAt }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/memkiller/memkiller/internal/cgroup"
 	"github.com/memkiller/memkiller/internal/confined"
+	"github.com/memkiller/memkiller/internal/proctree"
 	"github.com/memkiller/memkiller/internal/workload"
 )
 
@@ -95,7 +96,7 @@ func (s *Supervisor) unitOfCommand(c command) *workload.Target {
 	pids, _ := cgroup.Processes(unit.Cgroup)
 	for _, pid := range pids {
 		other, err := readCommand(pid)
-		if err == nil && pid != c.PID && !other.IsWrapper() && !slices.Contains(commandHelpers, other.Name) {
+		if err == nil && pid != c.PID && !proctree.IsWrapper(other.Process) && !slices.Contains(commandHelpers, other.Name) {
 			return nil
 		}
 	}

@@ -18,6 +18,7 @@ import (
 	"github.com/moby/moby/client"
 
 	"github.com/memkiller/memkiller/internal/redisconn"
+	"github.com/memkiller/memkiller/internal/supervise"
 	"github.com/memkiller/memkiller/internal/workload"
 )
 
@@ -41,10 +42,10 @@ type resolver struct {
 // resolved has no id for a name that no container has.
 type resolved struct {
 	id    string
-	route redisconn.Route
+	route workload.Route
 }
 
-func (s *Supervisor) resolver(o owner, c *container.InspectResponse) redisconn.Resolver {
+func (s *Supervisor) resolver(o owner, c *container.InspectResponse) workload.Resolver {
 	if c.HostConfig.NetworkMode.IsHost() {
 		return nil
 	}
@@ -52,14 +53,14 @@ func (s *Supervisor) resolver(o owner, c *container.InspectResponse) redisconn.R
 	return r.resolve
 }
 
-func (r *resolver) resolve(ctx context.Context, address string) (redisconn.Route, error) {
+func (r *resolver) resolve(ctx context.Context, address string) (workload.Route, error) {
 	host, port, _ := net.SplitHostPort(address)
-	asGiven := redisconn.Route{Address: address}
+	asGiven := workload.Route{Address: address}
 	if _, err := netip.ParseAddr(host); err == nil {
 		return asGiven, nil
 	}
 	if ip, listed := r.inHostsFile(host); listed {
-		return redisconn.Route{Address: net.JoinHostPort(ip.String(), port)}, nil
+		return workload.Route{Address: net.JoinHostPort(ip.String(), port)}, nil
 	}
 	stored, isKnown := r.known.Load(address)
 	last, _ := stored.(resolved)
@@ -79,10 +80,10 @@ func (r *resolver) resolve(ctx context.Context, address string) (redisconn.Route
 		}
 		return err
 	})
-	if _, silent := errors.AsType[workload.Unanswered](err); silent && isKnown {
+	if _, silent := errors.AsType[supervise.Unanswered](err); silent && isKnown {
 		return last.route, nil
 	} else if err != nil {
-		return redisconn.Route{}, err
+		return workload.Route{}, err
 	}
 	r.known.Store(address, found)
 	return found.route, nil
@@ -146,8 +147,8 @@ func (r *resolver) endpointNamed(c *container.InspectResponse, host string) *net
 }
 
 // routeTo gives the container's own address. A rootless engine's network cannot be reached from the host, so there it adds a published port.
-func (r *resolver) routeTo(c *container.InspectResponse, endpoint *network.EndpointSettings, host, port string) (redisconn.Route, error) {
-	route := redisconn.Route{Address: net.JoinHostPort(cmp.Or(endpoint.IPAddress, endpoint.GlobalIPv6Address).String(), port)}
+func (r *resolver) routeTo(c *container.InspectResponse, endpoint *network.EndpointSettings, host, port string) (workload.Route, error) {
+	route := workload.Route{Address: net.JoinHostPort(cmp.Or(endpoint.IPAddress, endpoint.GlobalIPv6Address).String(), port)}
 	if !r.owner.isUser {
 		return route, nil
 	}

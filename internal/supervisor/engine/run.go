@@ -20,7 +20,7 @@ import (
 
 const reconnectDelay = time.Second
 
-// Do implements workload.Supervisor.
+// Do implements supervise.Supervisor.
 func (s *Supervisor) Do(ctx context.Context, t *workload.Target, op workload.Op, instance string) error {
 	err := s.ask(ctx, t, commandTimeout, func(ctx context.Context, api session, c *container.InspectResponse) error {
 		if op == workload.Stop {
@@ -53,7 +53,7 @@ func (s session) restart(ctx context.Context, id string) error {
 	return err
 }
 
-// Look implements workload.Supervisor.
+// Look implements supervise.Supervisor.
 func (s *Supervisor) Look(ctx context.Context, t *workload.Target) (run workload.Run, err error) {
 	err = s.ask(ctx, t, askTimeout, func(ctx context.Context, api session, c *container.InspectResponse) error {
 		run, err = api.runOf(ctx, c)
@@ -141,7 +141,7 @@ func (s *Supervisor) isOwnRestart(id string, at time.Time) bool {
 	return has && !at.Before(span[0]) && !at.After(span[1])
 }
 
-// Follow implements workload.Supervisor. It reconnects when the engine is restarted.
+// Follow implements supervise.Supervisor. It reconnects when the engine is restarted.
 func (s *Supervisor) Follow(ctx context.Context, t *workload.Target, again <-chan struct{}, report func(workload.Run)) {
 	f := follower{target: t, again: again, report: report}
 	for {

@@ -13,6 +13,7 @@ import (
 	core "k8s.io/api/core/v1"
 
 	"github.com/memkiller/memkiller/internal/process"
+	"github.com/memkiller/memkiller/internal/supervise"
 	"github.com/memkiller/memkiller/internal/workload"
 )
 
@@ -31,7 +32,7 @@ func locate(group string) (own, podUID, id string, found bool) {
 	return parts[1], strings.ReplaceAll(parts[2], "_", "-"), parts[3], true
 }
 
-// Claim implements workload.Supervisor. What is in no pod belongs to the node, and is left alone.
+// Claim implements supervise.Supervisor. What is in no pod belongs to the node, and is left alone.
 func (s *Supervisor) Claim(w *workload.Worker, _ *workload.Target) (*workload.Target, error) {
 	group, err := process.Cgroup(w.PID)
 	if err != nil {
@@ -47,7 +48,7 @@ func (s *Supervisor) Claim(w *workload.Worker, _ *workload.Target) (*workload.Ta
 	}, nil
 }
 
-// Identify implements workload.Identifier.
+// Identify implements supervise.Identifier.
 func (s *Supervisor) Identify(ctx context.Context, _ *workload.Worker, claim *workload.Target) (*workload.Target, error) {
 	pod, err := s.podOf(ctx, claim)
 	if err != nil {
@@ -70,7 +71,7 @@ func (s *Supervisor) Identify(ctx context.Context, _ *workload.Worker, claim *wo
 
 func targetOf(pod *core.Pod, container string) *workload.Target {
 	c := &workload.Container{
-		KeyPrefix: keyPrefix, App: pod.Namespace, Pod: pod.Namespace + "/" + pod.Name, PodUID: uidOnNode(pod), Labels: workload.KeepLabels(pod.Labels),
+		KeyPrefix: keyPrefix, App: pod.Namespace, Pod: pod.Namespace + "/" + pod.Name, PodUID: uidOnNode(pod), Labels: supervise.KeepLabels(pod.Labels),
 		Workload:   path.Join(pod.Namespace, workloadOf(pod), container),
 		LogCommand: fmt.Sprintf("kubectl -n %s logs %s -c %s --previous", pod.Namespace, pod.Name, container),
 	}

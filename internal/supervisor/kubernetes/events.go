@@ -26,7 +26,7 @@ const (
 
 type announcement = *core.Event
 
-// Announce implements workload.Announcer.
+// Announce implements supervise.Announcer.
 func (s *Supervisor) Announce(t *workload.Target, event, message string, isWarning bool) {
 	namespace, pod, isNamed := strings.Cut(t.Container.Pod, "/")
 	if !isNamed {

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
-	"fmt"
 	"maps"
 	"path"
 	"slices"
@@ -19,6 +18,8 @@ import (
 	"github.com/memkiller/memkiller/internal/cgroup"
 	"github.com/memkiller/memkiller/internal/confined"
 	"github.com/memkiller/memkiller/internal/process"
+	"github.com/memkiller/memkiller/internal/proctree"
+	"github.com/memkiller/memkiller/internal/supervise"
 	"github.com/memkiller/memkiller/internal/workload"
 )
 
@@ -28,51 +29,51 @@ const (
 	maxSpec        = 4 << 20
 )
 
-// Inspect implements workload.Supervisor.
-func (s *Supervisor) Inspect(ctx context.Context, t *workload.Target, around *workload.Surroundings, into *workload.Supervision) error {
-	*into = workload.Supervision{Instance: t.Container.ID, Shared: true}
+// Inspect implements supervise.Supervisor.
+func (s *Supervisor) Inspect(ctx context.Context, t *workload.Target, around *proctree.Surroundings, _ workload.Supervision) (workload.Supervision, error) {
 	if t.Provisional {
-		into.WhyShared, into.SharedFix = "its pod is not known", "the agent restarts it once the API server lists its pod"
-		return nil
+		unknown := workload.Obstacle{Why: "its pod is not known", Fix: "the agent restarts it once the API server lists its pod"}
+		return workload.Supervision{Instance: t.Container.ID, Replacement: workload.Replacement{Obstacle: unknown}}, nil
 	}
 	pod, err := s.podOf(ctx, t)
 	if err != nil {
-		return err
+		return workload.Supervision{}, err
 	}
-	first := firstProcess(around.Tree)
-	describe(pod, containerNameOf(t), into)
-	if into.WhyShared == "" {
-		into.WhyShared, into.SharedFix = around.WhySharedUnder(first), "give the worker a container of its own"
+	first, access := firstProcess(around.Tree), confined.Of(around.Worker)
+	own := describe(pod, containerNameOf(t))
+	if why := around.WhySharedUnder(first); why != "" && !own.Shared() {
+		own.Obstacle = workload.Obstacle{Why: why, Fix: "give the worker a container of its own"}
 	}
-	into.Shared = into.WhyShared != ""
-	into.Respawns, into.EndsSubprocesses = !into.Shared, true
-	if into.WhyNoCopy = s.whyNoSurge(pod); into.WhyNoCopy == "" {
-		into.CanSurge = true
-	}
+	own.Instance, own.Respawns = t.Container.ID, !own.Shared()
+	own.Standby = workload.Offer(workload.Successor, s.whyNoSurge(pod))
 	if spec, found := runtimeSpecOf(first, t.Container.ID); found {
-		into.Commands, into.Environment = [][]string{spec.Args}, spec.Env
+		own.Start.Commands, own.Start.Environment = [][]string{spec.Args}, spec.Env
 	}
-	if into.LongestSuspension != 0 {
-		into.Warnings = append(into.Warnings, quietProbeWarnings(around.Worker.Access(), into.Environment)...)
+	if own.LongestSuspension != 0 {
+		own.Warnings = append(own.Warnings, quietProbeWarnings(access, own.Start.Environment)...)
 	}
 	if first == nil || !around.Holds(first.PID) {
-		into.Commands = nil
+		own.Start.Commands = nil
 	}
 	if memory, err := cgroup.ReadMemory(t.Cgroup); err == nil {
-		into.MemoryMax = memory.Max
+		own.MemoryMax = memory.Max
 	}
-	into.Output, into.Resolve = workload.Output{File: logOf(t.Container.ID), Framed: true}, resolverOf(around.Worker.Access())
-	return nil
+	own.Output, own.Resolve = workload.Output{File: logOf(t.Container.ID), Framed: true}, resolverOf(access)
+	return own, nil
 }
 
-// describe adds what the pod itself says.
-func describe(pod *core.Pod, container string, into *workload.Supervision) {
+// describe has what the pod itself says.
+func describe(pod *core.Pod, container string) workload.Supervision {
 	annotations := maps.Clone(pod.Annotations)
 	delete(annotations, ownerAnnotation)
-	into.OwnSettings, into.EnvironmentSource = workload.SettingsIn(annotations, settingPrefix, "annotation"), "the container's environment"
-	into.StartDelay, into.StopAdvice = longestBackoff, "set terminationGracePeriodSeconds: %.0f in its pod"
+	s := workload.Supervision{
+		Replacement: workload.Replacement{StartDelay: longestBackoff},
+		Stop:        workload.StopRule{Advice: "set terminationGracePeriodSeconds: %.0f in its pod", Subprocesses: workload.EndsLeftovers},
+		Start:       workload.StartRule{EnvironmentSource: "the container's environment"},
+		OwnSettings: supervise.SettingsIn(annotations, settingPrefix, "annotation"),
+	}
 	if seconds := pod.Spec.TerminationGracePeriodSeconds; seconds != nil {
-		into.StopTimeout = max(time.Duration(*seconds)*time.Second, time.Millisecond)
+		s.Stop.Timeout = max(time.Duration(*seconds)*time.Second, time.Millisecond)
 	}
 
 	policy := "Never" // of an init container, or of one for debugging
@@ -85,28 +86,29 @@ func describe(pod *core.Pod, container string, into *workload.Supervision) {
 		} else if i < len(pod.Spec.Containers) {
 			policy = string(pod.Spec.RestartPolicy)
 		}
-		into.Commands = [][]string{slices.Concat(c.Command, c.Args)}
+		s.Start.Commands = [][]string{slices.Concat(c.Command, c.Args)}
 		// A hook may stop the worker in a way of its own.
 		if c.Lifecycle == nil {
-			into.StopSignal, into.SignalsFirstOnly = syscall.SIGTERM, true
+			s.Stop.Signal, s.Stop.FirstOnly = syscall.SIGTERM, true
 		}
 		if c.ImagePullPolicy == core.PullAlways {
-			into.Warnings = append(into.Warnings, workload.Warning{
+			s.Warnings = append(s.Warnings, workload.Warning{
 				Check: "image_pull", Minor: true, Problem: "its imagePullPolicy is Always, so a restart in place waits for the registry, and may start newer code",
 				Fix: "give its image a tag that never moves, and set imagePullPolicy: IfNotPresent",
 			})
 		}
 		if probe := c.LivenessProbe; probe != nil {
-			into.LongestSuspension = workload.TimeToFail(time.Duration(probe.PeriodSeconds)*time.Second, time.Duration(probe.TimeoutSeconds)*time.Second, int(probe.FailureThreshold))
+			s.LongestSuspension = supervise.TimeToFail(time.Duration(probe.PeriodSeconds)*time.Second, time.Duration(probe.TimeoutSeconds)*time.Second, int(probe.FailureThreshold))
 		}
 	}
 	const fix = "run it in a Deployment or a StatefulSet"
 	switch owner := meta.GetControllerOf(pod); {
 	case owner != nil && owner.Kind == "Job":
-		into.WhyShared, into.SharedFix = "its pod belongs to a Job, which its exit would complete", fix
+		s.Obstacle = workload.Obstacle{Why: "its pod belongs to a Job, which its exit would complete", Fix: fix}
 	case policy != string(core.RestartPolicyAlways):
-		into.WhyShared, into.SharedFix = fmt.Sprintf("its restartPolicy is %s", policy), fix
+		s.Obstacle = workload.Obstacle{Why: "its restartPolicy is " + policy, Fix: fix}
 	}
+	return s
 }
 
 // quietProbeWarnings is for a container with a liveness probe. sidekiq_alive fails that once its worker has been quiet for three minutes.
@@ -123,7 +125,7 @@ func quietProbeWarnings(worker confined.Access, environment []string) []workload
 }
 
 // firstProcess is the oldest of a container's, since that need not be pid 1 where a pod shares its pids.
-func firstProcess(tree workload.Tree) (first *workload.Process) {
+func firstProcess(tree proctree.Tree) (first *workload.Process) {
 	for _, p := range tree.Sorted() {
 		if tree[p.Parent] == nil && (first == nil || p.Started < first.Started) {
 			first = p

@@ -24,7 +24,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/memkiller/memkiller/internal/cgroup"
-	"github.com/memkiller/memkiller/internal/workload"
+	"github.com/memkiller/memkiller/internal/supervise"
 )
 
 const (
@@ -53,10 +53,11 @@ type Supervisor struct {
 }
 
 var (
-	_ workload.Identifier = (*Supervisor)(nil)
-	_ workload.Surger     = (*Supervisor)(nil)
-	_ workload.Leaser     = (*Supervisor)(nil)
-	_ workload.Announcer  = (*Supervisor)(nil)
+	_ supervise.Identifier = (*Supervisor)(nil)
+	_ supervise.Expirer    = (*Supervisor)(nil)
+	_ supervise.Standbys   = (*Supervisor)(nil)
+	_ supervise.Leaser     = (*Supervisor)(nil)
+	_ supervise.Announcer  = (*Supervisor)(nil)
 )
 
 // InCluster returns the supervisor for an agent that the chart has installed.
@@ -74,10 +75,10 @@ func New(config Config) *Supervisor {
 	return s
 }
 
-// Name implements workload.Supervisor.
+// Name implements supervise.Supervisor.
 func (*Supervisor) Name() string { return name }
 
-// Available implements workload.Supervisor.
+// Available implements supervise.Supervisor.
 func (s *Supervisor) Available() (bool, error) {
 	if s.Node == "" {
 		return false, nil

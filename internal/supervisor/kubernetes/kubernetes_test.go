@@ -14,7 +14,6 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/memkiller/memkiller/internal/confined"
-	"github.com/memkiller/memkiller/internal/workload"
 )
 
 func TestAPodIsLocatedUnderEachRuntimeAndDriver(t *testing.T) {
@@ -62,10 +61,9 @@ func TestOnlyAContainerThatComesBackIsRestarted(t *testing.T) {
 		`spec: {restartPolicy: OnFailure, containers: [{name: c}]}`:                                                              "its restartPolicy is OnFailure",
 		`{metadata: {ownerReferences: [{kind: Job, controller: true}]}, spec: {restartPolicy: Always, containers: [{name: c}]}}`: "its pod belongs to a Job, which its exit would complete",
 	} {
-		var got workload.Supervision
 		cached, _ := essentials(podFrom(t, text))
-		if describe(cached.(*core.Pod), "c", &got); got.WhyShared != want {
-			t.Errorf("%s: got %q", text, got.WhyShared)
+		if got := describe(cached.(*core.Pod), "c"); got.Obstacle.Why != want {
+			t.Errorf("%s: got %q", text, got.Obstacle.Why)
 		}
 	}
 }
@@ -123,8 +121,7 @@ func TestAReplacementTakesWorkOnlyByEvidence(t *testing.T) {
 
 func TestWhatCanSpoilARestartInPlaceIsKeptAndNamed(t *testing.T) {
 	cached, _ := essentials(podFrom(t, "spec: {containers: [{name: w, imagePullPolicy: Always, livenessProbe: {periodSeconds: 10, timeoutSeconds: 1, failureThreshold: 3}}]}"))
-	var got workload.Supervision
-	describe(cached.(*core.Pod), "w", &got)
+	got := describe(cached.(*core.Pod), "w")
 	if got.LongestSuspension != 21*time.Second || !strings.Contains(fmt.Sprint(got.Warnings), "imagePullPolicy is Always") {
 		t.Errorf("got %+v", got)
 	}

@@ -39,7 +39,7 @@ func (s *Supervisor) slot(lease string, n int, t *workload.Target) slot {
 	return slot{s, fmt.Sprintf("memkiller-%.100s-%.4x-%d", readable, sha256.Sum256([]byte(lease)), n), s.Node + " " + t.Name}
 }
 
-// Lease implements workload.Leaser.
+// Lease implements supervise.Leaser.
 func (s *Supervisor) Lease(ctx context.Context, t *workload.Target, lease string, slots int) (release func(), err error) {
 	for lastAnswer := time.Now(); ; {
 		held, err := s.takeAny(ctx, t, lease, slots)
@@ -130,7 +130,7 @@ func (s slot) keep(ctx context.Context) (release func()) {
 	}
 }
 
-// CheckLeases implements workload.Leaser.
+// CheckLeases implements supervise.Leaser.
 func (s *Supervisor) CheckLeases(ctx context.Context) error {
 	if _, err := (slot{Supervisor: s, object: "memkiller"}).read(ctx); !apierrors.IsNotFound(err) {
 		return explainLeaseError(err)

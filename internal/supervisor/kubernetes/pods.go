@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/memkiller/memkiller/internal/supervise"
 	"github.com/memkiller/memkiller/internal/workload"
 )
 
@@ -100,7 +101,7 @@ func (s *Supervisor) syncedPods(ctx context.Context) (cache.Indexer, error) {
 			if cause := pods.lastErr.Load(); cause != nil {
 				problem += fmt.Sprint(": ", *cause)
 			}
-			return nil, workload.Unanswered{Warning: workload.Warning{Problem: problem, Fix: "see that the agent's pod can reach it, and may list pods; the agent keeps asking"}}
+			return nil, supervise.Unanswered{Warning: workload.Warning{Problem: problem, Fix: "see that the agent's pod can reach it, and may list pods; the agent keeps asking"}}
 		}
 	}
 	return pods.informer.GetIndexer(), nil

@@ -11,7 +11,7 @@ import (
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
-	"github.com/memkiller/memkiller/internal/workload"
+	"github.com/memkiller/memkiller/internal/supervise"
 )
 
 const (
@@ -25,7 +25,7 @@ const (
 )
 
 // awaitReplacement returns a pod of the Deployment that is newer than the surge and takes work. After a rollout it is of another ReplicaSet.
-func (s *Supervisor) awaitReplacement(ctx context.Context, old *core.Pod, record surgeRecord, container string, roster workload.Roster) (string, error) {
+func (s *Supervisor) awaitReplacement(ctx context.Context, old *core.Pod, record surgeRecord, container string, roster supervise.Roster) (string, error) {
 	deployment, err := s.readController(ctx, "deployments", old.Namespace, record.Deployment)
 	if err != nil {
 		return "", err
@@ -57,7 +57,7 @@ func (s *Supervisor) awaitReplacement(ctx context.Context, old *core.Pod, record
 }
 
 // takesWork fails for a pod that is not worth waiting for. Ready means little without a probe, so the worker's heartbeat decides.
-func takesWork(ctx context.Context, pod *core.Pod, container string, roster workload.Roster) (bool, error) {
+func takesWork(ctx context.Context, pod *core.Pod, container string, roster supervise.Roster) (bool, error) {
 	var readyFor time.Duration
 	for _, condition := range pod.Status.Conditions {
 		since := time.Since(condition.LastTransitionTime.Time)

@@ -12,6 +12,7 @@ import (
 
 	"github.com/memkiller/memkiller/internal/confined"
 	"github.com/memkiller/memkiller/internal/redisconn"
+	"github.com/memkiller/memkiller/internal/workload"
 )
 
 const (
@@ -21,7 +22,7 @@ const (
 )
 
 // resolverOf looks a name up as the worker would: "redis" is the Service in the worker's namespace, and not in the agent's.
-func resolverOf(worker confined.Access) redisconn.Resolver {
+func resolverOf(worker confined.Access) workload.Resolver {
 	hosts, _ := worker.ReadFile("/etc/hosts", maxNameFile) // one that cannot be read lists no name
 	config, _ := worker.ReadFile("/etc/resolv.conf", maxNameFile)
 	var domain string
@@ -56,8 +57,8 @@ func resolverOf(worker confined.Access) redisconn.Resolver {
 		}
 		return last.(string), nil
 	}
-	return func(ctx context.Context, address string) (redisconn.Route, error) {
+	return func(ctx context.Context, address string) (workload.Route, error) {
 		found, err := lookUp(ctx, address)
-		return redisconn.Route{Address: found}, err
+		return workload.Route{Address: found}, err
 	}
 }

@@ -8,18 +8,19 @@ import (
 
 	core "k8s.io/api/core/v1"
 
+	"github.com/memkiller/memkiller/internal/supervise"
 	"github.com/memkiller/memkiller/internal/workload"
 )
 
 // followEvery spaces the looks at the cached pod during a restart. They cost the API server nothing.
 const followEvery = 250 * time.Millisecond
 
-// Do implements workload.Supervisor. kubelet starts a container by itself, and takes no commands.
+// Do implements supervise.Supervisor. kubelet starts a container by itself, and takes no commands.
 func (*Supervisor) Do(_ context.Context, t *workload.Target, op workload.Op, _ string) error {
 	return fmt.Errorf("%s %s: %w on Kubernetes", op, t.Name, errors.ErrUnsupported)
 }
 
-// Look implements workload.Supervisor.
+// Look implements supervise.Supervisor.
 func (s *Supervisor) Look(ctx context.Context, t *workload.Target) (workload.Run, error) {
 	pod, err := s.podOf(ctx, t)
 	if errors.Is(err, errNoSuchPod) {
@@ -54,7 +55,7 @@ func runOf(pod *core.Pod, container string) workload.Run {
 	return run
 }
 
-// Follow implements workload.Supervisor.
+// Follow implements supervise.Supervisor.
 func (s *Supervisor) Follow(ctx context.Context, t *workload.Target, again <-chan struct{}, report func(workload.Run)) {
-	workload.FollowByLooking(ctx, followEvery, again, report, func() (workload.Run, error) { return s.Look(ctx, t) })
+	supervise.FollowByLooking(ctx, followEvery, again, report, func() (workload.Run, error) { return s.Look(ctx, t) })
 }

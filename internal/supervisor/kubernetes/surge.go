@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 
+	"github.com/memkiller/memkiller/internal/supervise"
 	"github.com/memkiller/memkiller/internal/workload"
 )
 
@@ -100,9 +101,9 @@ func (s *Supervisor) patch(ctx context.Context, pod *core.Pod, metadata, spec ob
 	})
 }
 
-// Surge implements workload.Surger.
-func (s *Supervisor) Surge(ctx context.Context, t *workload.Target, roster workload.Roster) (string, error) {
-	pod, err := s.readPod(ctx, t)
+// StartStandby implements supervise.Standbys, with a surge.
+func (s *Supervisor) StartStandby(ctx context.Context, r supervise.StandbyRequest) (string, error) {
+	pod, err := s.readPod(ctx, r.Original)
 	if err != nil || pod == nil {
 		return "", cmp.Or(err, errors.New("its pod is being deleted"))
 	}
@@ -112,7 +113,7 @@ func (s *Supervisor) Surge(ctx context.Context, t *workload.Target, roster workl
 			return "", err
 		}
 	}
-	return s.awaitReplacement(ctx, pod, record, containerNameOf(t), roster)
+	return s.awaitReplacement(ctx, pod, record, containerNameOf(r.Original), r.Roster)
 }
 
 // release takes a pod out of its ReplicaSet. The Deployment becomes its controller, so that it is
@@ -152,7 +153,7 @@ func (s *Supervisor) release(ctx context.Context, pod *core.Pod) (surgeRecord, e
 	}, object{})
 }
 
-// Expire implements workload.Surger. A deadline counts from the pod's start, and can only be brought forward.
+// Expire implements supervise.Expirer. A deadline counts from the pod's start, and can only be brought forward.
 func (s *Supervisor) Expire(ctx context.Context, t *workload.Target, after time.Duration) error {
 	pod, err := s.readPod(ctx, t)
 	if err == nil && pod != nil && pod.Spec.ActiveDeadlineSeconds == nil {
@@ -164,14 +165,14 @@ func (s *Supervisor) Expire(ctx context.Context, t *workload.Target, after time.
 	return nil
 }
 
-// EndSurge implements workload.Surger.
-func (s *Supervisor) EndSurge(ctx context.Context, t *workload.Target, remove bool, grace time.Duration) (removed bool, err error) {
+// EndStandby implements supervise.Standbys. Unless told to remove the pod, it takes the surge back where it still can.
+func (s *Supervisor) EndStandby(ctx context.Context, r supervise.StandbyRequest, remove bool) (removed bool, err error) {
 	defer func() {
 		if err != nil {
 			err = fmt.Errorf("end its surge, which the agent tries again: %w", err)
 		}
 	}()
-	pod, err := s.readPod(ctx, t)
+	pod, err := s.readPod(ctx, r.Original)
 	if err != nil || pod == nil {
 		return err == nil, err
 	}
@@ -191,15 +192,15 @@ func (s *Supervisor) EndSurge(ctx context.Context, t *workload.Target, remove bo
 			return false, err
 		}
 	}
-	options := &meta.DeleteOptions{GracePeriodSeconds: new(int64(grace.Seconds())), Preconditions: &meta.Preconditions{UID: &pod.UID}}
+	options := &meta.DeleteOptions{GracePeriodSeconds: new(int64(r.Grace.Seconds())), Preconditions: &meta.Preconditions{UID: &pod.UID}}
 	err = s.call(ctx, nil, func(c clients) *rest.Request {
 		return c.core.Delete().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).Body(options)
 	})
 	return err == nil, err
 }
 
-// Surged implements workload.Surger. It waits for an API server that is down.
-func (s *Supervisor) Surged(ctx context.Context) (surged []*workload.Target) {
+// LeftStandbys implements supervise.Standbys. It waits for an API server that is down.
+func (s *Supervisor) LeftStandbys(ctx context.Context, _ string) (surged []supervise.StandbyRequest) {
 	for s.MaySurge && pause(ctx, syncCheck) {
 		pods, err := s.syncedPods(ctx)
 		if err != nil {
@@ -208,7 +209,7 @@ func (s *Supervisor) Surged(ctx context.Context) (surged []*workload.Target) {
 		for _, cached := range pods.List() {
 			pod := cached.(*core.Pod)
 			if _, isSurged := recordOf(pod); isSurged && len(pod.Spec.Containers) == 1 {
-				surged = append(surged, targetOf(pod, pod.Spec.Containers[0].Name))
+				surged = append(surged, supervise.StandbyRequest{Role: workload.Successor, Original: targetOf(pod, pod.Spec.Containers[0].Name)})
 			}
 		}
 		break

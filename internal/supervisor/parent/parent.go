@@ -5,6 +5,7 @@
 package parent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,6 +17,8 @@ import (
 	"github.com/memkiller/memkiller/internal/cgroup"
 	"github.com/memkiller/memkiller/internal/confined"
 	"github.com/memkiller/memkiller/internal/process"
+	"github.com/memkiller/memkiller/internal/proctree"
+	"github.com/memkiller/memkiller/internal/supervise"
 	"github.com/memkiller/memkiller/internal/workload"
 )
 
@@ -33,27 +36,27 @@ var runners = strings.Fields("runsv s6-supervise supervise")
 // Supervisor is a parent that respawns.
 type Supervisor struct{}
 
-var _ workload.Supervisor = Supervisor{}
+var _ supervise.Supervisor = Supervisor{}
 
-// Name implements workload.Supervisor.
+// Name implements supervise.Supervisor.
 func (Supervisor) Name() string { return "parent" }
 
-// Available implements workload.Supervisor.
+// Available implements supervise.Supervisor.
 func (Supervisor) Available() (bool, error) { return true, nil }
 
-func runnerOf(b workload.Branch) *workload.Process {
+func runnerOf(b proctree.Branch) *workload.Process {
 	if b.Above != nil && slices.Contains(runners, b.Above.Program()) {
 		return b.Above
 	}
 	return nil
 }
 
-// Claim implements workload.Supervisor.
+// Claim implements supervise.Supervisor.
 func (s Supervisor) Claim(w *workload.Worker, outer *workload.Target) (*workload.Target, error) {
-	return s.claim(w, workload.BranchOf(workload.ReadLineage(w, outer)), outer), nil
+	return s.claim(w, proctree.BranchOf(proctree.ReadLineage(w, outer)), outer), nil
 }
 
-func (s Supervisor) claim(w *workload.Worker, b workload.Branch, outer *workload.Target) *workload.Target {
+func (s Supervisor) claim(w *workload.Worker, b proctree.Branch, outer *workload.Target) *workload.Target {
 	runner := runnerOf(b)
 	if runner == nil && b.Respawner == nil {
 		return nil
@@ -99,28 +102,28 @@ func standalone(w *workload.Worker, runner, respawner *workload.Process, service
 	return t
 }
 
-// Inspect implements workload.Supervisor.
-func (Supervisor) Inspect(_ context.Context, t *workload.Target, around *workload.Surroundings, into *workload.Supervision) error {
-	into.Respawns = true
+// Inspect implements supervise.Supervisor.
+func (Supervisor) Inspect(_ context.Context, t *workload.Target, around *proctree.Surroundings, outer workload.Supervision) (workload.Supervision, error) {
+	s := outer
+	s.Respawns = true
+	s.Obstacle = cmp.Or(outer.Obstacle, workload.Obstacle{Why: "its own parent runs its workers"})
 	if runner := runnerOf(around.Branch); runner != nil {
 		// With no unit around them, the services of two directories may have one name.
-		into.OneProgram = t.Within != nil
-		if dir, err := (confined.Access{PID: runner.PID}).Dir(); into.Commands == nil && err == nil {
-			into.Commands = [][]string{{path.Join(dir, "run")}}
+		s.OneProgram = t.Within != nil
+		dir, err := confined.Access{PID: runner.PID}.Dir()
+		if s.Start.Commands == nil && err == nil {
+			s.Start.Commands = [][]string{{path.Join(dir, "run")}}
 		}
 	}
-	if !into.Shared {
-		into.Shared, into.WhyShared = true, "its own parent runs its workers"
-	}
-	return nil
+	return s, nil
 }
 
-// Do implements workload.Supervisor. A parent starts its workers by itself, and takes no commands.
+// Do implements supervise.Supervisor. A parent starts its workers by itself, and takes no commands.
 func (Supervisor) Do(_ context.Context, t *workload.Target, op workload.Op, _ string) error {
 	return fmt.Errorf("%s %s: %w on a host with no init system that the agent knows", op, t.Name, errors.ErrUnsupported)
 }
 
-// Look implements workload.Supervisor. A parent that has exited was stopped, since nothing is known to start it again.
+// Look implements supervise.Supervisor. A parent that has exited was stopped, since nothing is known to start it again.
 func (Supervisor) Look(_ context.Context, t *workload.Target) (workload.Run, error) {
 	var pid int
 	if _, err := fmt.Sscan(t.Labels[labelPID], &pid); err != nil {
@@ -132,7 +135,7 @@ func (Supervisor) Look(_ context.Context, t *workload.Target) (workload.Run, err
 	return workload.Run{State: workload.RunUp}, nil
 }
 
-// Follow implements workload.Supervisor.
+// Follow implements supervise.Supervisor.
 func (s Supervisor) Follow(ctx context.Context, t *workload.Target, again <-chan struct{}, report func(workload.Run)) {
-	workload.FollowByLooking(ctx, followEvery, again, report, func() (workload.Run, error) { return s.Look(ctx, t) })
+	supervise.FollowByLooking(ctx, followEvery, again, report, func() (workload.Run, error) { return s.Look(ctx, t) })
 }

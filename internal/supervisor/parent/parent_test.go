@@ -3,6 +3,7 @@ package parent
 import (
 	"testing"
 
+	"github.com/memkiller/memkiller/internal/proctree"
 	"github.com/memkiller/memkiller/internal/workload"
 	"github.com/memkiller/memkiller/internal/workload/workloadtest"
 )
@@ -26,7 +27,7 @@ func TestClaim(t *testing.T) {
 		if test.namesMaster {
 			around.Worker.Respawner, around.Tree[workloadtest.WorkerPID].Respawner = 10, 10
 		}
-		got := Supervisor{}.claim(around.Worker, workload.BranchOf(around.Tree.Lineage(workloadtest.WorkerPID)), unit)
+		got := Supervisor{}.claim(around.Worker, proctree.BranchOf(around.Tree.Lineage(workloadtest.WorkerPID)), unit)
 		if (got == nil) != (test.want == "") || got != nil && (got.Key != test.want || got.Outermost() != unit) {
 			t.Errorf("%s: got %+v, want %q", name, got, test.want)
 		}

@@ -138,25 +138,26 @@ func (s *server) programOf(configs []configFile, group, process string) string {
 	return program
 }
 
-// addProgramSettings adds a program's variables, which the worker's title may have wiped from its process.
-func (s *server) addProgramSettings(configs []configFile, program string, into *workload.Supervision) {
+// startRuleOf has a program's variables, which the worker's title may have wiped from its process.
+func (s *server) startRuleOf(configs []configFile, program string, outer workload.StartRule) workload.StartRule {
 	if len(configs) == 0 {
-		return
+		return outer
 	}
 	inherited, _ := process.Environ(s.access.PID)
-	into.Environment, into.EnvironmentFiles, into.EnvironmentSource = inherited, nil, "supervisord's environment="
+	start := workload.StartRule{Environment: inherited, EnvironmentSource: "supervisord's environment="}
 	add := func(config configFile, section string) {
 		for _, parts := range assignment.FindAllStringSubmatch(s.get(config, section, "environment"), -1) {
-			into.Environment = append(into.Environment, parts[1]+"="+parts[2]+parts[3]+parts[4])
+			start.Environment = append(start.Environment, parts[1]+"="+parts[2]+parts[3]+parts[4])
 		}
 	}
 	add(configs[len(configs)-1], "supervisord")
 	for _, config := range configs {
 		if config.HasSection("program:" + program) {
 			add(config, "program:"+program)
-			into.CommandFiles, into.FileAccess = []string{config.path}, s.access
+			start.CommandFiles, start.Files = []string{config.path}, workload.View(s.access)
 		}
 	}
+	return start
 }
 
 // included reads the files of [include], with globs in the last part of a path.

@@ -6,13 +6,14 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/memkiller/memkiller/internal/supervise"
 	"github.com/memkiller/memkiller/internal/workload"
 )
 
 // followEvery spaces the looks at a program during a restart. supervisord tells only its own children of events.
 const followEvery = 500 * time.Millisecond
 
-// Do implements workload.Supervisor.
+// Do implements supervise.Supervisor.
 func (s Supervisor) Do(ctx context.Context, t *workload.Target, op workload.Op, _ string) error {
 	if !t.TakesCommands || op != workload.Start {
 		return fmt.Errorf("%s %s through supervisord: %w", op, t, errors.ErrUnsupported)
@@ -31,7 +32,7 @@ func (s Supervisor) Do(ctx context.Context, t *workload.Target, op workload.Op, 
 	return nil
 }
 
-// Look implements workload.Supervisor.
+// Look implements supervise.Supervisor.
 func (Supervisor) Look(ctx context.Context, t *workload.Target) (workload.Run, error) {
 	server, err := serverOf(t)
 	var info value
@@ -65,7 +66,7 @@ func (Supervisor) Look(ctx context.Context, t *workload.Target) (workload.Run, e
 	return run, nil
 }
 
-// Follow implements workload.Supervisor.
+// Follow implements supervise.Supervisor.
 func (s Supervisor) Follow(ctx context.Context, t *workload.Target, again <-chan struct{}, report func(workload.Run)) {
-	workload.FollowByLooking(ctx, followEvery, again, report, func() (workload.Run, error) { return s.Look(ctx, t) })
+	supervise.FollowByLooking(ctx, followEvery, again, report, func() (workload.Run, error) { return s.Look(ctx, t) })
 }

@@ -18,6 +18,7 @@ import (
 
 	"github.com/memkiller/memkiller/internal/confined"
 	"github.com/memkiller/memkiller/internal/process"
+	"github.com/memkiller/memkiller/internal/supervise"
 	"github.com/memkiller/memkiller/internal/workload"
 )
 
@@ -147,7 +148,7 @@ func (s *server) call(ctx context.Context, method string, args ...any) (value, e
 		Fault *value `xml:"fault>value"`
 	}
 	if err := s.post(ctx, body, &answer); err != nil {
-		return value{}, workload.Unanswered{Warning: workload.Warning{
+		return value{}, supervise.Unanswered{Warning: workload.Warning{
 			Problem: "supervisord cannot be asked: " + err.Error(), Fix: `see whether "supervisorctl status" answers; the agent keeps asking`,
 		}}
 	}

@@ -20,6 +20,8 @@ import (
 
 	"github.com/memkiller/memkiller/internal/cgroup"
 	"github.com/memkiller/memkiller/internal/process"
+	"github.com/memkiller/memkiller/internal/proctree"
+	"github.com/memkiller/memkiller/internal/supervise"
 	"github.com/memkiller/memkiller/internal/workload"
 )
 
@@ -41,14 +43,14 @@ func isPlainName(name string) bool {
 type Supervisor struct{}
 
 var (
-	_ workload.Supervisor = Supervisor{}
-	_ workload.Identifier = Supervisor{}
+	_ supervise.Supervisor = Supervisor{}
+	_ supervise.Identifier = Supervisor{}
 )
 
-// Name implements workload.Supervisor.
+// Name implements supervise.Supervisor.
 func (Supervisor) Name() string { return "supervisord" }
 
-// Available implements workload.Supervisor.
+// Available implements supervise.Supervisor.
 func (Supervisor) Available() (bool, error) { return true, nil }
 
 func isSupervisord(p *workload.Process) bool {
@@ -59,9 +61,9 @@ func isSupervisord(p *workload.Process) bool {
 	return p.Name == "supervisord" || strings.HasPrefix(path.Base(p.Args[0]), "python") && slices.ContainsFunc(p.Args, isScript)
 }
 
-// Claim implements workload.Supervisor. Until supervisord has answered, the worker goes by what runs supervisord.
+// Claim implements supervise.Supervisor. Until supervisord has answered, the worker goes by what runs supervisord.
 func (s Supervisor) Claim(w *workload.Worker, outer *workload.Target) (*workload.Target, error) {
-	above := workload.BranchOf(workload.ReadLineage(w, outer)).Above
+	above := proctree.BranchOf(proctree.ReadLineage(w, outer)).Above
 	if !isSupervisord(above) {
 		return nil, nil
 	}
@@ -77,7 +79,7 @@ func (s Supervisor) Claim(w *workload.Worker, outer *workload.Target) (*workload
 	return t, nil
 }
 
-// Identify implements workload.Identifier. One that has no socket keeps its claim, and is only reported.
+// Identify implements supervise.Identifier. One that has no socket keeps its claim, and is only reported.
 func (Supervisor) Identify(ctx context.Context, w *workload.Worker, claim *workload.Target) (*workload.Target, error) {
 	settled := *claim
 	settled.Provisional = claim.Within != nil && claim.Within.Provisional
@@ -91,7 +93,7 @@ func (Supervisor) Identify(ctx context.Context, w *workload.Worker, claim *workl
 	if err != nil {
 		return nil, err
 	}
-	branch := workload.BranchOf(workload.ReadLineage(w, claim.Within))
+	branch := proctree.BranchOf(proctree.ReadLineage(w, claim.Within))
 	if len(branch.Way) == 0 {
 		return nil, os.ErrProcessDone
 	}
@@ -118,50 +120,59 @@ func nameOf(program value) string {
 	return program.text("name")
 }
 
-// Inspect implements workload.Supervisor.
-func (Supervisor) Inspect(ctx context.Context, t *workload.Target, _ *workload.Surroundings, into *workload.Supervision) error {
-	into.Shared, into.CanCopy, into.Commands = true, false, nil
+// Inspect implements supervise.Supervisor.
+func (Supervisor) Inspect(ctx context.Context, t *workload.Target, _ *proctree.Surroundings, outer workload.Supervision) (workload.Supervision, error) {
+	s := outer
+	s.Standby, s.Start.Commands = workload.StandbyOffer{}, nil
 	if !t.TakesCommands {
-		into.WhyShared = "supervisord runs it, and cannot be asked to start it again"
-		into.SharedFix = `give supervisord the sections [unix_http_server] and [rpcinterface:supervisor], or set autorestart=true there and "restart: signal" in its rule`
-		return nil
+		s.Obstacle = workload.Obstacle{
+			Why: "supervisord runs it, and cannot be asked to start it again",
+			Fix: `give supervisord the sections [unix_http_server] and [rpcinterface:supervisor], or set autorestart=true there and "restart: signal" in its rule`,
+		}
+		return s, nil
 	}
 	server, err := serverOf(t)
 	if err != nil {
-		return err
+		return s, err
 	}
 	name := t.Labels[labelProgram]
 	info, err := server.call(ctx, "getProcessInfo", name)
 	if err != nil {
-		return err
+		return s, err
 	}
-	into.Instance, into.WhyShared = instanceOf(info), "supervisord runs it"
-	into.CanStart, into.Respawns, into.OneProgram, into.SafeStop, into.TimesAnyStop, into.HasDependents = true, true, true, false, false, false
-	// A log on supervisord's own output is where that goes.
-	if file := info.text("stdout_logfile"); file != "" && !strings.HasPrefix(file, "/dev/") && !strings.HasPrefix(file, "/proc/") {
-		into.Output = workload.Output{File: file, Access: server.access}
-	}
-
 	files := server.configs()
 	program := server.programOf(files, info.text("group"), info.text("name"))
-	server.addProgramSettings(files, program, into)
-	if listener := server.exitListener(files); listener != "" {
-		into.Respawns, into.WhyShared = false, "the event listener "+listener+" of supervisord hears of its exit, and may end the other programs"
-		into.SharedFix = `set "restart: signal" in its rule if that listener ends nothing at an exit with status 0`
+	s.Instance = instanceOf(info)
+	s.Replacement = replacementWith(server.exitListener(files))
+	s.Start = server.startRuleOf(files, program, s.Start)
+	s.Stop = workload.StopRule{Advice: "set stopwaitsecs=%.0f in [program:" + strings.ReplaceAll(program, "%", "%%") + "]", Subprocesses: outer.Stop.Subprocesses}
+	// A log on supervisord's own output is where that goes.
+	if file := info.text("stdout_logfile"); file != "" && !strings.HasPrefix(file, "/dev/") && !strings.HasPrefix(file, "/proc/") {
+		s.Output = workload.Output{File: file, View: workload.View(server.access)}
 	}
-
 	// Before supervisord 4 these are not given, and the worker's timeout is then not known.
-	into.StopSignal, into.StopTimeout, into.StopAdvice = 0, 0, "set stopwaitsecs=%.0f in [program:"+strings.ReplaceAll(program, "%", "%%")+"]"
 	configs, _ := server.call(ctx, "getAllConfigInfo")
 	for _, config := range configs.Items {
 		if nameOf(config) == name && config.text("command") != "" {
-			into.Commands = [][]string{{"sh", "-c", config.text("command")}}
-			into.StopTimeout = time.Duration(config.number("stopwaitsecs")) * time.Second
-			// Its socket does not tell stopasgroup, which implies killasgroup.
-			into.StopSignal, into.SignalsFirstOnly = syscall.Signal(config.number("stopsignal")), !config.member("killasgroup").Boolean
+			s.Start.Commands = [][]string{{"sh", "-c", config.text("command")}}
+			s.Stop.Timeout = time.Duration(config.number("stopwaitsecs")) * time.Second
+			s.Stop.Signal = syscall.Signal(config.number("stopsignal"))
+			s.Stop.FirstOnly = !config.member("killasgroup").Boolean // its socket does not tell stopasgroup, which implies this
 		}
 	}
-	return nil
+	return s, nil
+}
+
+// replacementWith is given the event listener that hears of exits, or "".
+func replacementWith(listener string) workload.Replacement {
+	r := workload.Replacement{CanStart: true, OneProgram: true, Respawns: listener == "", Obstacle: workload.Obstacle{Why: "supervisord runs it"}}
+	if listener != "" {
+		r.Obstacle = workload.Obstacle{
+			Why: "the event listener " + listener + " of supervisord hears of its exit, and may end the other programs",
+			Fix: `set "restart: signal" in its rule if that listener ends nothing at an exit with status 0`,
+		}
+	}
+	return r
 }
 
 func instanceOf(info value) string { return fmt.Sprint(info.number("start")) }

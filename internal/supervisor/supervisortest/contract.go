@@ -12,6 +12,7 @@ import (
 
 	"github.com/memkiller/memkiller/internal/cgroup"
 	"github.com/memkiller/memkiller/internal/discover"
+	"github.com/memkiller/memkiller/internal/supervise"
 	"github.com/memkiller/memkiller/internal/workload"
 )
 
@@ -19,7 +20,7 @@ const patience = 3 * time.Minute
 
 // Stage runs programs under the supervisor that is being tested, which is the last of the registry.
 type Stage struct {
-	Registry workload.Registry
+	Registry supervise.Registry
 	// Start runs a program with one worker, which exits on TERM.
 	Start func(name string)
 	// PID waits until a program has a ready worker, and returns it.
@@ -46,7 +47,7 @@ func Contract(t *testing.T, stage Stage) {
 	if members, _ := cgroup.Processes(w.Target.Cgroup); w.Target.Cgroup != "" && !slices.Contains(members, w.PID) {
 		t.Errorf("the worker is not in its cgroup %s", w.Target.Cgroup)
 	}
-	if !site.Respawns && (!site.CanStart || site.Shared) {
+	if !site.Respawns && (!site.CanStart || site.Shared()) {
 		t.Fatalf("nothing would replace the worker: %+v", site.Supervision)
 	}
 

@@ -10,6 +10,7 @@ import (
 
 	"github.com/godbus/dbus/v5"
 
+	"github.com/memkiller/memkiller/internal/supervise"
 	"github.com/memkiller/memkiller/internal/workload"
 )
 
@@ -19,13 +20,13 @@ const (
 	emptied      = "# memkiller has raised MemoryMax= for a drain, and has put it back.\n"
 )
 
-var _ workload.CeilingRaiser = Supervisor{}
+var _ supervise.CeilingRaiser = Supervisor{}
 
 func (u Unit) override() string {
 	return filepath.Join(u.Manager.runtimeDir()+".control", u.Name+".d", overrideFile)
 }
 
-// Ceiling implements workload.CeilingRaiser.
+// Ceiling implements supervise.CeilingRaiser.
 func (Supervisor) Ceiling(ctx context.Context, t *workload.Target) (workload.Ceiling, error) {
 	u := unitOf(t)
 	p, err := u.Properties(ctx)
@@ -46,13 +47,13 @@ func (Supervisor) Ceiling(ctx context.Context, t *workload.Target) (workload.Cei
 	return workload.Ceiling{Max: p.MemoryMax, Overridden: overridden}, nil
 }
 
-// Raise implements workload.CeilingRaiser.
+// Raise implements supervise.CeilingRaiser.
 func (Supervisor) Raise(ctx context.Context, t *workload.Target, h workload.Headroom) error {
 	_, err := unitOf(t).swapMemoryMax(ctx, h.From.Max, h.To)
 	return err
 }
 
-// Restore implements workload.CeilingRaiser. The drop-in would hide any later change to the unit's own
+// Restore implements supervise.CeilingRaiser. The drop-in would hide any later change to the unit's own
 // file, so it is emptied. It is not removed, since systemd would then ask for a daemon-reload.
 func (Supervisor) Restore(ctx context.Context, t *workload.Target, h workload.Headroom) error {
 	u := unitOf(t)

@@ -9,10 +9,11 @@ import (
 	"syscall"
 
 	"github.com/memkiller/memkiller/internal/process"
+	"github.com/memkiller/memkiller/internal/proctree"
 	"github.com/memkiller/memkiller/internal/workload"
 )
 
-// Claim implements workload.Supervisor. It goes by cgroup paths alone, which neither the worker nor a user's manager can forge.
+// Claim implements supervise.Supervisor. It goes by cgroup paths alone, which neither the worker nor a user's manager can forge.
 func (s Supervisor) Claim(w *workload.Worker, _ *workload.Target) (*workload.Target, error) {
 	group, err := process.Cgroup(w.PID)
 	if err != nil {
@@ -68,57 +69,79 @@ func originOf(w *workload.Worker) (unit Unit, root string, found bool) {
 	}
 }
 
-// Inspect implements workload.Supervisor.
-func (Supervisor) Inspect(ctx context.Context, t *workload.Target, around *workload.Surroundings, into *workload.Supervision) error {
-	unit := unitOf(t)
-	properties, err := unit.Properties(ctx)
+// Inspect implements supervise.Supervisor.
+func (Supervisor) Inspect(ctx context.Context, t *workload.Target, around *proctree.Surroundings, _ workload.Supervision) (workload.Supervision, error) {
+	properties, err := unitOf(t).Properties(ctx)
 	if err != nil {
-		return err
+		return workload.Supervision{}, err
 	}
 	if properties.Cgroup != t.Home {
-		return fmt.Errorf("read %s: its manager does not hold process %d", t.Name, around.Worker.PID)
+		return workload.Supervision{}, fmt.Errorf("read %s: its manager does not hold process %d", t.Name, around.Worker.PID)
 	}
-	*into = supervisionOf(t, around, &properties)
-	return nil
+	return supervisionOf(t, around, &properties), nil
 }
 
-func supervisionOf(t *workload.Target, around *workload.Surroundings, p *Properties) workload.Supervision {
-	w, isService := around.Worker, unitOf(t).IsService()
-	s := workload.Supervision{
-		Instance: p.Invocation, MainPID: p.MainPID, CanStart: isService, CanCopy: isService, WhyShared: whyShared(t, around, p),
-		SafeStop: safeStop(around, p), EndsSubprocesses: p.KillMode == "control-group" || p.KillMode == "mixed",
-		StopTimeout: p.StopTimeout, StopSetting: "TimeoutStopSec",
-		// A service answers its watchdog at half its time.
-		LongestSuspension: p.Watchdog / 2,
-		// A worker's STOPPING=1, or the exit of its leader, starts systemd's clock.
-		TimesAnyStop:  p.Type == "notify" || p.Type == "notify-reload" || around.Leader != nil,
-		HasDependents: p.HasDependents, MemoryMax: p.MemoryMax, MemoryHigh: p.MemoryHigh,
-		DependentsFix:   "use Wants= in place of BindsTo=, Requires= or PartOf= in a unit that can run without the worker",
-		Movable:         isService && !t.User && !w.Status.InContainer() && !p.Limited,
-		LacksAccounting: !p.MemoryAccounting && !t.Placed(),
-	}
-	s.Shared, s.KeepsSubprocesses = s.WhyShared != "", p.KillMode == "process" || p.KillMode == "none"
-	if !p.HasExecStop {
-		s.StopSignal, s.SignalsFirstOnly = syscall.Signal(p.KillSignal), p.KillMode != "control-group"
-	}
+func supervisionOf(t *workload.Target, around *proctree.Surroundings, p *Properties) workload.Supervision {
 	unit, invocation := unitOf(t), p.Invocation
-	s.WhyEnded = func(ctx context.Context) string { return unit.whyEnded(ctx, invocation) }
-	if !s.Shared || around.Respawner != nil && around.Holds(p.MainPID) {
-		s.Commands, s.CommandFiles = p.ExecStart, slices.Concat(p.Files, p.EnvironmentFiles)
+	s := workload.Supervision{
+		Instance:    invocation,
+		MainPID:     p.MainPID,
+		Replacement: workload.Replacement{CanStart: unit.IsService(), Obstacle: workload.Obstacle{Why: whyShared(t, around, p)}},
+		Stop:        stopRuleOf(around, p),
+		Bounds: workload.Bounds{
+			MemoryMax:         p.MemoryMax,
+			MemoryHigh:        p.MemoryHigh,
+			LongestSuspension: p.Watchdog / 2, // a service answers its watchdog at half its time
+			Movable:           unit.IsService() && !t.User && !around.Worker.Status.InContainer() && !p.Limited,
+			LacksAccounting:   !p.MemoryAccounting && !t.Placed(),
+		},
+		WhyEnded: func(ctx context.Context) string { return unit.whyEnded(ctx, invocation) },
 	}
-	// A container does not inherit the variables of the unit that runs it.
-	if !w.Status.InContainer() || !s.Shared {
-		s.Environment, s.EnvironmentFiles = p.Environment, p.EnvironmentFiles
+	s.Start = startRuleOf(t, around, p, s.Shared())
+	if unit.IsService() {
+		s.Standby.Role = workload.TemporaryStandby
 	}
-	if t.User {
-		s.FileAccess = w.Access()
-		s.FileAccess.PID = 0
+	if p.HasDependents {
+		s.DependentsFix = "use Wants= in place of BindsTo=, Requires= or PartOf= in a unit that can run without the worker"
 	}
 	return s
 }
 
+func stopRuleOf(around *proctree.Surroundings, p *Properties) workload.StopRule {
+	stop := workload.StopRule{
+		Safe: safeStop(around, p), Timeout: p.StopTimeout, Setting: "TimeoutStopSec",
+		// A worker's STOPPING=1, or the exit of its leader, starts systemd's clock.
+		TimesAny: p.Type == "notify" || p.Type == "notify-reload" || around.Leader != nil,
+	}
+	switch p.KillMode {
+	case "control-group", "mixed":
+		stop.Subprocesses = workload.EndsLeftovers
+	case "process", "none":
+		stop.Subprocesses = workload.KeepsLeftovers
+	}
+	if !p.HasExecStop {
+		stop.Signal, stop.FirstOnly = syscall.Signal(p.KillSignal), p.KillMode != "control-group"
+	}
+	return stop
+}
+
+func startRuleOf(t *workload.Target, around *proctree.Surroundings, p *Properties, shared bool) (start workload.StartRule) {
+	w := around.Worker
+	if !shared || around.Respawner != nil && around.Holds(p.MainPID) {
+		start.Commands, start.CommandFiles = p.ExecStart, slices.Concat(p.Files, p.EnvironmentFiles)
+	}
+	// A container does not inherit the variables of the unit that runs it.
+	if !w.Status.InContainer() || !shared {
+		start.Environment, start.EnvironmentFiles = p.Environment, p.EnvironmentFiles
+	}
+	if t.User {
+		start.Files = workload.View{UID: w.Status.UID, GID: w.Status.GID, Groups: w.Status.Groups}
+	}
+	return start
+}
+
 // whyShared judges a unit by the way from its main process to the worker. In doubt it is shared.
-func whyShared(t *workload.Target, around *workload.Surroundings, p *Properties) string {
+func whyShared(t *workload.Target, around *proctree.Surroundings, p *Properties) string {
 	switch {
 	case !unitOf(t).IsService():
 		return "it was not started as a service"
@@ -136,7 +159,7 @@ func whyShared(t *workload.Target, around *workload.Surroundings, p *Properties)
 	return ""
 }
 
-func safeStop(around *workload.Surroundings, p *Properties) bool {
+func safeStop(around *proctree.Surroundings, p *Properties) bool {
 	isMain := func(process *workload.Process) bool { return process != nil && process.PID == p.MainPID }
 	mainPassesItOn := isMain(around.Way[0]) || isMain(around.Leader) || isMain(around.Respawner)
 	reachesWorkers := p.KillMode == "control-group" || mainPassesItOn && p.KillMode != "none"

@@ -59,13 +59,13 @@ func TestSupervision(t *testing.T) {
 		"a user's":                  {"20 1 worker", Properties{}, true, false, false, false},
 	} {
 		got := supervisionOf(&workload.Target{Name: "jobs.service", User: test.user}, workloadtest.Surroundings(test.tree), &test.properties)
-		if got.SafeStop != test.safeStop || got.TimesAnyStop != test.timesAnyStop || got.Movable != test.movable {
+		if got.Stop.Safe != test.safeStop || got.Stop.TimesAny != test.timesAnyStop || got.Movable != test.movable {
 			t.Errorf("%s: got %+v", name, got)
 		}
 	}
 	contained := workloadtest.Surroundings("10 1 runsv; 20 10 worker")
 	contained.Worker.Status.PIDs = []int{20, 2}
-	if got := supervisionOf(&workload.Target{Name: "box.service"}, contained, &Properties{Environment: []string{"A=1"}}); got.Movable || got.Environment != nil {
+	if got := supervisionOf(&workload.Target{Name: "box.service"}, contained, &Properties{Environment: []string{"A=1"}}); got.Movable || got.Start.Environment != nil {
 		t.Errorf("in a container: got %+v", got)
 	}
 }

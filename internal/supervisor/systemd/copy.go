@@ -14,6 +14,7 @@ import (
 	"github.com/coreos/go-systemd/v22/unit"
 
 	"github.com/memkiller/memkiller/internal/confined"
+	"github.com/memkiller/memkiller/internal/supervise"
 	"github.com/memkiller/memkiller/internal/workload"
 )
 
@@ -22,7 +23,7 @@ const (
 	copyGlob    = "memkiller-standby?-*.service"
 )
 
-var _ workload.Cloner = Supervisor{}
+var _ supervise.Standbys = Supervisor{}
 
 // runtimeDir is where the manager looks for units that last until the next boot. Drop-ins of set-property are beside it.
 func (m Manager) runtimeDir() string {
@@ -40,8 +41,8 @@ func (m Manager) access() (confined.Access, error) {
 	return confined.Owner(fmt.Sprintf("/run/user/%d", m.UID), m.UID)
 }
 
-// Clone implements workload.Cloner. It writes a unit file, which systemd loads without a daemon-reload.
-func (Supervisor) Clone(ctx context.Context, of, copied *workload.Target, owner string, memoryMax uint64) error {
+// clone writes a unit file, which systemd loads without a daemon-reload.
+func (Supervisor) clone(ctx context.Context, of, copied *workload.Target, owner string, memoryMax uint64) error {
 	original := unitOf(of)
 	properties, err := original.Properties(ctx)
 	if err != nil {
@@ -116,8 +117,21 @@ func (u Unit) removeCopy(ctx context.Context) error {
 	return err
 }
 
-// Copies implements workload.Cloner.
-func (s Supervisor) Copies(_ context.Context, owner string) (copies []*workload.Target) {
+// StartStandby implements supervise.Standbys, with a copy of the target.
+func (s Supervisor) StartStandby(ctx context.Context, r supervise.StandbyRequest) (string, error) {
+	if err := s.clone(ctx, r.Original, r.Standby, r.Owner, r.MemoryMax); err != nil {
+		return "", err
+	}
+	return "", s.Do(ctx, r.Standby, workload.Start, "")
+}
+
+// EndStandby implements supervise.Standbys. The stop of a copy removes it, and does nothing if there is none.
+func (s Supervisor) EndStandby(ctx context.Context, r supervise.StandbyRequest, _ bool) (bool, error) {
+	return false, s.Do(ctx, r.Standby, workload.Stop, "")
+}
+
+// LeftStandbys implements supervise.Standbys.
+func (s Supervisor) LeftStandbys(_ context.Context, owner string) (copies []supervise.StandbyRequest) {
 	system, _ := filepath.Glob(filepath.Join(Manager{}.runtimeDir(), copyGlob)) // the patterns are valid
 	users, _ := filepath.Glob("/run/user/*/systemd/user/" + copyGlob)
 	for _, file := range append(system, users...) {
@@ -129,7 +143,7 @@ func (s Supervisor) Copies(_ context.Context, owner string) (copies []*workload.
 			u.Manager.User = true
 		}
 		if t := s.targetOf(u); t.IsCopy() && u.isCopyOf(owner) {
-			copies = append(copies, t)
+			copies = append(copies, supervise.StandbyRequest{Role: workload.TemporaryStandby, Standby: t})
 		}
 	}
 	return copies

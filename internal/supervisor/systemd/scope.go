@@ -12,6 +12,7 @@ import (
 	sd "github.com/coreos/go-systemd/v22/dbus"
 	"github.com/godbus/dbus/v5"
 
+	"github.com/memkiller/memkiller/internal/proctree"
 	"github.com/memkiller/memkiller/internal/workload"
 )
 
@@ -21,8 +22,8 @@ func (u Unit) isPlacement() bool {
 	return !u.Manager.User && !u.IsService() && strings.HasPrefix(u.Name, scopePrefix)
 }
 
-// Place implements workload.Placer. It moves a worker, with its wrappers, its leader and its subprocesses, into a scope.
-func (Supervisor) Place(ctx context.Context, t *workload.Target, around *workload.Surroundings) (string, error) {
+// Place implements supervise.Placer. It moves a worker, with its wrappers, its leader and its subprocesses, into a scope.
+func (Supervisor) Place(ctx context.Context, t *workload.Target, around *proctree.Surroundings) (string, error) {
 	unit := unitOf(t)
 	origin, err := unit.Properties(ctx)
 	if err != nil {
@@ -45,7 +46,7 @@ func (Supervisor) Place(ctx context.Context, t *workload.Target, around *workloa
 	return scope, unit.Adopt(ctx, scope, pids, origin)
 }
 
-// Account implements workload.Placer.
+// Account implements supervise.Placer.
 func (Supervisor) Account(ctx context.Context, t *workload.Target) error {
 	return unitOf(t).EnableMemoryAccounting(ctx)
 }

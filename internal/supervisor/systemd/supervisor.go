@@ -9,6 +9,7 @@ import (
 
 	"github.com/memkiller/memkiller/internal/cgroup"
 	"github.com/memkiller/memkiller/internal/process"
+	"github.com/memkiller/memkiller/internal/supervise"
 	"github.com/memkiller/memkiller/internal/workload"
 )
 
@@ -16,15 +17,15 @@ import (
 type Supervisor struct{}
 
 var (
-	_ workload.Supervisor      = Supervisor{}
-	_ workload.Placer          = Supervisor{}
-	_ workload.DependentFinder = Supervisor{}
+	_ supervise.Supervisor      = Supervisor{}
+	_ supervise.Placer          = Supervisor{}
+	_ supervise.DependentFinder = Supervisor{}
 )
 
-// Name implements workload.Supervisor.
+// Name implements supervise.Supervisor.
 func (Supervisor) Name() string { return "systemd" }
 
-// Available implements workload.Supervisor. Units are found by their cgroups, so it needs cgroup v2.
+// Available implements supervise.Supervisor. Units are found by their cgroups, so it needs cgroup v2.
 func (Supervisor) Available() (bool, error) {
 	if !util.IsRunningSystemd() {
 		return false, nil
@@ -36,7 +37,7 @@ func unitOf(t *workload.Target) Unit {
 	return Unit{Manager: Manager{User: t.User, UID: t.UID}, Name: t.Name}
 }
 
-// Do implements workload.Supervisor.
+// Do implements supervise.Supervisor.
 func (Supervisor) Do(ctx context.Context, t *workload.Target, op workload.Op, instance string) error {
 	switch unit := unitOf(t); op {
 	case workload.Restart:
@@ -54,7 +55,7 @@ func (Supervisor) Do(ctx context.Context, t *workload.Target, op workload.Op, in
 	return errors.ErrUnsupported
 }
 
-// Look implements workload.Supervisor.
+// Look implements supervise.Supervisor.
 func (Supervisor) Look(ctx context.Context, t *workload.Target) (workload.Run, error) {
 	unit := unitOf(t)
 	state, err := unit.State(ctx)
@@ -64,13 +65,13 @@ func (Supervisor) Look(ctx context.Context, t *workload.Target) (workload.Run, e
 	return unit.runOf(state), nil
 }
 
-// Follow implements workload.Supervisor.
+// Follow implements supervise.Supervisor.
 func (Supervisor) Follow(ctx context.Context, t *workload.Target, again <-chan struct{}, report func(workload.Run)) {
 	unit := unitOf(t)
 	unit.Follow(ctx, again, func(state State) { report(unit.runOf(state)) })
 }
 
-// Dependents implements workload.DependentFinder.
+// Dependents implements supervise.DependentFinder.
 func (Supervisor) Dependents(ctx context.Context, t *workload.Target) ([]workload.Dependent, error) {
 	return unitOf(t).Dependents(ctx)
 }

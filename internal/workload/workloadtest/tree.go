@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/memkiller/memkiller/internal/process"
+	"github.com/memkiller/memkiller/internal/proctree"
 	"github.com/memkiller/memkiller/internal/workload"
 )
 
@@ -17,8 +18,8 @@ const WorkerPID = 20
 // Surroundings reads entries of the form "PID PARENT ARGS", separated by semicolons. The last word may say what the process
 // is: "worker", "booting", "leader", "respawner", "fork" for a job's copy of a worker, "forked" for any other process
 // that has executed nothing, "&" for a shell's background job, and "root" for that owner.
-func Surroundings(text string) *workload.Surroundings {
-	tree := workload.Tree{}
+func Surroundings(text string) *proctree.Surroundings {
+	tree := proctree.Tree{}
 	for entry := range strings.SplitSeq(text, ";") {
 		fields := strings.Fields(entry)
 		p := &workload.Process{Args: fields[2:], Status: process.Status{UID: 1000, PIDs: []int{0}}}
@@ -47,5 +48,5 @@ func Surroundings(text string) *workload.Surroundings {
 	}
 	p := tree[WorkerPID]
 	w := &workload.Worker{ID: p.ID, Status: p.Status, Kind: &workload.Kind{Name: "jobs", Stop: syscall.SIGTERM}}
-	return &workload.Surroundings{Worker: w, Tree: tree, Branch: workload.BranchOf(tree.Lineage(WorkerPID))}
+	return &proctree.Surroundings{Worker: w, Tree: tree, Branch: proctree.BranchOf(tree.Lineage(WorkerPID))}
 }

@@ -20,6 +20,8 @@ import (
 	"github.com/memkiller/memkiller/internal/agent"
 	"github.com/memkiller/memkiller/internal/kind/sidekiq"
 	"github.com/memkiller/memkiller/internal/process"
+	"github.com/memkiller/memkiller/internal/proctree"
+	"github.com/memkiller/memkiller/internal/supervise"
 	"github.com/memkiller/memkiller/internal/workload"
 	"github.com/memkiller/memkiller/test/bench"
 )
@@ -54,12 +56,12 @@ func runAgent() error {
 	signal.Notify(signals, syscall.SIGTERM)
 	return agent.Run(agent.Config{
 		PolicyPath: *agentPolicy, RuntimeDir: "/run", StateDir: "/run",
-		Log: os.Stdout, Signals: signals, Registry: workload.Registry{Kinds: workload.Kinds{sidekiq.Kind}, Supervisors: []workload.Supervisor{siblings{}}},
+		Log: os.Stdout, Signals: signals, Registry: supervise.Registry{Kinds: workload.Kinds{sidekiq.Kind}, Supervisors: []supervise.Supervisor{siblings{}}},
 	})
 }
 
 // siblings claims the benchmark's stand-ins and nothing else. To the agent, the benchmark is their supervisor.
-type siblings struct{ workload.Supervisor }
+type siblings struct{ supervise.Supervisor }
 
 func (siblings) Name() string { return "benchmark" }
 
@@ -71,9 +73,11 @@ func (s siblings) Claim(w *workload.Worker, _ *workload.Target) (*workload.Targe
 	return &workload.Target{Supervisor: s.Name(), Key: name, Name: name}, nil
 }
 
-func (siblings) Inspect(_ context.Context, _ *workload.Target, _ *workload.Surroundings, into *workload.Supervision) error {
-	*into = workload.Supervision{Shared: true, Respawns: true, OneProgram: true, Commands: [][]string{{"sidekiq", "-t", "25"}}}
-	return nil
+func (siblings) Inspect(_ context.Context, _ *workload.Target, _ *proctree.Surroundings, _ workload.Supervision) (workload.Supervision, error) {
+	return workload.Supervision{
+		Replacement: workload.Replacement{Respawns: true, OneProgram: true, Obstacle: workload.Obstacle{Why: "the benchmark runs it"}},
+		Start:       workload.StartRule{Commands: [][]string{{"sidekiq", "-t", "25"}}},
+	}, nil
 }
 
 func (siblings) Follow(context.Context, *workload.Target, <-chan struct{}, func(workload.Run)) {}

@@ -180,15 +180,15 @@ func TestCoreDoctorFindsUnsafeSettingsBeforeTheAgentRuns(t *testing.T) {
 		// Other scenarios' workers come and go while they are inspected.
 		if f.Level != doctor.LevelOK && f.Check != "inspect" && f.Check != "standby" {
 			found[f.Unit] = append(found[f.Unit], f.Check)
-			if f.Fix == "" {
+			if f.Fix == "" && f.Level != doctor.LevelNote {
 				t.Errorf("no fix for %+v", f)
 			}
 		}
 	}
 	for unit, want := range map[string]string{
-		"":           "agent unused_rule",
+		"":           "secret agent unused_rule",
 		healthy.Name: "",
-		risky.Name:   "stop_timeout memory_max memory_high ram boot_size rival log redis lease",
+		risky.Name:   "stop_timeout memory_high boot_size rival log redis lease",
 	} {
 		if got := strings.Join(found[unit], " "); got != want {
 			t.Errorf("%q has the findings %q, want %q", unit, got, want)

@@ -18,6 +18,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/memkiller/memkiller/internal/discover"
+	"github.com/memkiller/memkiller/internal/supervise"
 	"github.com/memkiller/memkiller/internal/supervisor/kubernetes"
 	"github.com/memkiller/memkiller/internal/supervisor/supervisortest"
 	"github.com/memkiller/memkiller/internal/workload"
@@ -61,7 +62,7 @@ func TestPodsKeepTheContract(t *testing.T) {
 
 	title := func(program string) string { return s.Dir + "/" + program + ".standin" }
 	podOf := map[string]string{}
-	finder := discover.Finder{Registry: workload.Registry{Kinds: workload.Kinds{standInKind()}, Supervisors: []workload.Supervisor{supervisor}}}
+	finder := discover.Finder{Registry: supervise.Registry{Kinds: workload.Kinds{standInKind()}, Supervisors: []supervise.Supervisor{supervisor}}}
 	supervisortest.Contract(t, supervisortest.Stage{
 		Registry: finder.Registry,
 		Start: func(program string) {

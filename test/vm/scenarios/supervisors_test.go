@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/memkiller/memkiller/internal/process"
+	"github.com/memkiller/memkiller/internal/supervise"
 	"github.com/memkiller/memkiller/internal/supervisor/engine"
 	"github.com/memkiller/memkiller/internal/supervisor/parent"
 	"github.com/memkiller/memkiller/internal/supervisor/supervisord"
@@ -38,7 +39,7 @@ func standInKind() *workload.Kind {
 
 func TestCoreSupervisorsKeepTheContract(t *testing.T) {
 	t.Parallel()
-	for name, supervisors := range map[string][]workload.Supervisor{
+	for name, supervisors := range map[string][]supervise.Supervisor{
 		"systemd":          {systemd.Supervisor{}},
 		"runit":            {parent.Supervisor{}},
 		"runit in systemd": {systemd.Supervisor{}, parent.Supervisor{}},
@@ -47,7 +48,7 @@ func TestCoreSupervisorsKeepTheContract(t *testing.T) {
 			s := rig.New(t)
 			title := func(program string) string { return s.Dir + "/" + program + ".standin" }
 			supervisortest.Contract(t, supervisortest.Stage{
-				Registry: workload.Registry{Kinds: workload.Kinds{standInKind()}, Supervisors: supervisors},
+				Registry: supervise.Registry{Kinds: workload.Kinds{standInKind()}, Supervisors: supervisors},
 				Start: func(program string) {
 					command := s.WriteFile(program+"/run", fmt.Sprintf("#!/bin/bash\necho $$ >%s; exec -a %[1]s sleep infinity\n", title(program)))
 					if name != "systemd" {
@@ -71,7 +72,7 @@ func TestCoreSupervisorsKeepTheContract(t *testing.T) {
 
 func TestLongEnginesAndSupervisordKeepTheContract(t *testing.T) {
 	t.Parallel()
-	for name, supervisor := range map[string]workload.Supervisor{
+	for name, supervisor := range map[string]supervise.Supervisor{
 		"docker": engine.Docker(nil), "podman": engine.Podman(systemd.Supervisor{}), "supervisord": supervisord.Supervisor{},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -81,7 +82,7 @@ func TestLongEnginesAndSupervisordKeepTheContract(t *testing.T) {
 				return s.WriteFile(program, "#!/bin/bash\nexec -a "+title(program)+" sleep infinity\n")
 			}
 			stage := supervisortest.Stage{
-				Registry: workload.Registry{Kinds: workload.Kinds{standInKind()}, Supervisors: []workload.Supervisor{systemd.Supervisor{}, supervisor}},
+				Registry: supervise.Registry{Kinds: workload.Kinds{standInKind()}, Supervisors: []supervise.Supervisor{systemd.Supervisor{}, supervisor}},
 				PID: func(program string) (pid int) {
 					s.WaitFor("a worker of "+program, func() bool {
 						pids, _ := process.All()

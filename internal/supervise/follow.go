@@ -1,13 +1,15 @@
-package workload
+package supervise
 
 import (
 	"context"
 	"time"
+
+	"github.com/memkiller/memkiller/internal/workload"
 )
 
 // FollowByLooking is Supervisor.Follow for a supervisor that tells of no change by itself.
-func FollowByLooking(ctx context.Context, every time.Duration, again <-chan struct{}, report func(Run), look func() (Run, error)) {
-	var last Run
+func FollowByLooking(ctx context.Context, every time.Duration, again <-chan struct{}, report func(workload.Run), look func() (workload.Run, error)) {
+	var last workload.Run
 	for stopped := false; ; {
 		if run, err := look(); err == nil {
 			stopped = stopped || run.StopRequested
@@ -20,7 +22,7 @@ func FollowByLooking(ctx context.Context, every time.Duration, again <-chan stru
 		case <-ctx.Done():
 			return
 		case <-again:
-			last = Run{}
+			last = workload.Run{}
 		case <-time.After(every):
 		}
 	}

@@ -1,4 +1,4 @@
-package workload
+package proctree
 
 import (
 	"fmt"
@@ -9,6 +9,7 @@ import (
 	"syscall"
 
 	"github.com/memkiller/memkiller/internal/process"
+	"github.com/memkiller/memkiller/internal/workload"
 )
 
 // maxDepth bounds a walk up through /proc, where reused pids could make a loop.
@@ -16,7 +17,7 @@ const maxDepth = 64
 
 // Surroundings is a worker and the processes around it.
 type Surroundings struct {
-	Worker *Worker
+	Worker *workload.Worker
 	Tree   Tree
 	Branch
 }
@@ -24,22 +25,22 @@ type Surroundings struct {
 // Branch is how a worker hangs in its tree.
 type Branch struct {
 	// Way leads from the worker up through its Leader or Respawner and its wrappers. It is empty if the worker is gone.
-	Way []*Process
+	Way []*workload.Process
 	// Leader ends all its workers when one exits, and Respawner replaces each. At most one is set.
-	Leader, Respawner *Process
+	Leader, Respawner *workload.Process
 	// Above is the parent of the top of the way, or nil if that lies outside the tree.
-	Above *Process
+	Above *workload.Process
 }
 
 // BranchOf follows a worker's lineage, which begins with the worker.
-func BranchOf(lineage iter.Seq[*Process]) (b Branch) {
+func BranchOf(lineage iter.Seq[*workload.Process]) (b Branch) {
 	for p := range lineage {
 		hasParent := b.Leader != nil || b.Respawner != nil
 		switch {
-		case len(b.Way) == 0, p.IsWrapper():
-		case !hasParent && p.Role == RoleLeader:
+		case len(b.Way) == 0, IsWrapper(p):
+		case !hasParent && p.Role == workload.RoleLeader:
 			b.Leader = p
-		case !hasParent && (p.Role == RoleRespawner || p.PID == b.Way[0].Respawner):
+		case !hasParent && (p.Role == workload.RoleRespawner || p.PID == b.Way[0].Respawner):
 			b.Respawner = p
 		default:
 			b.Above = p
@@ -51,8 +52,8 @@ func BranchOf(lineage iter.Seq[*Process]) (b Branch) {
 }
 
 // ReadLineage reads a worker and its ancestors from /proc, as far as they are in the cgroups of a target, which may be nil.
-func ReadLineage(w *Worker, within *Target) iter.Seq[*Process] {
-	return func(yield func(*Process) bool) {
+func ReadLineage(w *workload.Worker, within *workload.Target) iter.Seq[*workload.Process] {
+	return func(yield func(*workload.Process) bool) {
 		pid := w.PID
 		if w.JustRead != nil {
 			if !yield(w.JustRead) {
@@ -60,7 +61,7 @@ func ReadLineage(w *Worker, within *Target) iter.Seq[*Process] {
 			}
 			pid = w.JustRead.Parent
 		}
-		for depth := 0; pid > 0 && depth < maxDepth && within.holds(pid); depth++ {
+		for depth := 0; pid > 0 && depth < maxDepth && holds(within, pid); depth++ {
 			p, err := ReadProcess(pid, w.Kind)
 			if err != nil || !yield(p) {
 				return
@@ -70,7 +71,7 @@ func ReadLineage(w *Worker, within *Target) iter.Seq[*Process] {
 	}
 }
 
-func (t *Target) holds(pid int) bool {
+func holds(t *workload.Target, pid int) bool {
 	if t == nil || t.Cgroup == "" {
 		return true
 	}
@@ -79,15 +80,15 @@ func (t *Target) holds(pid int) bool {
 }
 
 // Top is the last process of the way, which must not be empty.
-func (b Branch) Top() *Process { return b.Way[len(b.Way)-1] }
+func (b Branch) Top() *workload.Process { return b.Way[len(b.Way)-1] }
 
 // Holds says whether a process is on the way.
 func (b Branch) Holds(pid int) bool {
-	return slices.ContainsFunc(b.Way, func(p *Process) bool { return p.PID == pid })
+	return slices.ContainsFunc(b.Way, func(p *workload.Process) bool { return p.PID == pid })
 }
 
 // StopsSignal returns the wrapper that would not pass a signal on from the top of the way to the worker, or nil.
-func (b Branch) StopsSignal(signal syscall.Signal) *Process {
+func (b Branch) StopsSignal(signal syscall.Signal) *workload.Process {
 	for _, p := range slices.Backward(b.Way) {
 		if slices.Contains(plainWrappers, p.Program()) && !p.Status.Catches(signal) {
 			return p
@@ -98,14 +99,14 @@ func (b Branch) StopsSignal(signal syscall.Signal) *Process {
 
 // Stranger returns a process that a restart of the whole tree would harm and that is no part of the workers, or nil.
 // What runs under the process with the pid "except" does not count.
-func (s *Surroundings) Stranger(except int) *Process {
+func (s *Surroundings) Stranger(except int) *workload.Process {
 	t, top, up := s.Tree, s.Top(), s.Tree.FirstUp()
 	for _, p := range t.Sorted() {
 		switch {
-		case s.Holds(p.PID), p.IsWrapper(), p.Role != NoRole, t.Under(p.PID, except):
+		case s.Holds(p.PID), IsWrapper(p), p.Role != workload.NoRole, t.Under(p.PID, except):
 		case t.Inherited(p.PID):
 			return p
-		case slices.ContainsFunc(slices.Collect(t.Lineage(p.PID)), func(above *Process) bool { return above.Role != NoRole }):
+		case slices.ContainsFunc(slices.Collect(t.Lineage(p.PID)), func(above *workload.Process) bool { return above.Role != workload.NoRole }):
 		case t.Under(p.PID, top.PID), t.Under(top.PID, p.PID):
 			return p
 		case p.Started >= top.Started && p.Started < up:
@@ -135,7 +136,7 @@ func (b Branch) ProcfileRunner() string {
 
 // WhySharedUnder judges a container by the way from its first process to the worker, and is empty if it holds nothing else.
 // What is run in it from outside, such as a health check or a console, does not count.
-func (s *Surroundings) WhySharedUnder(first *Process) string {
+func (s *Surroundings) WhySharedUnder(first *workload.Process) string {
 	if first == nil {
 		return "its first process is not known"
 	}
@@ -144,7 +145,7 @@ func (s *Surroundings) WhySharedUnder(first *Process) string {
 	}
 	own := *s
 	own.Tree = maps.Clone(s.Tree)
-	maps.DeleteFunc(own.Tree, func(pid int, _ *Process) bool { return !s.Tree.Under(pid, first.PID) })
+	maps.DeleteFunc(own.Tree, func(pid int, _ *workload.Process) bool { return !s.Tree.Under(pid, first.PID) })
 	if stranger := own.Stranger(0); stranger != nil {
 		return fmt.Sprintf("the container also holds %q (pid %d)", stranger.Name, stranger.PID)
 	}

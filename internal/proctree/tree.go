@@ -1,15 +1,16 @@
-package workload
+// Package proctree reads the processes around a worker, and says how the worker hangs among them.
+package proctree
 
 import (
 	"iter"
 	"maps"
-	"path"
 	"slices"
 	"strings"
 	"syscall"
 	"time"
 
 	"github.com/memkiller/memkiller/internal/process"
+	"github.com/memkiller/memkiller/internal/workload"
 )
 
 // wrappers start one command and wait for it, or pass its log on. They have no work of their own.
@@ -24,18 +25,10 @@ var buildpackLaunchers = []string{"/start", "/exec"}
 // plainWrappers pass no signal on to their command, unless a script traps it.
 var plainWrappers = strings.Fields("sh ash bash dash ksh zsh flock time")
 
-// Process is one process, as a kind sees it.
-type Process struct {
-	process.Info
-	Args   []string
-	Status process.Status
-	Traits
-}
-
 // ReadProcess reads a process and classifies it. It blocks while the process is thrashing.
-func ReadProcess(pid int, kind *Kind) (p *Process, err error) {
-	p = new(Process)
-	if p.Info, err = process.Stat(pid); err != nil {
+func ReadProcess(pid int, kind *workload.Kind) (p *workload.Process, err error) {
+	p = new(workload.Process)
+	if p.ProcessInfo, err = process.Stat(pid); err != nil {
 		return nil, err
 	}
 	if p.Status, err = process.ReadStatus(pid); err != nil {
@@ -48,40 +41,20 @@ func ReadProcess(pid int, kind *Kind) (p *Process, err error) {
 	return p, nil
 }
 
-// Title is its first argument.
-func (p *Process) Title() string {
-	if len(p.Args) == 0 {
-		return ""
-	}
-	return p.Args[0]
-}
-
-// Program names what it runs: for Ruby, its script.
-func (p *Process) Program() string {
-	if len(p.Args) == 0 {
-		return p.Name
-	}
-	name := strings.TrimPrefix(path.Base(p.Args[0]), "-")
-	if strings.HasPrefix(name, "ruby") && len(p.Args) > 1 {
-		return path.Base(p.Args[1])
-	}
-	return name
-}
-
-// IsWrapper says whether it only starts another command.
-func (p *Process) IsWrapper() bool {
+// IsWrapper says whether a process only starts another command.
+func IsWrapper(p *workload.Process) bool {
 	return slices.Contains(wrappers, p.Program()) || slices.Contains(buildpackLaunchers, p.Title())
 }
 
-// backgrounded says that a shell started it with "&", which leaves SIGQUIT ignored.
-func (p *Process) backgrounded() bool { return p.Status.Ignores(syscall.SIGQUIT) }
+// backgrounded says that a shell started a process with "&", which leaves SIGQUIT ignored.
+func backgrounded(p *workload.Process) bool { return p.Status.Ignores(syscall.SIGQUIT) }
 
 // Tree holds the processes around a worker, by pid.
-type Tree map[int]*Process
+type Tree map[int]*workload.Process
 
 // Lineage yields a process and then its ancestors, as far as they are in the tree.
-func (t Tree) Lineage(pid int) iter.Seq[*Process] {
-	return func(yield func(*Process) bool) {
+func (t Tree) Lineage(pid int) iter.Seq[*workload.Process] {
+	return func(yield func(*workload.Process) bool) {
 		// The bound ends a loop that reused pids could make in a tree that is not read at one instant.
 		for p, left := t[pid], len(t); p != nil && left > 0; p, left = t[p.Parent], left-1 {
 			if !yield(p) {
@@ -102,8 +75,8 @@ func (t Tree) Under(pid, ancestor int) bool {
 }
 
 // Sorted lists the processes by pid.
-func (t Tree) Sorted() []*Process {
-	return slices.SortedFunc(maps.Values(t), func(a, b *Process) int { return a.PID - b.PID })
+func (t Tree) Sorted() []*workload.Process {
+	return slices.SortedFunc(maps.Values(t), func(a, b *workload.Process) int { return a.PID - b.PID })
 }
 
 // FirstUp is when the first of the tree's workers became ready, or 0. No job can have started anything older.
@@ -120,7 +93,7 @@ func (t Tree) FirstUp() (first time.Duration) {
 // in the background before it became a worker, as in "db & exec worker".
 func (t Tree) Inherited(pid int) bool {
 	for p := range t.Lineage(pid) {
-		if parent := t[p.Parent]; parent != nil && p.backgrounded() && !parent.backgrounded() && p.Started < parent.Up.Started && p.Role == NoRole {
+		if parent := t[p.Parent]; parent != nil && backgrounded(p) && !backgrounded(parent) && p.Started < parent.Up.Started && p.Role == workload.NoRole {
 			return true
 		}
 	}

@@ -1,0 +1,26 @@
+package workload
+
+import "context"
+
+// Variable is the value of an environment variable and the place that set it.
+type Variable struct {
+	Value  string
+	Source string // "/etc/default/memkiller", "Environment=", a file's path
+}
+
+// Variables is an environment, by name.
+type Variables map[string]Variable
+
+// Environment is a worker's variables.
+type Environment struct {
+	// Inherited are those that the process was started with.
+	Inherited Variables
+	// All adds those that the app loads later, with dotenv.
+	All Variables
+}
+
+// Resolver turns a HOST:PORT that only a worker's own network knows into an address. It returns any other as it is.
+type Resolver func(ctx context.Context, address string) (Route, error)
+
+// Route is a server's HOST:PORT for the worker. Published is that for the agent, where it differs.
+type Route struct{ Address, Published string }

@@ -130,6 +130,47 @@ int on_task_rename(u64 *args)
 	return 0;
 }
 
+// The agent attaches the next two only while it has a rule for a kind that is known by its command line.
+#define START_BUDGET 64
+
+static u64 starts_until;
+static u32 starts_seen;
+
+INLINE void report_start(struct task_struct *task)
+{
+	u64 now = bpf_ktime_get_ns();
+
+	if (!task->mm || task->pid != task->tgid)
+		return;
+	if (now >= starts_until) {
+		starts_until = now + mute_ns;
+		starts_seen = 0;
+	}
+	u32 seen = starts_seen++;
+	if (seen < START_BUDGET)
+		report(KIND_STARTED, task->tgid, 0);
+	else if (seen == START_BUDGET)
+		report(KIND_MANY_STARTED, 0, 0);
+}
+
+// A master's workers are forks. Those of a worker only do its jobs.
+SEC("tp_btf/sched_process_fork")
+int on_process_fork(u64 *args)
+{
+	u32 parent = ((struct task_struct *)args[0])->tgid;
+
+	if (parent != agent_pid && !band_of(parent))
+		report_start((struct task_struct *)args[1]);
+	return 0;
+}
+
+SEC("tp_btf/sched_process_exec")
+int on_process_exec(u64 *args)
+{
+	report_start((struct task_struct *)args[0]);
+	return 0;
+}
+
 // The OOM killer signals its victim right before it marks it, on the same CPU. Older kernels pass on_mark_victim no task.
 struct {
 	MAP_NUMBER(type, BPF_MAP_TYPE_PERCPU_ARRAY);

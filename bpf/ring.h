@@ -14,6 +14,8 @@ enum kind {
 	KIND_ALLOCATED,
 	KIND_SUSPENDED,
 	KIND_TOLD_TO_STOP,
+	KIND_STARTED,
+	KIND_MANY_STARTED, // no KIND_STARTED will come for mute_ns
 };
 
 struct record {

@@ -28,7 +28,7 @@ type checkResult struct {
 	Workers  []view.Covered  `json:"workers"`
 	Problems policy.Problems `json:"problems"`
 
-	rules []*policy.Rule
+	policy *policy.Policy
 }
 
 func newCheckCommand(opts *options) *cobra.Command {
@@ -58,7 +58,7 @@ needs neither root nor a running agent.`,
 				return nil
 			}
 			if p != nil {
-				result.Valid, result.Policy, result.Rules, result.rules = true, p.Path, p.Describe(), p.Rules
+				result.Valid, result.Policy, result.Rules, result.policy = true, p.Path, p.Describe(), p
 				result.DropIns = p.DropIns
 				var inTime bool
 				if result.Workers, inTime = coverageOf(p); !inTime {
@@ -99,7 +99,7 @@ func (r checkResult) print(cmd *cobra.Command, asJSON bool) error {
 	for _, rule := range r.Rules {
 		lines = append(lines, display.Plain.Of("  "+rule))
 	}
-	return display.NewScreen(cmd.OutOrStdout()).Print(append(lines, view.Coverage(r.rules, r.Workers)...)...)
+	return display.NewScreen(cmd.OutOrStdout()).Print(append(lines, view.Coverage(r.policy, r.Workers)...)...)
 }
 
 func addEnvFileFlag(cmd *cobra.Command, envFile *string) {

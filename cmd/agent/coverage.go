@@ -4,10 +4,12 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/memkiller/memkiller/internal/discover"
 	"github.com/memkiller/memkiller/internal/policy"
+	"github.com/memkiller/memkiller/internal/process"
 	"github.com/memkiller/memkiller/internal/view"
 	"github.com/memkiller/memkiller/internal/workload"
 )
@@ -16,17 +18,17 @@ import (
 const scanWait = 5 * time.Second
 
 // runningWorkers is a variable so that the tests do not depend on the host.
-var runningWorkers = func() []*workload.Worker {
+var runningWorkers = func(kinds workload.Kinds) []*workload.Worker {
 	here, _ := registry.OnThisHost() // where no supervisor can be used, no worker is found
 	ctx, cancel := context.WithTimeout(context.Background(), scanWait-time.Second)
 	defer cancel()
-	return discover.Finder{Registry: here}.Workers(ctx)
+	return discover.Finder{Registry: here}.Of(kinds).Workers(ctx)
 }
 
 // coverageOf says which rule would cover each unit that has a ready worker, unless the look takes too long.
 func coverageOf(p *policy.Policy) (covered []view.Covered, inTime bool) {
 	found := make(chan []*workload.Worker, 1)
-	go func() { found <- runningWorkers() }()
+	go func() { found <- runningWorkers(p.Kinds) }()
 	var workers []*workload.Worker
 	select {
 	case workers = <-found:
@@ -46,7 +48,10 @@ func coverageOf(p *policy.Policy) (covered []view.Covered, inTime bool) {
 			covered = append(covered, next)
 		}
 		last := &covered[len(covered)-1]
-		last.PIDs = append(last.PIDs, w.PID)
+		if last.PIDs = append(last.PIDs, w.PID); w.Kind.Declared != nil && last.Command == "" {
+			args, _ := process.Args(w.PID) // one that has exited meanwhile has none
+			last.Command = strings.TrimSpace(strings.Join(args, " "))
+		}
 	}
 	return covered, true
 }

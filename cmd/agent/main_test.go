@@ -94,7 +94,7 @@ func (a *scriptedAgent) Blame(_ context.Context, unit string, d time.Duration, p
 }
 
 func TestMain(m *testing.M) {
-	runningWorkers = func() (workers []*workload.Worker) {
+	runningWorkers = func(workload.Kinds) (workers []*workload.Worker) {
 		for i, name := range []string{"mail.service", "export.service", "mail.service"} {
 			workers = append(workers, &workload.Worker{ID: process.ID{PID: 10 + i}, Kind: sidekiq.Kind, Target: &workload.Target{Key: name, Name: name}})
 		}

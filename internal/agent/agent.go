@@ -78,6 +78,7 @@ type agent struct {
 	// calls are those of the commands, which the loop's goroutine runs.
 	calls             chan func()
 	awaitsPredecessor atomic.Bool
+	unguarded         unguarded
 
 	// The rest belongs to the loop's goroutine.
 	loop       *loop.Loop
@@ -157,7 +158,7 @@ func newAgent(ctx context.Context, config Config, host *watch.Host, store state.
 		JobThreads: host.JobThreads, LoadPolicy: a.loadPolicy, OwnRun: config.OwnRun, Notify: notify,
 	})
 	a.log, a.hooks = eventlog.New(config.Log), hook.New(a.hookRan)
-	a.metrics = metrics.New(func(ctx context.Context) (control.Status, error) { return a.Status(ctx, "") })
+	a.metrics = metrics.New(func(ctx context.Context) (control.Status, error) { return a.statusOfTargets(ctx, "") })
 	a.reporter = &report.Reporter{Log: a.log, Hooks: a.hooks, Metrics: a.metrics, Record: a.record, Announce: a.announce}
 	a.loop = loop.New(loop.Ports{Kernel: host, Tasks: a.tasks, Store: store, Reporter: a.reporter, Random: rand.Float64}, config.Registry.Kinds)
 	return a

@@ -19,8 +19,21 @@ import (
 // titleWait is how long a status waits for the titles, which a thrashing worker can block.
 const titleWait = 2 * time.Second
 
-// Status implements control.Agent. The loop only makes a copy: the sizes and titles are read in the caller's time.
+// Status implements control.Agent.
 func (a *agent) Status(ctx context.Context, name string) (control.Status, error) {
+	status, err := a.statusOfTargets(ctx, name)
+	if err != nil || name != "" {
+		return status, err
+	}
+	p, err := onLoop(ctx, a, func() (*policy.Policy, error) { return a.loop.Policy(), nil })
+	if err == nil {
+		status.Unguarded = a.unguarded.list(ctx, a.tasks.Finder, p)
+	}
+	return status, err
+}
+
+// statusOfTargets has the loop only make a copy: the sizes and titles are read in the caller's time.
+func (a *agent) statusOfTargets(ctx context.Context, name string) (control.Status, error) {
 	status := control.Status{Version: a.Version, Started: a.started, Units: []control.Unit{}}
 	file := a.policyFileNow()
 	_, err := onLoop(ctx, a, func() (any, error) {
@@ -143,7 +156,10 @@ func statusOf(t loop.TargetSnapshot, titles map[int]string) control.Unit {
 		if status, err := process.ReadStatus(w.ID.PID); err == nil {
 			worker.Swap = status.Swap
 		}
-		unit.BootSize, unit.Workers = max(unit.BootSize, w.BootSize), append(unit.Workers, worker)
+		unit.Workers = append(unit.Workers, worker)
+		if t.Site.Kind.Declared == nil { // of any other it is only a guess
+			unit.BootSize = max(unit.BootSize, w.BootSize)
+		}
 		if w.QuietedExternally && m.Restart == nil {
 			unit.Warnings = append(unit.Warnings, "someone else has quieted a worker, which takes no jobs")
 		}
@@ -178,7 +194,7 @@ func settingsOf(t loop.TargetSnapshot) []policy.Setting {
 	settings := t.Plan.Rule.Explain(t.Site.Context())
 	for i, setting := range settings {
 		if setting.Key == "kill_after" && t.Plan.Settings.KillAfter == 0 {
-			settings[i].Value, settings[i].Source = policy.FormatDuration(t.Plan.Limits.KillAfter), cmp.Or(t.Site.Config.Timeout.Source, setting.Source)
+			settings[i].Value, settings[i].Source = policy.FormatKillAfter(t.Plan.Limits.KillAfter), cmp.Or(t.Site.Config.Timeout.Source, setting.Source)
 		}
 	}
 	return settings

@@ -39,6 +39,15 @@ type Status struct {
 	// Absent are the units whose last worker has exited within three minutes, and which may be booting.
 	Absent []Absent `json:"absent,omitempty"`
 	Gaps   []Gap    `json:"gaps"`
+	// Unguarded are the workers of a kind that only a rule guards, and that have none.
+	Unguarded []Unguarded `json:"unguarded,omitempty"`
+}
+
+// Unguarded is the workers of one unit that run with no rule.
+type Unguarded struct {
+	Unit string `json:"unit"`
+	Kind string `json:"kind"`
+	Fix  string `json:"fix"`
 }
 
 // Absent is a unit that has no ready worker.

@@ -25,7 +25,12 @@ func (f Finder) readConfig(around *proctree.Surroundings, site *Site, earlier wo
 		site.Problems = append(site.Problems, problem.Error())
 	}
 
-	config := w.Kind.ReadConfig(w, workload.Launch{Commands: commandsOf(around, site.Start.Commands), Environment: environment})
+	var config workload.Config
+	if declared := w.Kind.Declared; declared != nil {
+		config.Timeout = declared.Timeout
+	} else {
+		config = w.Kind.ReadConfig(w, workload.Launch{Commands: commandsOf(around, site.Start.Commands), Environment: environment})
+	}
 	if config.Variables == nil {
 		config.Variables = appenv.Variables{}
 	}
@@ -34,6 +39,9 @@ func (f Finder) readConfig(around *proctree.Surroundings, site *Site, earlier wo
 			// A copy, or the value would keep its whole file in memory.
 			config.Variables[name] = appenv.Variable{Value: strings.Clone(variable.Value), Source: variable.Source}
 		}
+	}
+	if w.Kind.Declared != nil {
+		return config // its timeout is the policy's, and no file's
 	}
 	if file := changedCommandFile(around, site); file != "" && config.Timeout.Source != "" {
 		config.Timeout = config.Timeout.Longer(workload.Timeout{Source: file + " has changed since the worker started"})

@@ -189,6 +189,9 @@ func (f Finder) Account(ctx context.Context, t *workload.Target) error {
 func (f Finder) programOf(around *proctree.Surroundings) string {
 	w := around.Worker
 	traits := []any{w.Status.UID}
+	if w.Kind.Declared != nil {
+		traits = append(traits, w.Kind.Name)
+	}
 	for _, p := range around.Way[1:] {
 		traits = append(traits, p.Args)
 	}

@@ -82,6 +82,8 @@ func (site *Site) Plan(p *policy.Policy) *Plan {
 	}
 	if kind.Jobs != nil {
 		plan.guardJobs(site)
+	} else if kind.Declared != nil && s.KillAfter != 0 && s.KillAfter <= site.Config.Timeout.Value {
+		plan.note("kill_after may end it before it has finished its "+kind.Work, `set "kill_after: auto" in its rule`)
 	}
 	if plan.warnOfDependents(site); site.Target.IsCopy() {
 		plan.Warnings = nil // they are its original's
@@ -110,7 +112,7 @@ func (plan *Plan) setLimits(site *Site) {
 		},
 		Turns: restart.Turns{MaxConcurrent: s.MaxConcurrent, Lease: s.Lease != nil},
 		Shutdown: restart.Shutdown{
-			QuietPhase: site.Kind.Quiet != 0, HasJobs: site.Kind.Jobs != nil, LastFetch: site.Kind.LastFetch,
+			QuietPhase: site.Kind.Quiet != 0, HasJobs: site.Kind.Jobs != nil, LastFetch: site.Kind.LastFetch, StopsOnce: site.Kind.Declared != nil,
 			ShutdownWait: site.atLeastAFetch(s.ShutdownWait), WaitWithoutStandby: site.atLeastAFetch(s.WaitWithoutStandby),
 			Timeout: site.Config.Timeout.Value, KillAfter: site.killAfter(s), LongestSuspension: site.LongestSuspension,
 			Headroom: s.Headroom, CeilingKey: site.Target.Outermost().Key,

@@ -5,6 +5,7 @@ package discover
 import (
 	"cmp"
 	"context"
+	"os"
 	"slices"
 
 	"github.com/memkiller/memkiller/internal/policy"
@@ -17,6 +18,12 @@ import (
 // Finder knows the workers of a registry's kinds, under its supervisors.
 type Finder struct{ supervise.Registry }
 
+// Of is the finder for these kinds.
+func (f Finder) Of(kinds workload.Kinds) Finder {
+	f.Kinds = kinds
+	return f
+}
+
 // Recognise returns a process as a ready worker with its target, or workload.ErrNotAWorker. It reads only /proc.
 func (f Finder) Recognise(pid int) (*workload.Worker, error) {
 	args, err := process.Args(pid)
@@ -24,14 +31,16 @@ func (f Finder) Recognise(pid int) (*workload.Worker, error) {
 		return nil, err
 	}
 	for _, kind := range f.Kinds {
-		if len(args) == 0 || !kind.HasTitle(args[0]) {
+		if !kind.MayBe(args) {
 			continue
 		}
 		p, err := proctree.ReadProcess(pid, kind)
 		if err != nil {
 			return nil, err
 		}
-		if p.Ready {
+		// Whatever an operator's pattern says.
+		isSpared := kind.Declared != nil && (pid == 1 || pid == os.Getpid())
+		if p.Ready && !isSpared {
 			return f.claim(&workload.Worker{ID: p.ID, Traits: p.Traits, Kind: kind, Status: p.Status, Parent: p.Parent, JustRead: p})
 		}
 	}

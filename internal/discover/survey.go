@@ -25,6 +25,7 @@ type Surveyed struct {
 // Survey inspects every ready worker on the host, matched by a rule or not, and changes nothing.
 // With the sites, sorted, it returns an error for each worker that could not be inspected.
 func (f Finder) Survey(ctx context.Context, p *policy.Policy) ([]*Surveyed, []error) {
+	f = f.Of(p.Kinds)
 	pids, err := process.All()
 	if err != nil {
 		return nil, []error{err}

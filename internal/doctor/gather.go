@@ -128,7 +128,7 @@ func examine(ctx context.Context, finder discover.Finder, s *discover.Surveyed) 
 	ctx, cancel := context.WithTimeout(ctx, unitWait)
 	defer cancel()
 
-	measuring := watch.Measuring{Measure: s.Plan.Settings.Measure, Target: s.Site.Target, Exclusive: s.Site.Exclusive}
+	measuring := watch.Measuring{Measure: s.Plan.Settings.Measure, Target: s.Site.Target, Exclusive: s.Site.Exclusive, Kind: s.Site.Kind}
 	for _, w := range s.Workers {
 		u.Age, measuring.PIDs = max(u.Age, process.Age(w.ID)), append(measuring.PIDs, w.PID)
 	}

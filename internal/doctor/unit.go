@@ -51,7 +51,7 @@ func diagnoseUnit(facts Facts, u Unit) findings {
 		d.sources()
 	}
 	allCanHaveOne := !slices.ContainsFunc(d.sharingAdvice("standby"), func(other Unit) bool { return !other.Site.CanHaveOwnStandby() })
-	if allCanHaveOne && settings.Standby == "" && !settings.DryRun {
+	if allCanHaveOne && u.Site.Kind.Jobs != nil && settings.Standby == "" && !settings.DryRun {
 		message := fmt.Sprintf("a restart cuts short the jobs that outlast %s, and takes no new jobs meanwhile",
 			policy.FormatDuration(u.Plan.Limits.ShutdownWait+u.Site.Config.Timeout.Value))
 		d.add(LevelNote, "standby", message, "unless its queues must have one worker only, "+d.inRule("standby: auto"))

@@ -14,14 +14,14 @@ import (
 
 func (l *Loop) saveOrSignal(t *target, action restart.Action) {
 	var send func(*worker) error
-	switch kind := t.site.Kind; action.Verb {
+	switch action.Verb {
 	case restart.Save:
 		l.save(t)
 		return
 	case restart.QuietWorkers:
 		send = l.quietWorker
 	case restart.StopWorkers:
-		send = func(w *worker) error { return w.process.Signal(kind.Stop) }
+		send = func(w *worker) error { return w.process.Signal(w.Kind.Stop) }
 	case restart.KillWorkers:
 		send = func(w *worker) error { return w.process.Signal(syscall.SIGKILL) }
 	case restart.SuspendWorkers:

@@ -22,6 +22,8 @@ const (
 	slowestTry = time.Minute
 	// titleLag is how long a worker may take to show in its title that it is quiet.
 	titleLag = 12 * time.Second
+	// usualBoot is how long an app takes to load.
+	usualBoot = 15 * time.Second
 	// bootGrowth is what a worker may add between naming its first thread and being ready without a job's help.
 	bootGrowth = 16 << 20
 )
@@ -257,6 +259,9 @@ func (l *Loop) reportWarnings(t *target, earlier []workload.Warning) {
 
 // bootSize is the target's size as it was before the worker's first job, or 0 if nobody saw that.
 func (l *Loop) bootSize(t *target, w *worker) uint64 {
+	if w.Kind.Declared != nil {
+		return sizeIfOverAtOnce(l.machine.Target(t.key))
+	}
 	if w.bootRSS == 0 {
 		return 0
 	}
@@ -273,4 +278,17 @@ func (l *Loop) bootSize(t *target, w *worker) uint64 {
 		sizes.Total -= min(rss-min(rss, fresh), sizes.Total)
 	}
 	return sizes.Total
+}
+
+// sizeIfOverAtOnce stands in for the boot size of a worker that does not show when it has booted. If the
+// one before it was over a limit within its first seconds, restarts back off as if that were its size at boot.
+func sizeIfOverAtOnce(m *restart.Target) uint64 {
+	if m == nil || m.Restart == nil {
+		return 0
+	}
+	r := m.Restart
+	if (r.Reason == restart.HardLimit || r.Reason == restart.SoftLimit) && r.WorkerAge < usualBoot && r.GoneAt-r.Began < usualBoot {
+		return r.Size
+	}
+	return 0
 }

@@ -138,6 +138,9 @@ func (l *Loop) look(c *ceiling, woken bool) {
 		}
 		if l.noteDanger(t, c, danger); c == t.ceilings[0] {
 			l.lookAround(t, c)
+			if woken && t.site.Kind.Declared != nil {
+				l.enqueue(measure{key: t.key}) // no band shows the growth of its children
+			}
 		}
 		if l.join(t); !l.Kernel.HasProbe() {
 			again = min(cmp.Or(again, t.plan.Limits.CheckInterval), t.plan.Limits.CheckInterval)

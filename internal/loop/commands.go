@@ -45,6 +45,9 @@ type TargetSnapshot struct {
 	Jobs map[int]workload.JobSource
 }
 
+// Policy is the one in force.
+func (l *Loop) Policy() *policy.Policy { return l.policy }
+
 // Snapshot copies the targets of this name, or all of them if the name is empty.
 func (l *Loop) Snapshot(name string) (Snapshot, error) {
 	s := Snapshot{Policy: l.policy, Rules: l.life.rules, LastReload: l.life.lastReload, ReloadError: l.life.reloadError, PausedUntil: l.machine.PausedUntil()}
@@ -110,7 +113,7 @@ func (e NotWatched) Error() string {
 
 func (l *Loop) notWatched(name string) NotWatched {
 	e := NotWatched{Name: name}
-	for _, kind := range l.kinds {
+	for _, kind := range l.policy.Kinds {
 		e.Rule = cmp.Or(e.Rule, l.policy.Match(name, kind.Name))
 	}
 	for _, absent := range l.guard.absent {

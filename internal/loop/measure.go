@@ -30,6 +30,10 @@ func (probed Probed) handle(l *Loop) {
 		}
 	case e.Kind == probe.Appeared:
 		l.lookAt(e.PID, e.RSS)
+	case e.Kind == probe.Started:
+		l.enqueue(Started{PID: e.PID})
+	case e.Kind == probe.ManyStarted:
+		l.scanSoon()
 	case e.Kind == probe.OOMKilled:
 		l.noteOOMKill(e)
 	case e.Kind == probe.Allocated:

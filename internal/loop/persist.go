@@ -2,7 +2,6 @@ package loop
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"slices"
 
@@ -63,12 +62,8 @@ func (l *Loop) restore(stored state.Contents) {
 	var lastID restart.ID
 	for _, record := range stored.Targets {
 		m := record.Machine
-		kind := l.kinds.Named(m.Limits.Kind)
-		if kind == nil {
-			l.report(nil, report.StateDamaged{Err: fmt.Errorf("the record of %s has the unknown kind %q", record.Target, m.Limits.Kind)})
-			l.Store.Forget(m.Key)
-			continue
-		}
+		// The policy may have lost its kind. It gets no signal then, but a target whose workers have gone is still started again.
+		kind := cmp.Or(l.policy.Kinds.Named(m.Limits.Kind), &workload.Kind{Name: m.Limits.Kind, Title: m.Limits.Kind, Declared: &workload.Declaration{}})
 		t := &target{key: m.Key, site: &discover.Site{Target: record.Target, Kind: kind}}
 		t.site.CanStart = m.Limits.CanStart
 		t.plan = t.site.Plan(l.policy)

@@ -231,6 +231,8 @@ func (*agent) CgroupMemory(string) (cgroup.Memory, error) { return cgroup.Memory
 
 func (*agent) Catches(int, syscall.Signal) bool { return true }
 
+func (*agent) WatchStarts(bool) error { return nil }
+
 func (*agent) HasProbe() bool { return true }
 
 func (a *agent) SetBand(pid int, band probe.Band) error {

@@ -53,6 +53,9 @@ func (e PolicyLoaded) handle(l *Loop) {
 	for _, w := range l.sortedWorkers() {
 		l.inspect(w)
 	}
+	if l.policy.HasRuleForDeclaredKind() {
+		l.scan()
+	}
 	l.lookAtAllRooms()
 	l.enqueue(reportLater{nil, report.Reloaded{}})
 }
@@ -63,6 +66,7 @@ func (l *Loop) putInForce(e PolicyLoaded) {
 		l.guard.hookErr, l.guard.hookIsMissing = e.HookErr, e.HookErr != nil
 	}
 	l.policy, l.life.rules, l.guard.metricsErr = e.Policy, e.Rules, e.MetricsErr
+	l.watchStarts()
 }
 
 func (l *Loop) reconfigure(t *target, m *restart.Target) {

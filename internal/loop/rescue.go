@@ -105,7 +105,7 @@ func (e saveWhileStopping) handle(l *Loop) {
 func (l *Loop) saveSuspended(t *target, w *worker) {
 	w.suspendedAt = cmp.Or(w.suspendedAt, l.Kernel.Now())
 	if w.jobs == nil {
-		l.tell(restart.JobsSaved{Key: t.key, Worker: w.ID, Safe: w.Kind.Jobs == nil})
+		l.tell(restart.JobsSaved{Key: t.key, Worker: w.ID, Safe: w.Kind.MayBeKilled})
 		return
 	}
 	within := t.longestSuspension(longestSave)

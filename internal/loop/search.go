@@ -16,11 +16,16 @@ import (
 // or while a replacement is awaited that the probe may never report.
 const scanEvery = 3 * time.Second
 
+// maxCandidates bounds the processes that are being looked at.
+const maxCandidates = 1024
+
 // search is the state of the search for new workers.
 type search struct {
 	// candidates are the processes that have named a thread as a worker would.
 	candidates               map[int]candidate
 	scanning, again, planned bool
+	// wantsStarts says that the probe is to report the processes that start, and lacksStarts that it has failed to.
+	wantsStarts, lacksStarts bool
 	// scanned says that the first scan has ended.
 	scanned bool
 	// inspecting counts the inspections under way of workers that are the system's own.
@@ -32,10 +37,30 @@ type candidate struct {
 	rss  uint64
 }
 
-// lookAt starts to look at a process, and ends any earlier looks at it.
+// lookAt starts to look at a process that has named a thread, and ends any earlier looks at it.
 func (l *Loop) lookAt(pid int, rss uint64) {
 	l.cancel(l.search.candidates[pid].task)
-	l.search.candidates[pid] = candidate{task: l.startCancellable(LookAt{PID: pid}), rss: rss}
+	l.search.candidates[pid] = candidate{task: l.startCancellable(LookAt{PID: pid, Kinds: l.policy.Kinds}), rss: rss}
+}
+
+// Started is a process that has just begun, and may turn out to be a worker of a declared kind.
+type Started struct{ PID int }
+
+func (e Started) handle(l *Loop) {
+	_, known := l.search.candidates[e.PID]
+	switch {
+	case known || l.workers[e.PID] != nil:
+	case len(l.search.candidates) >= maxCandidates:
+		l.scanSoon()
+	default:
+		l.search.candidates[e.PID] = candidate{task: l.startCancellable(LookAt{PID: e.PID, Kinds: l.policy.Kinds.Declared(), WhileItBoots: true})}
+	}
+}
+
+// watchStarts follows the policy, since nobody else needs to hear of every process that starts.
+func (l *Loop) watchStarts() {
+	l.search.wantsStarts = l.Kernel.HasProbe() && l.policy.HasRuleForDeclaredKind()
+	l.search.lacksStarts = l.Kernel.HasProbe() && l.Kernel.WatchStarts(l.search.wantsStarts) != nil
 }
 
 func (l *Loop) dropCandidate(pid int) (c candidate) {
@@ -60,7 +85,7 @@ func (l *Loop) scan() {
 	for pid := range l.workers {
 		known[pid] = true
 	}
-	l.start(Scan{Known: known})
+	l.start(Scan{Known: known, Kinds: l.policy.Kinds, ReportsYoung: l.search.wantsStarts})
 }
 
 // Scanned ends a Scan.
@@ -83,7 +108,13 @@ func (Scanned) handle(l *Loop) {
 
 func (l *Loop) planScan() {
 	awaited := func(m *restart.Target) bool { return m.State() == restart.Starting }
-	if !l.search.planned && (!l.Kernel.HasProbe() || slices.ContainsFunc(l.machine.Targets(), awaited)) {
+	if !l.Kernel.HasProbe() || l.search.lacksStarts || slices.ContainsFunc(l.machine.Targets(), awaited) {
+		l.scanSoon()
+	}
+}
+
+func (l *Loop) scanSoon() {
+	if !l.search.planned {
 		l.search.planned = true
 		l.after(scanEvery, scanDue{})
 	}
@@ -127,7 +158,7 @@ func (e Found) handle(l *Loop) {
 
 // hold starts to watch a worker. It returns nil if that fails.
 func (l *Loop) hold(found *workload.Worker) *worker {
-	held, err := watch.Hold(l.Kernel, found.ID)
+	held, err := watch.Hold(l.Kernel, found.ID, found.Kind)
 	if err != nil {
 		if !errors.Is(err, os.ErrProcessDone) {
 			l.report(nil, report.Unguarded{PID: found.PID, Err: err})

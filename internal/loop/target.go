@@ -141,7 +141,7 @@ func (t *target) correlation() string {
 }
 
 func (t *target) measuring() watch.Measuring {
-	return watch.Measuring{Measure: t.plan.Limits.Measure, Target: t.site.Target, Exclusive: t.site.Exclusive, PIDs: pidsOf(t.workers)}
+	return watch.Measuring{Measure: t.plan.Limits.Measure, Target: t.site.Target, Exclusive: t.site.Exclusive, PIDs: pidsOf(t.workers), Kind: t.site.Kind}
 }
 
 func pidsOf(workers []*worker) []int {

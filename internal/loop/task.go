@@ -49,11 +49,17 @@ type (
 	Scan struct {
 		task
 		Known map[int]bool
+		Kinds workload.Kinds
+		// ReportsYoung asks for Started for each other process that may still be booting.
+		ReportsYoung bool
 	}
 	// LookAt recognises a process that has appeared, again and again. It gives Found or NotFound.
 	LookAt struct {
 		task
-		PID int
+		PID   int
+		Kinds workload.Kinds
+		// WhileItBoots has it look less often, and for as long as a boot may take.
+		WhileItBoots bool
 	}
 	// Inspect reads what surrounds a worker and, if its plan says so, places it. It gives Inspected.
 	Inspect struct {

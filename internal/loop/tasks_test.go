@@ -25,7 +25,7 @@ var (
 		WatchIdle:  func(*workload.Worker) func() bool { return nil },
 		Jobs:       func(*workload.Worker, workload.JobSettings) workload.JobSource { return nil },
 	}
-	directKind = &workload.Kind{Name: "direct", Title: "Direct", Stop: syscall.SIGTERM}
+	directKind = &workload.Kind{Name: "direct", Title: "Direct", Stop: syscall.SIGTERM, MayBeKilled: true}
 	kinds      = workload.Kinds{quietKind, directKind}
 )
 

@@ -16,6 +16,7 @@ import (
 const (
 	keyRules           = "rules"
 	keyDefaults        = "defaults"
+	keyKinds           = "kinds"
 	keyLogFormat       = "log_format"
 	keyMetricsListen   = "metrics_listen"
 	keyOnEvent         = "on_event"
@@ -48,7 +49,7 @@ const (
 )
 
 var (
-	topKeys      = []string{keyRules, keyDefaults, keyLogFormat, keyMetricsListen, keyOnEvent, keyOnEventSeverity}
+	topKeys      = []string{keyRules, keyDefaults, keyKinds, keyLogFormat, keyMetricsListen, keyOnEvent, keyOnEventSeverity}
 	selectorKeys = []string{keyUnits, keyContainers, keyPods, keyLabels}
 	guardKeys    = []string{keyOOMGuard, keyDryRun, keyCheckInterval}
 	leaseKeys    = []string{keyRedisURL, keyName, keySlots}
@@ -124,6 +125,9 @@ func Keys() []string {
 	}
 	for _, name := range protectKeys {
 		names = append(names, keyProtect+"."+name)
+	}
+	for _, name := range kindKeys {
+		names = append(names, keyKinds+"."+name)
 	}
 	return names
 }

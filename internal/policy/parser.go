@@ -22,6 +22,8 @@ const (
 	defaultMaxDelay = time.Hour
 )
 
+var topSection = section{known: topKeys, example: `"rules:"`}
+
 // parser reads one policy. It goes on after a problem, so that all are reported at once.
 type parser struct {
 	path       string   // of the file that is being read
@@ -35,7 +37,7 @@ type parser struct {
 }
 
 func newParser(agent Variables, kinds workload.Kinds) *parser {
-	p := &parser{ruleKeys: ruleKeyNames(), kinds: kinds, agent: map[*workload.Kind]layer{}}
+	p := &parser{ruleKeys: ruleKeyNames(), kinds: slices.Clone(kinds), agent: map[*workload.Kind]layer{}}
 	for _, kind := range kinds {
 		values, problems := readVariables(agent, kind)
 		p.agent[kind] = values
@@ -78,10 +80,10 @@ func (p *parser) sortedProblems() Problems {
 }
 
 func (p *parser) policy(top *yaml.Node) *Policy {
-	policy := &Policy{Path: p.path, LogFormat: LogJournal, Disabled: p.disabledBy != nil}
+	policy := &Policy{Path: p.path, Kinds: p.kinds, LogFormat: LogJournal, Disabled: p.disabledBy != nil}
 	var fields map[string]field
 	if top != nil {
-		fields = p.fields(top, section{known: topKeys, example: `"rules:"`})
+		fields = p.fields(top, topSection)
 	}
 	readField(p, fields, "", keyLogFormat, &policy.LogFormat, oneOf(LogJournal, LogJSON))
 	readField(p, fields, "", keyMetricsListen, &policy.MetricsListen, orWord(off, parseListen))
@@ -125,10 +127,10 @@ func (p *parser) dropIn(top *yaml.Node) []*Rule {
 	if top == nil {
 		return nil
 	}
-	fields := p.fields(top, section{known: topKeys, example: `"rules:"`})
+	fields := p.fields(top, topSection)
 	for _, key := range []string{keyLogFormat, keyMetricsListen, keyOnEvent, keyOnEventSeverity} {
 		if f, given := fields[key]; given {
-			p.report(f.line, key, refuse("move it to the main file", "is for the whole host, and a drop-in has only rules and defaults"))
+			p.report(f.line, key, refuse("move it to the main file", "is for the whole host, and a drop-in has only rules, defaults and kinds"))
 		}
 	}
 	defaults := p.defaults(fields)

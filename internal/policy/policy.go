@@ -5,6 +5,10 @@
 package policy
 
 import (
+	"slices"
+
+	"go.yaml.in/yaml/v3"
+
 	"github.com/memkiller/memkiller/internal/workload"
 )
 
@@ -20,10 +24,12 @@ const (
 
 // Policy is a whole, valid policy.
 type Policy struct {
-	Path          string // "" where there is no file
-	Digest        Digest
-	DropIns       []string // their paths
-	Rules         []*Rule  // in order; never empty
+	Path    string // "" where there is no file
+	Digest  Digest
+	DropIns []string // their paths
+	Rules   []*Rule  // in order; never empty
+	// Kinds are those with code of their own, then the operator's, and then the built-in ones.
+	Kinds         workload.Kinds
 	LogFormat     LogFormat
 	MetricsListen string   // HOST:PORT; "": off
 	OnEvent       []string // a command's argv; empty: off
@@ -52,14 +58,24 @@ func Parse(path string, text []byte, agent Variables, kinds workload.Kinds) (*Po
 // Parse gives the policy, or the Problems of all its files.
 func (s Source) Parse(agent Variables, kinds workload.Kinds) (*Policy, error) {
 	p := newParser(agent, kinds)
+	// First the kinds, since a rule may use that of any file.
+	files := append(slices.Clone(s.DropIns), s)
+	documents := make([]*yaml.Node, len(files))
+	for i, file := range files {
+		p.path = file.Path
+		documents[i] = p.document(file.Text)
+		p.addKinds(documents[i], false)
+	}
+	p.addKinds(p.document(builtInKinds), true)
+
 	var rules []*Rule
 	var dropIns []string
-	for _, dropIn := range s.DropIns {
+	for i, dropIn := range s.DropIns {
 		p.path = dropIn.Path
-		rules, dropIns = append(rules, p.dropIn(p.document(dropIn.Text))...), append(dropIns, dropIn.Path)
+		rules, dropIns = append(rules, p.dropIn(documents[i])...), append(dropIns, dropIn.Path)
 	}
 	p.path = s.Path
-	policy := p.policy(p.document(s.Text))
+	policy := p.policy(documents[len(s.DropIns)])
 	policy.Rules, policy.DropIns, policy.Digest = append(rules, policy.Rules...), dropIns, s.Digest()
 	if p.checkAcrossRules(policy.Rules); len(p.problems) > 0 {
 		return nil, p.sortedProblems()

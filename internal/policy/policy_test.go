@@ -56,6 +56,7 @@ rules:
     pods: [shop/*]
     labels: {role: job}
 on_event_severity: warn
+kinds: [{name: own, title: Own, work: tasks, command: "own *", except: "* beat", parent: boss, quiet: USR1, stop: TERM, timeout: 1m}]
 `
 
 var host = Context{RAM: 8 * gib}

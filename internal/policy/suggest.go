@@ -12,7 +12,7 @@ import (
 // suggestKey says what to write for a key that a section does not have.
 func suggestKey(name string, in section, ruleKeys []string, kinds workload.Kinds) string {
 	plain := strings.NewReplacer("-", "_", " ", "_").Replace(strings.ToLower(name))
-	if plain == name {
+	if plain == name && in.key != keyKinds {
 		if home := homeOf(name, in, ruleKeys); home != "" {
 			return home
 		}

@@ -52,6 +52,8 @@ const (
 	bpfKindKIND_ALLOCATED    bpfKind = 6
 	bpfKindKIND_SUSPENDED    bpfKind = 7
 	bpfKindKIND_TOLD_TO_STOP bpfKind = 8
+	bpfKindKIND_STARTED      bpfKind = 9
+	bpfKindKIND_MANY_STARTED bpfKind = 10
 )
 
 type bpfMember struct {
@@ -93,7 +95,9 @@ const (
 	bpfMapUncounted         = "uncounted"
 	bpfProgOnMarkVictim     = "on_mark_victim"
 	bpfProgOnPageAlloc      = "on_page_alloc"
+	bpfProgOnProcessExec    = "on_process_exec"
 	bpfProgOnProcessExit    = "on_process_exit"
+	bpfProgOnProcessFork    = "on_process_fork"
 	bpfProgOnRssStat        = "on_rss_stat"
 	bpfProgOnSignalGenerate = "on_signal_generate"
 	bpfProgOnTaskRename     = "on_task_rename"
@@ -152,7 +156,9 @@ type bpfSpecs struct {
 type bpfProgramSpecs struct {
 	OnMarkVictim     *ebpf.ProgramSpec `ebpf:"on_mark_victim"`
 	OnPageAlloc      *ebpf.ProgramSpec `ebpf:"on_page_alloc"`
+	OnProcessExec    *ebpf.ProgramSpec `ebpf:"on_process_exec"`
 	OnProcessExit    *ebpf.ProgramSpec `ebpf:"on_process_exit"`
+	OnProcessFork    *ebpf.ProgramSpec `ebpf:"on_process_fork"`
 	OnRssStat        *ebpf.ProgramSpec `ebpf:"on_rss_stat"`
 	OnSignalGenerate *ebpf.ProgramSpec `ebpf:"on_signal_generate"`
 	OnTaskRename     *ebpf.ProgramSpec `ebpf:"on_task_rename"`
@@ -250,7 +256,9 @@ type bpfVariables struct {
 type bpfPrograms struct {
 	OnMarkVictim     *ebpf.Program `ebpf:"on_mark_victim"`
 	OnPageAlloc      *ebpf.Program `ebpf:"on_page_alloc"`
+	OnProcessExec    *ebpf.Program `ebpf:"on_process_exec"`
 	OnProcessExit    *ebpf.Program `ebpf:"on_process_exit"`
+	OnProcessFork    *ebpf.Program `ebpf:"on_process_fork"`
 	OnRssStat        *ebpf.Program `ebpf:"on_rss_stat"`
 	OnSignalGenerate *ebpf.Program `ebpf:"on_signal_generate"`
 	OnTaskRename     *ebpf.Program `ebpf:"on_task_rename"`
@@ -261,7 +269,9 @@ func (p *bpfPrograms) Close() error {
 	return _BpfClose(
 		p.OnMarkVictim,
 		p.OnPageAlloc,
+		p.OnProcessExec,
 		p.OnProcessExit,
+		p.OnProcessFork,
 		p.OnRssStat,
 		p.OnSignalGenerate,
 		p.OnTaskRename,

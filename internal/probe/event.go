@@ -20,6 +20,10 @@ const (
 	// Appeared means that a thread of a process that is not watched took one of the names given to Load.
 	// A process appears at most once a second, and may not show its title yet, so look for at least that long.
 	Appeared = EventKind(bpfKindKIND_APPEARED)
+	// Started means that a process has been forked, or has executed a program. A watched process's forks are left out.
+	Started = EventKind(bpfKindKIND_STARTED)
+	// ManyStarted means that Started is withheld for the next three seconds at most. It has no other field set.
+	ManyStarted = EventKind(bpfKindKIND_MANY_STARTED)
 	// Quieted means that someone, perhaps the agent, sent SIGTSTP to a watched process. Repeats within a
 	// second may be left out.
 	Quieted = EventKind(bpfKindKIND_QUIETED)

@@ -1,11 +1,7 @@
 package probe
 
 import (
-	"fmt"
 	"time"
-
-	"github.com/cilium/ebpf"
-	"github.com/cilium/ebpf/link"
 )
 
 // detachAfter outlasts the gap between a worker and its replacement, since each attachment has the kernel patch its own code.
@@ -14,7 +10,7 @@ const detachAfter = time.Minute
 // faultPrograms are those that every page fault of the host would call. They are attached only while
 // a band can be left or a ceiling is counted.
 type faultPrograms struct {
-	attached []link.Link
+	links
 	// armed holds the pids whose band has an edge, and the keys of the ceilings.
 	armed  map[uint32]bool
 	delay  time.Duration
@@ -24,15 +20,8 @@ type faultPrograms struct {
 // arm and disarm are called with the probe's lock held.
 func (p *Probe) arm(pid uint32) error {
 	f := &p.faults
-	if f.attached == nil {
-		for _, program := range []*ebpf.Program{p.objects.OnRssStat, p.objects.OnPageAlloc} {
-			attached, err := link.AttachTracing(link.TracingOptions{Program: program})
-			if err != nil {
-				f.close()
-				return fmt.Errorf("attach %s: %w", program, err)
-			}
-			f.attached = append(f.attached, attached)
-		}
+	if err := f.attach(p.objects.OnRssStat, p.objects.OnPageAlloc); err != nil {
+		return err
 	}
 	f.armed[pid] = true
 	return nil
@@ -56,11 +45,4 @@ func (p *Probe) disarm(pid uint32) {
 			f.close()
 		}
 	})
-}
-
-func (f *faultPrograms) close() {
-	for _, attached := range f.attached {
-		_ = attached.Close() // it fails only for a descriptor that is closed already
-	}
-	f.attached = nil
 }

@@ -44,6 +44,8 @@ type Probe struct {
 		OnTaskRename     *ebpf.Program `ebpf:"on_task_rename"`
 		OnSignalGenerate *ebpf.Program `ebpf:"on_signal_generate"`
 		OnProcessExit    *ebpf.Program `ebpf:"on_process_exit"`
+		OnProcessFork    *ebpf.Program `ebpf:"on_process_fork"`
+		OnProcessExec    *ebpf.Program `ebpf:"on_process_exec"`
 		OnMarkVictim     *ebpf.Program `ebpf:"on_mark_victim"`
 	}
 	// optional has nil where the kernel refuses a program. The probe works without those.
@@ -62,6 +64,7 @@ type Probe struct {
 	mu           sync.Mutex // keeps the maps, the variables and the fields below in step
 	serial       uint32
 	faults       faultPrograms
+	starts       links
 	slots        []ceilingSlot
 	slotByCgroup map[string]uint32
 
@@ -127,7 +130,7 @@ func (p *Probe) load(threadNames []string) error {
 		return err
 	}
 	o := &p.objects
-	p.closers = []io.Closer{&o.bpfMaps, o.Globals, o.OnRssStat, o.OnPageAlloc, o.OnTaskRename, o.OnSignalGenerate, o.OnProcessExit, o.OnMarkVictim}
+	p.closers = []io.Closer{&o.bpfMaps, o.Globals, o.OnRssStat, o.OnPageAlloc, o.OnTaskRename, o.OnSignalGenerate, o.OnProcessExit, o.OnMarkVictim, o.OnProcessFork, o.OnProcessExec}
 
 	options.MapReplacements = map[string]*ebpf.Map{".bss": o.Globals, bpfMapJobThreads: o.JobThreads, bpfMapJobThreadDraft: o.JobThreadDraft}
 	if p.WhyNoJobThreads = spec.LoadAndAssign(&p.optional, &options); p.WhyNoJobThreads == nil {
@@ -197,6 +200,7 @@ func (p *Probe) Close() error {
 	defer p.mu.Unlock()
 
 	p.faults.close()
+	p.starts.close()
 	var errs []error
 	for _, closer := range slices.Backward(p.closers) {
 		errs = append(errs, closer.Close())

@@ -22,8 +22,10 @@ var wrappers = strings.Fields(`sh ash bash dash ksh zsh
 // buildpackLaunchers are the names under which herokuish runs a buildpack's app, as it does for Dokku.
 var buildpackLaunchers = []string{"/start", "/exec"}
 
+var shells = strings.Fields("sh ash bash dash ksh zsh")
+
 // plainWrappers pass no signal on to their command, unless a script traps it.
-var plainWrappers = strings.Fields("sh ash bash dash ksh zsh flock time")
+var plainWrappers = append([]string{"flock", "time"}, shells...)
 
 // ReadProcess reads a process and classifies it. It blocks while the process is thrashing.
 func ReadProcess(pid int, kind *workload.Kind) (p *workload.Process, err error) {
@@ -35,7 +37,12 @@ func ReadProcess(pid int, kind *workload.Kind) (p *workload.Process, err error) 
 		return nil, err
 	}
 	p.Args, _ = process.Args(pid) // a process that is gone has none
-	if p.Traits = kind.Classify(p); p.Respawner != 0 {
+	if kind.Declared != nil {
+		p.Traits = classify(p, kind, readBare)
+	} else {
+		p.Traits = kind.Classify(p)
+	}
+	if p.Respawner != 0 {
 		p.Parent = p.Respawner
 	}
 	return p, nil

@@ -79,6 +79,10 @@ func (a Action) report(r *Reporter, s Subject) {
 		r.logOverdue(s, a.Restart)
 	case restart.BacksOff:
 		message := fmt.Sprintf("%s: limit too low: it is at %s as soon as it has booted, and its limit is %s; backing off for %s", name, size(a.Size), size(a.Limit), span(a.Wait))
+		if s.Kind.Declared != nil {
+			message = fmt.Sprintf("%s: its last worker was at %s within seconds of its start, so its limit of %s may be too low; backing off for %s",
+				name, size(a.Size), size(a.Limit), span(a.Wait))
+		}
 		r.logOf(a.Workers[0].PID, s, newEntry(eventlog.Error, eventlog.Backoff, message, append(sizes, "backoff_s", a.Wait.Seconds())...))
 	case restart.FoundQuiet:
 		message := fmt.Sprintf("%s: someone else has quieted worker %d, so it takes no jobs, and memkiller will not restart it", name, a.Workers[0].PID)
@@ -127,7 +131,9 @@ func (r *Reporter) logSignal(s Subject, action restart.Action) {
 		signal, severity = "KILL", eventlog.Warn
 	}
 	message := fmt.Sprintf("%s: %s to pid %s%s: %s", s.Target, signal, strings.Join(pids, ", "), how, why)
-	if action.Wait > 0 {
+	if action.Wait >= workload.NoTimeout {
+		message += "; waiting for as long as they take"
+	} else if action.Wait > 0 {
 		message += "; waiting up to " + span(action.Wait)
 	}
 	e := newEntry(severity, eventlog.Signal, message, "memwd_signal", signal, "memwd_explanation", why, "memwd_wait_time", action.Wait.Seconds())

@@ -107,6 +107,9 @@ func (s Subject) whyWords(action restart.Action) string {
 			return "someone else is stopping it, and it holds no job any more"
 		}
 	case restart.WaitIsOver:
+		if s.Kind.Jobs == nil {
+			return "shutdown_wait is over"
+		}
 		if action.Restart.Shortened {
 			return "jobs still run, and the agent is being stopped"
 		}

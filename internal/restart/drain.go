@@ -57,7 +57,7 @@ func (t *Target) shutdownWait(reason Reason) time.Duration {
 	switch {
 	case t.OriginalStopped:
 		return max(l.LastFetch-l.Timeout, 0)
-	case reason == OOMGuard:
+	case reason == OOMGuard && l.HasJobs: // of any other, nothing shows when its work is done
 		return max(LongestJob, l.ShutdownWait)
 	case l.IsTemporary && reason != StandbyDone, l.Standby.Role.IsOwn() && (t.Standby.Failed || reason == HardLimit):
 		return l.WaitWithoutStandby

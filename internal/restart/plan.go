@@ -50,6 +50,8 @@ type Shutdown struct {
 	// ShutdownWait is the length of that phase. WaitWithoutStandby stands for it where an own standby is missing.
 	ShutdownWait       time.Duration `json:"shutdown_wait"`
 	WaitWithoutStandby time.Duration `json:"wait_without_standby,omitempty"`
+	// StopsOnce says that a second stop signal may abort their work.
+	StopsOnce bool `json:"stops_once,omitempty"`
 	// HasJobs says that their jobs can be asked about, and Timeout is how long those go on after the stop signal.
 	HasJobs bool          `json:"has_jobs,omitempty"`
 	Timeout time.Duration `json:"timeout,omitempty"`

@@ -79,13 +79,6 @@ func (e SuccessorSettled) apply(m *Machine) {
 	m.save(t)
 }
 
-func (e ToldToStop) apply(m *Machine) {
-	// During a drain the signal may be the agent's own, and the supervisor tells of an operator's.
-	if t := m.byKey[e.Key]; t != nil && !t.Draining(e.Worker) {
-		m.stopTemporaryStandbys(t)
-	}
-}
-
 // stopTemporaryStandbys follows an operator's stop or a deploy, which is meant for all that runs the target's code.
 func (m *Machine) stopTemporaryStandbys(original *Target) {
 	for _, key := range original.Limits.Standby.Keys {

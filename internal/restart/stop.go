@@ -132,10 +132,32 @@ func (m *Machine) stop(t *Target, why Why) {
 		r.lastToStop = without(r.Old, busy)
 	}
 	m.save(t)
-	if workers := m.suspendInPlaceOfStop(t, r.toldToStop()); len(workers) > 0 {
+	workers := m.suspendInPlaceOfStop(t, r.toldToStop())
+	if t.Limits.StopsOnce {
+		workers = slices.DeleteFunc(workers, func(id WorkerID) bool { return t.Worker(id).HadStopSignal })
+	}
+	for _, id := range workers {
+		t.Worker(id).HadStopSignal = true
+	}
+	if len(workers) > 0 {
 		m.emit(t, Action{Verb: StopWorkers, Workers: workers, Why: why, Wait: t.killAfter()})
 	}
 	m.due(m.now + t.killAfter())
+}
+
+func (e ToldToStop) apply(m *Machine) {
+	t := m.byKey[e.Key]
+	if t == nil {
+		return
+	}
+	if w := t.Worker(e.Worker); w != nil && t.Limits.StopsOnce {
+		w.HadStopSignal = true
+		m.save(t)
+	}
+	// During a drain the signal may be the agent's own, and the supervisor tells of an operator's.
+	if !t.Draining(e.Worker) {
+		m.stopTemporaryStandbys(t)
+	}
 }
 
 // toldToStop lists the old workers that have had their stop signal.

@@ -59,6 +59,9 @@ type Worker struct {
 	// CrashesOnSignals says that it would die of the quiet signal or the stop signal, and lose its jobs.
 	CrashesOnSignals bool `json:"crashes_on_signals,omitempty"`
 
+	// HadStopSignal is about anyone's.
+	HadStopSignal bool `json:"had_stop_signal,omitempty"`
+
 	// unseen is set from Restored until Ready, since someone may have quieted it while no agent ran.
 	unseen bool
 	rescue rescue
@@ -154,7 +157,7 @@ func (t *Target) Deadline() Time {
 		return r.QuietEnds
 	case state == Stopping && r.killPutOff:
 		return t.lastKill()
-	case state == Stopping && r.StopSentAt != 0:
+	case state == Stopping && r.StopSentAt != 0 && t.killAfter() < workload.NoTimeout:
 		return r.StopSentAt + t.killAfter()
 	case state == Starting && !r.Failed:
 		return r.ReadyBy

@@ -9,6 +9,7 @@ import (
 	"github.com/memkiller/memkiller/internal/confined"
 	"github.com/memkiller/memkiller/internal/loop"
 	"github.com/memkiller/memkiller/internal/process"
+	"github.com/memkiller/memkiller/internal/restart"
 	"github.com/memkiller/memkiller/internal/workload"
 )
 
@@ -16,7 +17,13 @@ import (
 // process that has appeared is looked at again and again, ever less often.
 const (
 	firstLook = 2 * time.Millisecond
-	lastLook  = 10 * time.Second
+	lastLook  = 30 * time.Second
+)
+
+// No event tells that a new process has loaded its app, so it is looked at until restart.StartTimeout, ever less often.
+const (
+	firstBootLook   = 250 * time.Millisecond
+	slowestBootLook = 3 * time.Second
 )
 
 // No event tells that a thread has ended, so a new worker is looked at this often, and for this long.
@@ -30,7 +37,9 @@ func (t run) scan(task loop.Scan) {
 	for _, pid := range largestFirst(task.Known) {
 		t.scans.run(func() {
 			if _, stuck := t.recognising.LoadOrStore(pid, true); !stuck {
-				_ = t.recognise(pid) // most processes are no workers
+				if t.recognise(pid, task.Kinds) != nil && task.ReportsYoung && mayBeBooting(pid) {
+					t.send(loop.Started{PID: pid})
+				}
 				t.recognising.Delete(pid)
 			}
 		})
@@ -55,8 +64,8 @@ func largestFirst(known map[int]bool) []int {
 	return pids
 }
 
-func (t run) recognise(pid int) error {
-	w, err := t.Finder.Recognise(pid)
+func (t run) recognise(pid int, kinds workload.Kinds) error {
+	w, err := t.Finder.Of(kinds).Recognise(pid)
 	if err != nil {
 		return err
 	}
@@ -68,13 +77,26 @@ func (t run) recognise(pid int) error {
 	return nil
 }
 
+func mayBeBooting(pid int) bool {
+	info, err := process.Stat(pid)
+	return err == nil && !info.Zombie && process.Age(info.ID) < restart.StartTimeout
+}
+
 func (t run) lookAt(task loop.LookAt) {
-	for delay := firstLook; ; delay = delay * 3 / 2 {
-		err := t.recognise(task.PID)
+	delay, longest := firstLook, lastLook
+	if task.WhileItBoots {
+		delay, longest = firstBootLook, restart.StartTimeout
+		t.sleep(delay) // most processes have ended by then
+	}
+	for began := time.Now(); ; delay = delay * 3 / 2 {
+		err := t.recognise(task.PID, task.Kinds)
 		if err == nil {
 			return
 		}
-		if !errors.Is(err, workload.ErrNotAWorker) || delay > lastLook || !t.sleep(delay) {
+		if task.WhileItBoots {
+			delay = min(delay, slowestBootLook)
+		}
+		if !errors.Is(err, workload.ErrNotAWorker) || time.Since(began) > longest || !t.sleep(delay) {
 			t.send(loop.NotFound{PID: task.PID})
 			return
 		}
@@ -106,7 +128,9 @@ func (t run) inspect(task loop.Inspect) {
 
 // inspectAndPlace also gives the worker a cgroup to be measured by.
 func (t run) inspectAndPlace(task loop.Inspect) (found loop.Inspected, err error) {
-	if found.Worker, found.Site, err = t.Finder.Inspect(t.ctx, task.Worker); err != nil {
+	// A reload may have taken its kind away, and the worker is then left without a rule.
+	finder := t.Finder.Of(append(slices.Clone(task.Policy.Kinds), task.Worker.Kind))
+	if found.Worker, found.Site, err = finder.Inspect(t.ctx, task.Worker); err != nil {
 		return found, err
 	}
 	plan := found.Site.Plan(task.Policy)
@@ -116,7 +140,7 @@ func (t run) inspectAndPlace(task loop.Inspect) (found loop.Inspected, err error
 		var scope string
 		if scope, problem = t.Finder.Place(t.ctx, found.Worker); problem == nil {
 			found.Scope = scope
-			if found.Worker, found.Site, err = t.Finder.Inspect(t.ctx, found.Worker); err != nil {
+			if found.Worker, found.Site, err = finder.Inspect(t.ctx, found.Worker); err != nil {
 				return found, err
 			}
 		}

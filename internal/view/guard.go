@@ -1,6 +1,7 @@
 package view
 
 import (
+	"fmt"
 	"time"
 
 	"github.com/memkiller/memkiller/internal/control"
@@ -15,6 +16,13 @@ func gaps(all []control.Gap) []display.Line {
 	lines := []display.Line{nil, display.Red.Of("This host is not fully guarded:")}
 	for _, gap := range all {
 		lines = append(lines, display.Yellow.Of(" ! "+gap.Text()), display.Join(display.Bold.Of("   fix: "), display.Plain.Of(gap.Fix)))
+	}
+	return lines
+}
+
+func unguarded(all []control.Unguarded) (lines []display.Line) {
+	for _, u := range all {
+		lines = append(lines, nil, display.Yellow.Of(fmt.Sprintf("%s runs a %s worker that no rule guards.", u.Unit, u.Kind)), plain("To guard it, %s", u.Fix))
 	}
 	return lines
 }

@@ -34,7 +34,7 @@ func handlerWords(u control.Unit) string {
 // Status is the agent and a table of all its units. Trends may be nil.
 func Status(s control.Status, trends *Trends, now time.Time) []display.Line {
 	lines := append(agent(s, now), nil)
-	ending := append(absent(s.Absent, now), gaps(s.Gaps)...)
+	ending := slices.Concat(absent(s.Absent, now), unguarded(s.Unguarded), gaps(s.Gaps))
 	if len(s.Units)+len(s.Absent) == 0 {
 		lines = append(lines, plain(`No worker matches a rule. "memkiller doctor" lists the workers on this host.`))
 	}

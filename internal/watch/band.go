@@ -43,6 +43,16 @@ func Arm(kernel Kernel, limits *restart.Limits, hover *Hover, workers []*Process
 		if limits.Measure != policy.MeasureRSS {
 			band = shareBand(s.RSS[i], limitBand(s.Total, soft, limits.Hard).High, s.Total, len(workers))
 		}
+		if countsChildren(w.kind) {
+			// The probe sees only the worker's own share of its size.
+			own, _ := kernel.Memory(w.pid)
+			size := s.RSS[i]
+			if limits.Measure != policy.MeasureRSS {
+				size = s.Total
+			}
+			band = shareBand(own.RSS, limitBand(size, soft, limits.Hard).High, size, len(workers))
+			delays = append(delays, limits.CheckInterval)
+		}
 		if w == crossing.By {
 			if wider := including(band, crossing.RSS); wider != band {
 				band, delays = wider, append(delays, holdOff)

@@ -145,8 +145,7 @@ func (c *Ceiling) nextStep(members []Member) int64 {
 func (m *Member) measure(kernel Kernel, now time.Duration) {
 	m.sizes = make([]int64, len(m.Workers))
 	for i, w := range m.Workers {
-		memory, _ := kernel.Memory(w.pid) // one that is exiting has none
-		m.sizes[i] = int64(memory.Anon)
+		m.sizes[i] = int64(memoryOf(kernel, w.pid, w.kind).Anon)
 		m.size += m.sizes[i]
 	}
 	if m.Exclusive {
@@ -164,7 +163,7 @@ func (m Member) Largest() int { return slices.Index(m.sizes, slices.Max(m.sizes)
 func (v Verdict) Taker(kernel Kernel, m Member) int {
 	taken := slices.Clone(m.sizes)
 	for i, w := range m.Workers {
-		if len(m.Workers) > 1 {
+		if len(m.Workers) > 1 && !countsChildren(w.kind) {
 			taken[i] += int64(kernel.SubprocessMemory(w.pid))
 		}
 		if earlier := v.since.members; len(earlier) > v.Member && i < len(earlier[v.Member].sizes) {

@@ -118,8 +118,8 @@ func (*Host) Held(group string) (uint64, error) {
 	return used + cgroup.Swapped(group), err
 }
 
-// SubprocessMemory implements Kernel.
-func (*Host) SubprocessMemory(pid int) uint64 { return process.SubprocessMemory(pid, 0, 0) }
+// SubprocessMemory implements Memories.
+func (Proc) SubprocessMemory(pid int) uint64 { return process.SubprocessMemory(pid, 0, 0) }
 
 // Dying implements Kernel.
 func (*Host) Dying(pid int) bool { return process.Dying(pid) }
@@ -132,6 +132,9 @@ func (h *Host) SetBand(pid int, band probe.Band) error { return h.Probe.Watch(pi
 
 // DropBand implements Kernel.
 func (h *Host) DropBand(pid int) { h.Probe.Forget(pid) }
+
+// WatchStarts implements Kernel.
+func (h *Host) WatchStarts(on bool) error { return h.Probe.WatchStarts(on) }
 
 // Count implements Kernel.
 func (h *Host) Count(group string) (probe.Counts, error) {

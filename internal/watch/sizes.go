@@ -14,7 +14,20 @@ import (
 type Memories interface {
 	Memory(pid int) (process.Memory, error)
 	CgroupMemory(group string) (cgroup.Memory, error)
+	SubprocessMemory(pid int) uint64
 }
+
+// memoryOf counts the children in for a declared kind, whose work may be done by a pool or by a fork for each job.
+func memoryOf(from Memories, pid int, kind *workload.Kind) process.Memory {
+	memory, err := from.Memory(pid)
+	if err == nil && countsChildren(kind) {
+		children := from.SubprocessMemory(pid)
+		memory.RSS, memory.Anon = memory.RSS+children, memory.Anon+children
+	}
+	return memory
+}
+
+func countsChildren(kind *workload.Kind) bool { return kind != nil && kind.Declared != nil }
 
 // Measuring says how a target's size is taken.
 type Measuring struct {
@@ -23,6 +36,7 @@ type Measuring struct {
 	// Exclusive says that its cgroup holds no other program.
 	Exclusive bool
 	PIDs      []int
+	Kind      *workload.Kind
 }
 
 // Sizes is one reading of a target.
@@ -38,7 +52,7 @@ func (m Measuring) Read(from Memories) (Sizes, error) {
 	s := Sizes{RSS: make([]uint64, len(m.PIDs))}
 	var sum process.Memory
 	for i, pid := range m.PIDs {
-		memory, _ := from.Memory(pid)
+		memory := memoryOf(from, pid, m.Kind)
 		s.RSS[i] = memory.RSS
 		sum.RSS, sum.Anon = sum.RSS+memory.RSS, sum.Anon+memory.Anon
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/memkiller/memkiller/internal/cgroup"
 	"github.com/memkiller/memkiller/internal/probe"
 	"github.com/memkiller/memkiller/internal/process"
+	"github.com/memkiller/memkiller/internal/workload"
 )
 
 // Kernel is all that this package needs of a host. Host is the real one.
@@ -27,12 +28,12 @@ type Kernel interface {
 	CeilingsAbove(group string) []string
 	// Held is the memory of a cgroup that the kernel cannot drop, in RAM or in swap.
 	Held(group string) (uint64, error)
-	SubprocessMemory(pid int) uint64
 	Dying(pid int) bool
 	// HasProbe says whether the rest may be called. They are as in package probe.
 	HasProbe() bool
 	SetBand(pid int, band probe.Band) error
 	DropBand(pid int)
+	WatchStarts(on bool) error
 	Count(group string) (probe.Counts, error)
 	Mark(group string, marks probe.Counts)
 	DropCeiling(group string)
@@ -57,6 +58,7 @@ type Process struct {
 	Handle
 	kernel Kernel
 	pid    int
+	kind   *workload.Kind
 	band   probe.Band
 	// polled says that the probe has no room for it.
 	polled bool
@@ -73,12 +75,12 @@ type membership struct {
 }
 
 // Hold starts to watch a process, with a band that it cannot leave.
-func Hold(kernel Kernel, id process.ID) (*Process, error) {
+func Hold(kernel Kernel, id process.ID, kind *workload.Kind) (*Process, error) {
 	handle, err := kernel.Open(id)
 	if err != nil {
 		return nil, err
 	}
-	p := &Process{Handle: handle, kernel: kernel, pid: id.PID}
+	p := &Process{Handle: handle, kernel: kernel, pid: id.PID, kind: kind}
 	if kernel.HasProbe() {
 		_ = kernel.SetBand(id.PID, probe.Band{}) // a probe that is full is reported with the first real band
 	}

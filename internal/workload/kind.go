@@ -23,6 +23,11 @@ type Kind struct {
 	// LastFetch is how long after Quiet a worker may still take one job. It must not push jobs back before that.
 	LastFetch time.Duration
 
+	// MayBeKilled says that its work is cheaper to lose than the memory is to run out, though no job of it can be saved.
+	MayBeKilled bool
+	// Declared is set for a kind that the policy's key "kinds" describes. Such a kind has none of the functions.
+	Declared *Declaration
+
 	// Variables are those that stand for keys in the rules of this kind.
 	Variables []VariableKey
 	// Refuses says why a rule of this kind cannot have a key, or one value of it such as "restart: unit".
@@ -32,7 +37,7 @@ type Kind struct {
 	// RivalGems also restart these workers.
 	RivalGems []string
 
-	// HasTitle says whether a process with this title may be a worker. It is asked of every process.
+	// HasTitle says whether a process with this title may be a worker.
 	HasTitle func(title string) bool
 	// Classify says what a process is to this kind.
 	Classify func(*Process) Traits

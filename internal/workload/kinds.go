@@ -33,3 +33,8 @@ func (kinds Kinds) Threads() []string {
 	}
 	return names
 }
+
+// Declared lists those that have no code of their own.
+func (kinds Kinds) Declared() Kinds {
+	return slices.DeleteFunc(slices.Clone(kinds), func(k *Kind) bool { return k.Declared == nil })
+}

@@ -30,6 +30,7 @@ var Kind = &workload.Kind{
 		"restart: unit": "a Puma worker is replaced by its master, never by restarting the unit",
 	},
 	GuardedByDefault: true,
+	MayBeKilled:      true,
 	RivalGems:        []string{"puma_worker_killer"},
 	EmbeddingFix:     "keep Puma's worker_shutdown_timeout above the longest request plus Sidekiq's timeout",
 	Lone: workload.Warning{

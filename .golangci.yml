@@ -14,8 +14,8 @@ linters:
         only-main-names-kinds-and-supervisors:
           files: ["**/internal/**", "!**/internal/kind/**", "!**/internal/supervisor/**", "!$test"]
           deny:
-            - {pkg: github.com/memkiller/memkiller/internal/kind, desc: list it in cmd/agent/registry.go and use workload.Kind}
-            - {pkg: github.com/memkiller/memkiller/internal/supervisor/, desc: list it in cmd/agent/registry.go and use supervise.Supervisor}
+            - {pkg: github.com/memkiller/memkiller/internal/kind, desc: list it in cmd/memkiller/registry.go and use workload.Kind}
+            - {pkg: github.com/memkiller/memkiller/internal/supervisor/, desc: list it in cmd/memkiller/registry.go and use supervise.Supervisor}
         workload-has-only-values:
           files: ["**/internal/workload/**", "!$test"]
           allow: [$gostd]

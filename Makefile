@@ -21,7 +21,7 @@ all: $(BIN)
 
 # A real file target, so that `make && sudo make install` compiles nothing as root.
 $(BIN): $(SOURCES)
-	$(BUILD) -o $@ ./cmd/agent
+	$(BUILD) -o $@ ./cmd/memkiller
 	@touch $@
 
 clean:

@@ -21,7 +21,7 @@ packages:
 package-tree:
 	rm -rf $(TREE)
 	$(MAKE) --no-print-directory install-files DESTDIR=$(TREE) PREFIX=/usr VERSION=$(VERSION)
-	GOOS=linux GOARCH=$(ARCH) $(BUILD) -o $(TREE)/usr/bin/memkiller ./cmd/agent
+	GOOS=linux GOARCH=$(ARCH) $(BUILD) -o $(TREE)/usr/bin/memkiller ./cmd/memkiller
 	chmod 755 $(TREE)/usr/bin/memkiller
 	gzip -9n $(TREE)/usr/share/man/man?/*
 	printf 'memkiller (%s) unstable; urgency=medium\n\n  * CHANGELOG.md lists the changes.\n\n -- %s  %s\n' \

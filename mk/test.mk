@@ -14,7 +14,7 @@ WHAT_DIFFERS = HardLimitIsPushed|EachMeasure|PlacementKeeps|PackageInstalls
 FUZZ_INPUTS = 100000
 
 .PHONY: test test-all test-host test-long test-sidekiq8 test-old-releases test-tools guest-tools lint check-bpf \
-	test-unit test-native test-mutants test-fuzz lintian lintian-amd64 demo scenario guest-up guest-shell guest-down guest-files
+	test-unit test-native test-mutants test-fuzz lintian lintian-amd64 demo demo-guest scenario guest-up guest-shell guest-down guest-files
 
 # A scenario's name sets its tier: TestLong... runs only in test-all, and one with Core also on the older releases.
 test: test-host
@@ -33,6 +33,7 @@ test-sidekiq8: guest-tools
 test-old-releases: guest-tools
 	$(GUEST) test -suite bookworm -run '^Test(Long)?Core' -skip '$(WHAT_DIFFERS)' $(PKG)
 	$(GUEST) test -suite bullseye -run '^Test(Long)?Core' -also ./internal/probe $(PKG)
+	$(GUEST) test -suite bookworm-cgroup1 -run ExecInAUnit $(PKG)
 
 test-host: test-tools lint check-bpf test-unit test-chart test-native lintian-amd64
 
@@ -72,7 +73,11 @@ lintian-amd64:
 lintian: packages
 	lintian --fail-on error --tag-display-limit 0 $(DIST)/memkiller_$(VERSION)_*.deb
 
-demo: guest-tools
+demo: $(BIN)
+	@test/install-tools sidekiq
+	@test/demo/run $(abspath $(BIN))
+
+demo-guest: guest-tools
 	@$(GUEST) test -suite $(SUITE) -quiet ./test/vm/demo
 
 scenario: guest-tools

@@ -67,14 +67,17 @@ type Config struct {
 
 type agent struct {
 	Config
-	ctx     context.Context
-	started time.Time
-	host    *watch.Host
-	tasks   *task.Runner
-	results chan loop.Result
-	log     *eventlog.Logger
-	hooks   *hook.Runner
-	metrics *metrics.Metrics
+	ports ports
+	// isInside is set under "memkiller exec", where systemd's variables are the worker's.
+	isInside bool
+	ctx      context.Context
+	started  time.Time
+	host     *watch.Host
+	tasks    *task.Runner
+	results  chan loop.Result
+	log      *eventlog.Logger
+	hooks    *hook.Runner
+	metrics  *metrics.Metrics
 	// calls are those of the commands, which the loop's goroutine runs.
 	calls             chan func()
 	awaitsPredecessor atomic.Bool
@@ -106,7 +109,9 @@ func Run(config Config) error {
 		return err
 	}
 	defer host.Close()
-	a := newAgent(ctx, config, host, store)
+	a := newAgent(ctx, config, host, eventlog.New(config.Log), ports{
+		kernel: host, store: store, processes: allProcesses, record: func(r history.Record) error { return history.Append(config.StateDir, r) },
+	})
 	defer a.log.Close()
 	defer a.hooks.Close()
 	defer a.metrics.Close()
@@ -151,16 +156,29 @@ func leftUnfinished(config Config, store state.Store) bool {
 		slices.ContainsFunc(store.Load().Targets, func(t *state.Target) bool { return t.Machine.NeedsAgent(process.Now()) })
 }
 
-func newAgent(ctx context.Context, config Config, host *watch.Host, store state.Store) *agent {
-	a := &agent{Config: config, ctx: ctx, started: time.Now(), host: host, results: make(chan loop.Result, 64), calls: make(chan func())}
+// ports are what differs between the agent of a host and that of "memkiller exec".
+type ports struct {
+	kernel    watch.Kernel
+	store     loop.Store
+	processes func() []int
+	record    func(history.Record) error
+}
+
+func allProcesses() []int {
+	pids, _ := process.All() // it fails only for lack of memory or descriptors, and the next scan makes up for it
+	return pids
+}
+
+func newAgent(ctx context.Context, config Config, host *watch.Host, log *eventlog.Logger, ports ports) *agent {
+	a := &agent{Config: config, ports: ports, ctx: ctx, started: time.Now(), host: host, results: make(chan loop.Result, 64), calls: make(chan func())}
 	a.tasks = task.NewRunner(ctx, task.Config{
-		Finder: discover.Finder{Registry: config.Registry}, Owner: config.RuntimeDir, Results: a.results,
-		JobThreads: host.JobThreads, LoadPolicy: a.loadPolicy, OwnRun: config.OwnRun, Notify: notify,
+		Finder: discover.Finder{Registry: config.Registry}, Owner: config.RuntimeDir, Results: a.results, Processes: ports.processes,
+		JobThreads: host.JobThreads, LoadPolicy: a.loadPolicy, OwnRun: config.OwnRun, Notify: a.notify,
 	})
-	a.log, a.hooks = eventlog.New(config.Log), hook.New(a.hookRan)
+	a.log, a.hooks = log, hook.New(a.hookRan)
 	a.metrics = metrics.New(func(ctx context.Context) (control.Status, error) { return a.statusOfTargets(ctx, "") })
 	a.reporter = &report.Reporter{Log: a.log, Hooks: a.hooks, Metrics: a.metrics, Record: a.record, Announce: a.announce}
-	a.loop = loop.New(loop.Ports{Kernel: host, Tasks: a.tasks, Store: store, Reporter: a.reporter, Random: rand.Float64}, config.Registry.Kinds)
+	a.loop = loop.New(loop.Ports{Kernel: ports.kernel, Tasks: a.tasks, Store: ports.store, Reporter: a.reporter, Random: rand.Float64}, config.Registry.Kinds)
 	return a
 }
 
@@ -185,7 +203,7 @@ func (a *agent) hookRan(argv []string, err error) {
 
 func (a *agent) record(record history.Record) {
 	a.tasks.InBackground("history", func() {
-		if err := history.Append(a.StateDir, record); err != nil {
+		if err := a.ports.record(record); err != nil {
 			a.warn(eventlog.Error, "a restart is missing from the history: "+err.Error(), "unit", record.Unit)
 		}
 	})
@@ -230,7 +248,7 @@ func (a *agent) run() {
 	events, exits := a.host.Events(a.ctx)
 	tick := time.NewTimer(time.Hour)
 	var watchdog <-chan time.Time
-	if interval, _ := daemon.SdWatchdogEnabled(false); interval > 0 {
+	if interval, _ := daemon.SdWatchdogEnabled(false); interval > 0 && !a.isInside {
 		watchdog = time.Tick(interval / 2)
 	}
 	for !a.loop.Done() {
@@ -271,7 +289,10 @@ func (a *agent) run() {
 }
 
 // notify does nothing where the agent is no service of systemd's.
-func notify(phase loop.Phase) {
+func (a *agent) notify(phase loop.Phase) {
+	if a.isInside {
+		return
+	}
 	text := daemon.SdNotifyReady
 	if phase == loop.Finishing {
 		text = fmt.Sprintf("%s\nEXTEND_TIMEOUT_USEC=%d", daemon.SdNotifyStopping, time.Minute.Microseconds())

@@ -131,6 +131,9 @@ func (a *agent) storeLastGood(source policy.Source) {
 }
 
 func (a *agent) policyFileNow() loop.PolicyFileSeen {
+	if a.isInside {
+		return loop.PolicyFileSeen{} // it is never read again
+	}
 	source, err := policy.Read(a.PolicyPath)
 	if err != nil {
 		return loop.PolicyFileSeen{}

@@ -22,7 +22,7 @@ const titleWait = 2 * time.Second
 // Status implements control.Agent.
 func (a *agent) Status(ctx context.Context, name string) (control.Status, error) {
 	status, err := a.statusOfTargets(ctx, name)
-	if err != nil || name != "" {
+	if err != nil || name != "" || a.isInside {
 		return status, err
 	}
 	p, err := onLoop(ctx, a, func() (*policy.Policy, error) { return a.loop.Policy(), nil })

@@ -89,6 +89,12 @@ func (c Client) Resume(ctx context.Context, unit string) (Outcome, error) {
 	return c.outcomeOf(ctx, request{Command: commandResume, Unit: unit})
 }
 
+// History asks a Historian for its records.
+func (c Client) History(ctx context.Context) (lines []json.RawMessage, err error) {
+	err = c.callBriefly(ctx, request{Command: commandHistory}, func(r reply) { lines = r.History })
+	return lines, err
+}
+
 // TestHook implements Agent.
 func (c Client) TestHook(ctx context.Context) error {
 	return c.call(ctx, request{Command: commandTestHook}, func(reply) {})

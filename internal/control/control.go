@@ -6,7 +6,10 @@ package control
 
 import (
 	"context"
+	"encoding/json"
+	"fmt"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/memkiller/memkiller/internal/blame"
@@ -49,7 +52,8 @@ type Outcome struct {
 }
 
 const (
-	commandJobs = "list-jobs"
+	commandHistory = "history"
+	commandJobs    = "list-jobs"
 	// commandSafeRestart is no option of commandRestart, since an agent that did not know the option would restart at once.
 	commandSafeRestart = "restart-when-safe"
 	commandExtend      = "extend"
@@ -64,14 +68,26 @@ const (
 const apiPrefix = "/v1/"
 
 type reply struct {
-	Progress string           `json:"progress,omitempty"`
-	Report   *blame.Report    `json:"report,omitempty"`
-	Status   *Status          `json:"status,omitempty"`
-	Outcome  Outcome          `json:"outcome,omitzero"`
-	Running  map[int]*Running `json:"running,omitempty"`
-	Error    string           `json:"error,omitempty"`
-	Last     bool             `json:"last,omitempty"`
+	History  []json.RawMessage `json:"history,omitempty"`
+	Progress string            `json:"progress,omitempty"`
+	Report   *blame.Report     `json:"report,omitempty"`
+	Status   *Status           `json:"status,omitempty"`
+	Outcome  Outcome           `json:"outcome,omitzero"`
+	Running  map[int]*Running  `json:"running,omitempty"`
+	Error    string            `json:"error,omitempty"`
+	Last     bool              `json:"last,omitempty"`
 }
+
+// Historian is an Agent that keeps its history in memory.
+type Historian interface {
+	History() []json.RawMessage
+}
+
+// ExecDir stands for the runtime directory of the "memkiller exec" with this pid. Its socket is abstract, and so needs no disk.
+func ExecDir(pid int) string { return fmt.Sprint("@memkiller-exec/", pid) }
+
+// IsAbstract says whether a runtime directory is such a one.
+func IsAbstract(runtimeDir string) bool { return strings.HasPrefix(runtimeDir, "@") }
 
 func socketPath(runtimeDir string) string {
 	return filepath.Join(runtimeDir, "control.sock")

@@ -3,6 +3,7 @@ package control
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"strings"
@@ -46,6 +47,12 @@ func (s *Server) routes() http.Handler {
 		commandResume: {run: func(ctx context.Context, req request, _ func(reply)) (reply, error) {
 			return replyOf(s.agent.Resume(ctx, req.Unit))
 		}},
+		commandHistory: {run: func(context.Context, request, func(reply)) (reply, error) {
+			if historian, is := s.agent.(Historian); is {
+				return reply{History: historian.History()}, nil
+			}
+			return reply{}, errors.ErrUnsupported
+		}},
 		commandTestHook: {run: func(ctx context.Context, _ request, _ func(reply)) (reply, error) {
 			return reply{}, s.agent.TestHook(ctx)
 		}},
@@ -67,7 +74,7 @@ func (s *Server) status(w http.ResponseWriter, r *http.Request) {
 		s.refuse(w, http.StatusNotFound, err.Error())
 		return
 	}
-	status = status.visibleTo(uidOf(r))
+	status = status.visibleTo(s.uidOf(r))
 	_ = s.send(w, reply{Status: &status, Last: true}) // a client that has left needs no answer
 }
 
@@ -75,7 +82,7 @@ func (s *Server) runCommand(w http.ResponseWriter, r *http.Request, name string,
 	unit := r.URL.Query().Get("unit")
 	d, _ := time.ParseDuration(r.URL.Query().Get("for")) // a bad one is 0, and refused below
 	switch {
-	case uidOf(r) != 0:
+	case s.uidOf(r) != 0:
 		s.refuse(w, http.StatusForbidden, name+" needs root; run it with sudo")
 		return
 	case c.needsUnit && unit == "":

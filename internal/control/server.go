@@ -22,6 +22,8 @@ type Server struct {
 	// patience is how long a client may take to send its request or to accept a reply.
 	patience time.Duration
 
+	trustsOwnUser bool
+
 	http     *http.Server
 	listener net.Listener
 }
@@ -29,7 +31,7 @@ type Server struct {
 // Listen serves a on the socket in runtimeDir. It replaces the socket of an
 // agent that died, and fails if one is still answering there.
 func Listen(runtimeDir string, a Agent) (*Server, error) {
-	s := &Server{agent: a, peerUID: peerUID, patience: 5 * time.Second}
+	s := &Server{agent: a, peerUID: peerUID, patience: 5 * time.Second, trustsOwnUser: IsAbstract(runtimeDir)}
 	if err := s.start(socketPath(runtimeDir)); err != nil {
 		return nil, fmt.Errorf("open the control socket: %w", err)
 	}
@@ -41,14 +43,21 @@ var ErrTaken = errors.New("another agent is already listening")
 
 type uidKey struct{}
 
-func uidOf(r *http.Request) int { return r.Context().Value(uidKey{}).(int) }
+// uidOf gives 0 also for the user of a "memkiller exec", who could do as much by signals.
+func (s *Server) uidOf(r *http.Request) int {
+	uid := r.Context().Value(uidKey{}).(int)
+	if s.trustsOwnUser && uid == os.Geteuid() {
+		return 0
+	}
+	return uid
+}
 
 func (s *Server) start(path string) error {
 	if conn, err := net.Dial("unix", path); err == nil {
 		_ = conn.Close()
 		return fmt.Errorf("%w on %s", ErrTaken, path)
 	}
-	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) && !IsAbstract(path) {
 		return err
 	}
 	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: path, Net: "unix"})
@@ -56,7 +65,7 @@ func (s *Server) start(path string) error {
 		return err
 	}
 	// Anyone may connect; each request is judged by its peer's credentials.
-	if err := os.Chmod(path, 0o666); err != nil {
+	if err := os.Chmod(path, 0o666); err != nil && !IsAbstract(path) {
 		return errors.Join(err, listener.Close())
 	}
 	s.listener = &fairListener{UnixListener: listener, peerUID: s.peerUID, clients: map[int]int{}}

@@ -35,6 +35,8 @@ type Site struct {
 	RAM, Ceiling uint64
 	// CeilingCgroup is the one that has that limit.
 	CeilingCgroup string
+	// GuardedBy is the pid of a "memkiller exec" that runs the workers, and is not this program, or is 0.
+	GuardedBy int
 	// Lone is as in workload.Traits.
 	Lone bool
 	// StopFailure says why the supervisor's own stop does not reach the workers, or is zero.
@@ -80,7 +82,7 @@ func (f Finder) Inspect(ctx context.Context, before *workload.Worker) (*workload
 		explained, _ := errors.AsType[supervise.Unanswered](unanswered)
 		site.Warnings = append(site.Warnings, workload.Warning{Check: "supervisor", Problem: unanswered.Error(), Fix: explained.Fix})
 	}
-	site.Exclusive = w.Target.Cgroup != "" && (w.Target.Placed() || !site.Shared() || holdsOnlyItsBranch(around))
+	site.Exclusive = site.HasCeilingToItself || w.Target.Cgroup != "" && (w.Target.Placed() || !site.Shared() || holdsOnlyItsBranch(around))
 	if site.HasDependents() && site.MayGoDown() {
 		if site.Dependents, err = f.Dependents(ctx, w.Target); err != nil {
 			site.Problems = append(site.Problems, err.Error())
@@ -90,6 +92,11 @@ func (f Finder) Inspect(ctx context.Context, before *workload.Worker) (*workload
 	room, _ := cgroup.LeastRoom(w.Target.Cgroup)
 	site.RAM, site.Ceiling, site.CeilingCgroup = host.Total, room.Max, cgroup.WithMax(w.Target.Cgroup, room.Max)
 
+	if site.HasCeilingToItself {
+		site.Ceiling = site.MemoryMax
+	}
+	site.GuardedBy = otherGuardOf(w)
+
 	w.Group, w.Instance, w.Output, w.Resolve, w.WhyEnded = w.PID, site.Instance, site.Output, site.Resolve, site.WhyEnded
 	if around.Leader != nil {
 		w.Group = around.Leader.PID
@@ -98,6 +105,15 @@ func (f Finder) Inspect(ctx context.Context, before *workload.Worker) (*workload
 	site.Config, site.Program = w.Config, f.programOf(around)
 	site.Start = workload.StartRule{} // it may hold secrets
 	return w, site, nil
+}
+
+func otherGuardOf(w *workload.Worker) int {
+	for p := range proctree.ReadLineage(w, w.Target) {
+		if proctree.IsExec(p.Args) && p.PID != os.Getpid() {
+			return p.PID
+		}
+	}
+	return 0
 }
 
 // replacementIn takes in what keeps a worker from being replaced, and that no one supervisor can see.
@@ -119,12 +135,13 @@ func replacementIn(around *proctree.Surroundings, r workload.Replacement) worklo
 }
 
 func (site *Site) stopFailure(around *proctree.Surroundings) workload.Warning {
+	if site.Stop.Signal == 0 {
+		return workload.Warning{}
+	}
 	const consequence = ", so a deploy or a reboot loses its running jobs"
 	sent, supervisor := workload.SignalName(site.Stop.Signal), site.Target.Commanded().Supervisor
 	failure := workload.Warning{Check: "stop_signal"}
 	switch wrapper := around.StopsSignal(site.Stop.Signal); {
-	case site.Stop.Signal == 0:
-		return workload.Warning{}
 	case site.Stop.Signal != site.Kind.Stop && site.Stop.Signal != syscall.SIGINT:
 		failure.Problem = fmt.Sprintf("%s stops it with %s, on which %s does not shut down in order", supervisor, sent, site.Kind.Title) + consequence
 		failure.Fix = "have " + supervisor + " stop it with " + workload.SignalName(site.Kind.Stop)

@@ -59,6 +59,10 @@ func (site *Site) Plan(p *policy.Policy) *Plan {
 			plan.Warnings = append(plan.Warnings, warning)
 		}
 	}
+	if site.GuardedBy != 0 {
+		plan.leaveToExec(site)
+		return plan
+	}
 	for _, problem := range site.Problems {
 		plan.warn(problem, "")
 	}
@@ -89,6 +93,19 @@ func (site *Site) Plan(p *policy.Policy) *Plan {
 		plan.Warnings = nil // they are its original's
 	}
 	return plan
+}
+
+// leaveToExec only watches a worker that has a guard of its own. Any container can pass for having one, so a limit of the host's that is lost makes a gap.
+func (plan *Plan) leaveToExec(site *Site) {
+	s := &plan.Settings
+	*s = policy.Settings{Rule: s.Rule, Kind: s.Kind, BuiltIn: s.BuiltIn, Measure: policy.MeasureRSS, CheckInterval: s.CheckInterval}
+	plan.Limits = restart.Limits{Rule: s.Rule, Kind: s.Kind}
+	plan.Limits.Measure, plan.Limits.CheckInterval, plan.Limits.Handler = s.Measure, s.CheckInterval, restart.ByNobody
+	plan.OnlyReported = workload.Warning{Check: "exec", Minor: true, Problem: fmt.Sprintf(`"memkiller exec" (pid %d) guards it, so the agent leaves it alone`, site.GuardedBy)}
+	if plan.Rule != nil && plan.Rule.SetsLimit() && site.Target.Container != nil {
+		plan.OnlyReported.Minor, plan.OnlyReported.Fix = false, `give "memkiller exec" the limits of its rule, or run the worker without it`
+	}
+	plan.Warnings = []workload.Warning{plan.OnlyReported}
 }
 
 // IsUnguarded says whether a rule is meant to restart the workers, and cannot.

@@ -50,27 +50,11 @@ func treeBelow(site *Site, roots []int) proctree.Tree {
 	if site.Target.Cgroup != "" {
 		pids, _ = cgroup.Processes(site.Target.Cgroup)
 	} else {
-		pids = descendants(roots)
+		pids = process.Descendants(roots...)
 	}
 	tree := proctree.Tree{}
 	readInto(tree, site.Kind, pids)
 	return tree
-}
-
-func descendants(roots []int) []int {
-	all, _ := process.All()
-	children := map[int][]int{}
-	for _, pid := range all {
-		if info, err := process.Stat(pid); err == nil {
-			children[info.Parent] = append(children[info.Parent], pid)
-		}
-	}
-	found := slices.Clone(roots)
-	for i := 0; i < len(found); i++ {
-		found = append(found, children[found[i]]...)
-		delete(children, found[i]) // reused pids could make a loop
-	}
-	return found
 }
 
 // holdsOnlyItsBranch says whether all the tree's memory is that of the worker's own branch.

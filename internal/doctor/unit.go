@@ -29,6 +29,10 @@ func diagnoseUnit(facts Facts, u Unit) findings {
 		d.embedded()
 		return d.findings
 	}
+	if u.Site.GuardedBy != 0 && u.Plan.OnlyReported.Minor {
+		d.add(LevelOK, "exec", u.Plan.OnlyReported.Problem, "")
+		return d.findings
+	}
 	settings := u.Plan.Settings
 	d.limits = limitsOf(u)
 

@@ -173,7 +173,7 @@ func (l *Loop) subject(t *target) report.Subject {
 func (l *Loop) subjectOf(t *target, d *drain) report.Subject {
 	s := report.Subject{
 		Target: t.site.Target, Kind: t.site.Kind, Limits: t.plan.Limits,
-		Rule: t.plan.Settings.Rule, Standby: t.plan.Settings.Standby, StopSetting: t.site.Stop.Setting,
+		Rule: t.plan.Settings.Rule, Standby: t.plan.Settings.Standby, StopSetting: t.site.Stop.Setting, MemoryMax: t.site.MemoryMax,
 		CouldHaveStandby: t.site.CanHaveOwnStandby() && t.plan.Settings.Standby == "",
 	}
 	if d != nil {

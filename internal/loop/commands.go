@@ -131,6 +131,8 @@ func (l *Loop) Request(of *workload.Target, whenSafe bool, listener report.Liste
 		return false, ErrStopping
 	case m == nil || len(m.Workers) == 0 && (m.Restart == nil || m.Restart.Failed):
 		return false, fmt.Errorf("restart %s: it has no ready worker", of)
+	case t.site.GuardedBy != 0:
+		return false, fmt.Errorf("restart %s: %s", of, t.plan.OnlyReported.Problem)
 	case m.Limits.Handler == restart.ByNobody:
 		return false, fmt.Errorf("restart %s: %s, and no known supervisor would replace the worker", of, t.site.Obstacle.Why)
 	case m.Restart != nil && m.Restart.Failed:

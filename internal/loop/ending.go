@@ -44,7 +44,7 @@ func (l *Loop) noteEnding(w *worker, missed bool) {
 	case m.Draining(w.ID):
 		e.drain, e.task.Drained = t.drainOf(m.Restart), m.Restart.Began
 		e.drain.awaitedFates++
-	case t.plan.Rule == nil:
+	case t.plan.Rule == nil, t.site.GuardedBy != 0:
 		release(w.saves.kept...)
 		return
 	}

@@ -31,6 +31,8 @@ type parser struct {
 	kinds      workload.Kinds
 	agent      map[*workload.Kind]layer
 	disabledBy *origin
+	// flags is nil but for "memkiller exec".
+	flags layer
 
 	problems Problems
 	overflow bool // there were more than mostProblems
@@ -95,6 +97,8 @@ func (p *parser) policy(top *yaml.Node) *Policy {
 	defaults := p.defaults(fields)
 	if node := fields[keyRules].value; hasRules(node) {
 		policy.Rules = p.rules(node, defaults)
+	} else if p.flags != nil {
+		policy.Rules = p.ruleForEachKind(defaults)
 	} else {
 		policy.Rules = []*Rule{p.complete(&Rule{Name: BuiltInRule, BuiltIn: true}, nil, defaults)}
 		for _, kind := range p.kinds[1:] {
@@ -144,10 +148,12 @@ func (p *parser) dropIn(top *yaml.Node) []*Rule {
 }
 
 func (p *parser) defaults(fields map[string]field) layer {
+	values := layer{}
 	if node := fields[keyDefaults].value; !isNull(node) {
-		return p.settings(p.fields(node, section{key: keyDefaults, known: settingKeyNames(), example: `"grace_time: 10m"`}))
+		values = p.settings(p.fields(node, section{key: keyDefaults, known: settingKeyNames(), example: `"grace_time: 10m"`}))
 	}
-	return nil
+	maps.Copy(values, p.flags)
+	return values
 }
 
 func hasRules(node *yaml.Node) bool { return !isNull(node) && len(items(node)) > 0 }

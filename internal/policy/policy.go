@@ -57,7 +57,10 @@ func Parse(path string, text []byte, agent Variables, kinds workload.Kinds) (*Po
 
 // Parse gives the policy, or the Problems of all its files.
 func (s Source) Parse(agent Variables, kinds workload.Kinds) (*Policy, error) {
-	p := newParser(agent, kinds)
+	return s.parseWith(newParser(agent, kinds))
+}
+
+func (s Source) parseWith(p *parser) (*Policy, error) {
 	// First the kinds, since a rule may use that of any file.
 	files := append(slices.Clone(s.DropIns), s)
 	documents := make([]*yaml.Node, len(files))

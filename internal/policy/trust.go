@@ -14,12 +14,12 @@ var looseningKeys = []string{keySoftLimit, keyHardLimit, keyOOMGuard, keyGraceTi
 // LeavesToContainer says whether a container's own label for a key would count under this rule, whatever its value.
 func (r *Rule) LeavesToContainer(key string) bool {
 	_, written := r.written[key]
-	mayBeIgnored := r.setsLimit() && slices.Contains(looseningKeys, key)
+	mayBeIgnored := r.SetsLimit() && slices.Contains(looseningKeys, key)
 	return !written && !mayBeIgnored && !r.GuardOnly && slices.Contains(labelKeys, key)
 }
 
-// setsLimit says whether the host's operator has chosen how large these workers may get.
-func (r *Rule) setsLimit() bool {
+// SetsLimit says whether the host's operator has chosen how large these workers may get.
+func (r *Rule) SetsLimit() bool {
 	host := r.byHost()
 	_, hasSoft := r.written[keySoftLimit]
 	_, hasSoftVariable := r.agent[keySoftLimit]
@@ -52,7 +52,7 @@ func (r *Rule) dropUntrusted(own layer, unit Context) (problems Problems) {
 			continue
 		case ofImage && (wanted.isLooserThan(&host, total) || wanted.Standby != host.Standby):
 			problem = refuse("set it in a rule of the policy", "is ignored, since an image may not give itself more memory")
-		case r.setsLimit() && wanted.isLooserThan(&host, total):
+		case r.SetsLimit() && wanted.isLooserThan(&host, total):
 			problem = refuse("set it in a rule of the policy", "is ignored, since it would loosen a limit that the host has set")
 		default:
 			continue

@@ -3,6 +3,7 @@ package process
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"time"
 )
@@ -38,4 +39,32 @@ func children(pid, tid int) (all []int) {
 		all = append(all, numbers(string(text))...)
 	}
 	return all
+}
+
+// Descendants lists these processes and all below them, each after its parent.
+func Descendants(roots ...int) []int {
+	below := func(pid int) []int { return children(pid, 0) }
+	if _, err := os.Stat(path(os.Getpid(), "task/"+strconv.Itoa(os.Getpid())+"/children")); err != nil {
+		below = childrenByScan() // the kernel has been built without those files
+	}
+	found := slices.Clone(roots)
+	for i := 0; i < len(found); i++ {
+		for _, child := range below(found[i]) {
+			if !slices.Contains(found, child) { // reused pids could make a loop
+				found = append(found, child)
+			}
+		}
+	}
+	return found
+}
+
+func childrenByScan() func(pid int) []int {
+	all, _ := All() // a /proc that cannot be read shows no child
+	byParent := map[int][]int{}
+	for _, pid := range all {
+		if info, err := Stat(pid); err == nil {
+			byParent[info.Parent] = append(byParent[info.Parent], pid)
+		}
+	}
+	return func(pid int) []int { return byParent[pid] }
 }

@@ -31,6 +31,9 @@ func StartTime(id ID) time.Time { return time.Now().Round(0).Add(-Age(id)) }
 
 // Born is its start on the monotonic clock. It is early by any suspend since then, and never 0.
 func Born(id ID) time.Duration {
+	if id.Started == 0 {
+		return Now() // gVisor does not say
+	}
 	// In this order a delay between the two readings cannot pass for a suspend.
 	boot := readClock(unix.CLOCK_BOOTTIME)
 	suspended := max(boot-Now(), 0)

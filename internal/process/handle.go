@@ -12,8 +12,7 @@ import (
 // Handle holds one process by pidfd, so that no signal can reach another that gets its pid.
 type Handle struct {
 	pid, fd int
-	// sockets are those of ContinueAtExit.
-	sockets []int
+	atExit  AtExit
 }
 
 // Open takes hold of a process. The error is os.ErrProcessDone if it has exited.
@@ -50,7 +49,8 @@ func (h *Handle) Exited() bool {
 
 // Close lets go of the process.
 func (h *Handle) Close() {
-	h.closeSockets()
+	h.atExit.Cancel()
+	h.atExit = nil
 	_ = unix.Close(h.fd)
 }
 

@@ -3,7 +3,9 @@ package process
 import (
 	"cmp"
 	"encoding/binary"
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"slices"
 )
@@ -63,13 +65,18 @@ func spansOf(pid int, where uint64) (spans []Span, err error) {
 		return nil, err
 	}
 	pagemap, err := os.Open(path(pid, "pagemap"))
-	if err != nil {
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
 	defer pagemap.Close()
 	for _, m := range mappings {
-		if m.Perms.Write && m.Perms.Private && m.Inode == 0 {
-			if spans, err = appendSpans(spans, pagemap, where, Span{int64(m.StartAddr), int64(m.EndAddr)}); err != nil {
+		mapping := Span{int64(m.StartAddr), int64(m.EndAddr)}
+		switch {
+		case !m.Perms.Write || !m.Perms.Private || m.Inode != 0:
+		case pagemap == nil: // gVisor has none
+			spans = append(spans, mapping)
+		default:
+			if spans, err = appendSpans(spans, pagemap, where, mapping); err != nil {
 				return nil, err
 			}
 		}

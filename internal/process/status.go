@@ -4,6 +4,7 @@ package process
 
 import (
 	"fmt"
+	"math"
 	"os"
 	"strconv"
 	"strings"
@@ -49,6 +50,7 @@ func ReadStatus(pid int) (Status, error) {
 
 func parseStatus(text string) (s Status, ok bool) {
 	var uids, gids []int
+	s.Caught = math.MaxUint64 // gVisor does not say, and neither does it have NSpid
 	for line := range strings.Lines(text) {
 		switch key, value, _ := strings.Cut(line, ":"); key {
 		case "Uid":
@@ -57,7 +59,7 @@ func parseStatus(text string) (s Status, ok bool) {
 			gids = numbers(value)
 		case "Groups":
 			s.Groups = numbers(value)
-		case "NSpid":
+		case "Pid", "NSpid":
 			s.PIDs = numbers(value)
 		case "VmSwap":
 			s.Swap = uint64(number(strings.TrimSuffix(strings.TrimSpace(value), " kB"))) << 10

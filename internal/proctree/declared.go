@@ -8,15 +8,23 @@ import (
 	"github.com/memkiller/memkiller/internal/workload"
 )
 
-// readBare gives a process with no status and no traits, or nil if it is gone.
-func readBare(pid int) *workload.Process {
+// ReadBare reads a process with no status and no traits.
+func ReadBare(pid int) (*workload.Process, error) {
 	info, err := process.Stat(pid)
 	if err != nil {
-		return nil
+		return nil, err
 	}
 	args, _ := process.Args(pid) // a process that is gone has none
-	return &workload.Process{ProcessInfo: info, Args: args}
+	return &workload.Process{ProcessInfo: info, Args: args}, nil
 }
+
+func readIfThere(pid int) *workload.Process {
+	p, _ := ReadBare(pid)
+	return p
+}
+
+// IsShell says whether a process is one.
+func IsShell(p *workload.Process) bool { return slices.Contains(shells, p.Program()) }
 
 // classify says what a process is to a declared kind. A worker's forks look just like it, and its stop signal would
 // abort their work. So of the processes that match, only the topmost one is a worker, or else each child of the master.
@@ -54,6 +62,6 @@ func classify(p *workload.Process, kind *workload.Kind, read func(pid int) *work
 
 // startsAnother is true for a wrapper, whose arguments name the worker too. A shell that runs a script may itself be one.
 func startsAnother(p *workload.Process) bool {
-	runsScript := slices.Contains(shells, p.Program()) && len(p.Args) > 1 && !strings.HasPrefix(p.Args[1], "-")
-	return IsWrapper(p) && !runsScript
+	runsScript := IsShell(p) && len(p.Args) > 1 && !strings.HasPrefix(p.Args[1], "-")
+	return IsWrapper(p) && !runsScript || IsExec(p.Args)
 }

@@ -4,6 +4,7 @@ package proctree
 import (
 	"iter"
 	"maps"
+	"path"
 	"slices"
 	"strings"
 	"syscall"
@@ -38,7 +39,7 @@ func ReadProcess(pid int, kind *workload.Kind) (p *workload.Process, err error) 
 	}
 	p.Args, _ = process.Args(pid) // a process that is gone has none
 	if kind.Declared != nil {
-		p.Traits = classify(p, kind, readBare)
+		p.Traits = classify(p, kind, readIfThere)
 	} else {
 		p.Traits = kind.Classify(p)
 	}
@@ -51,6 +52,12 @@ func ReadProcess(pid int, kind *workload.Kind) (p *workload.Process, err error) 
 // IsWrapper says whether a process only starts another command.
 func IsWrapper(p *workload.Process) bool {
 	return slices.Contains(wrappers, p.Program()) || slices.Contains(buildpackLaunchers, p.Title())
+}
+
+// IsExec says whether these are the arguments of "memkiller exec".
+func IsExec(args []string) bool {
+	own, _, _ := strings.Cut(strings.Join(args, " ")+" ", " -- ")
+	return len(args) > 2 && strings.Contains(path.Base(args[0]), "memkiller") && slices.Contains(strings.Fields(own), "exec")
 }
 
 // backgrounded says that a shell started a process with "&", which leaves SIGQUIT ignored.

@@ -28,6 +28,8 @@ type Subject struct {
 	Limits restart.Limits
 	// Rule, Standby and StopSetting are names.
 	Rule, Standby, StopSetting string
+	// MemoryMax is the target's own, or 0.
+	MemoryMax uint64
 	// CouldHaveStandby says that it has no standby, and that "standby: auto" would work.
 	CouldHaveStandby bool
 	// CorrelationID is set from the start of a grace to the end of its restart.

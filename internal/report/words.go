@@ -84,7 +84,7 @@ func (s Subject) supervisor() string { return s.Target.Commanded().Supervisor }
 
 // ceilingName is what the target's operator calls its memory.max.
 func (s Subject) ceilingName() string {
-	if s.Target.Container != nil {
+	if s.Target.Container != nil || !s.Target.Outermost().Journal {
 		return "memory limit"
 	}
 	return "MemoryMax"
@@ -147,7 +147,7 @@ func (s Subject) roomWords(d restart.Danger) string {
 		name = "MemoryHigh"
 	}
 	words := fmt.Sprintf("only %s is left of the %s of %s", size(d.Free), name, size(d.Ceiling))
-	if d.Group == "" {
+	if d.Group == "" && d.Ceiling != s.MemoryMax {
 		words = fmt.Sprintf("the host has only %s of memory left", size(d.Free))
 	} else if d.Group != s.Target.Cgroup && s.Target.Cgroup != "" {
 		words += " on " + path.Base(d.Group)

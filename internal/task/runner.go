@@ -26,6 +26,8 @@ type Config struct {
 	// Results takes the events for the loop.
 	Results    chan<- loop.Result
 	LoadPolicy func() loop.PolicyLoaded
+	// Processes lists those that may be workers.
+	Processes func() []int
 	// JobThreads lists the threads of a worker that run a job, as far as the probe knows.
 	JobThreads func(workload.ID) []probe.JobThread
 	// OwnRun asks the agent's own supervisor what it is doing with the agent, and Notify tells it the agent's phase.

@@ -34,7 +34,7 @@ const (
 
 // scan queues a job for each process, so that one whose title cannot be read holds up no other.
 func (t run) scan(task loop.Scan) {
-	for _, pid := range largestFirst(task.Known) {
+	for _, pid := range largestFirst(t.Processes(), task.Known) {
 		t.scans.run(func() {
 			if _, stuck := t.recognising.LoadOrStore(pid, true); !stuck {
 				if t.recognise(pid, task.Kinds) != nil && task.ReportsYoung && mayBeBooting(pid) {
@@ -49,8 +49,7 @@ func (t run) scan(task loop.Scan) {
 
 // largestFirst lists the processes that are not known yet. In this order, an agent
 // that starts beside many workers gets first to those most likely to be over a limit.
-func largestFirst(known map[int]bool) []int {
-	pids, _ := process.All() // it fails only for lack of memory or descriptors, and the next scan makes up for it
+func largestFirst(pids []int, known map[int]bool) []int {
 	rss := make(map[int]uint64, len(pids))
 	pids = slices.DeleteFunc(pids, func(pid int) bool {
 		if known[pid] {

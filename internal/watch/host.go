@@ -53,6 +53,9 @@ func (h *Host) Events(ctx context.Context) (<-chan probe.Event, <-chan Exited) {
 	if h.Probe != nil {
 		go h.readProbe(ctx, events)
 	}
+	if h.exits == nil {
+		return events, exits // the zero Host only reads
+	}
 	go func() {
 		for pid, err := h.exits.Wait(); err == nil; pid, err = h.exits.Wait() {
 			select {

@@ -52,6 +52,8 @@ type Kind struct {
 	WatchIdle func(*Worker) func() bool
 	// Jobs finds where a living worker's jobs can be read.
 	Jobs func(*Worker, JobSettings) JobSource
+	// ParseLine reads a line of a worker's output, and is false for one that Jobs has no use for.
+	ParseLine func([]byte) (JobLine, bool)
 	// Advise deals with another killer that is part of the app.
 	Advise func(Config, Guard) Advice
 	// EmbeddedIn says whether a process of another kind runs one of this kind inside it.

@@ -37,10 +37,15 @@ type ProcessStatus struct {
 }
 
 // Catches says whether the process has a handler for a signal.
-func (s ProcessStatus) Catches(signal syscall.Signal) bool { return s.Caught&(1<<(signal-1)) != 0 }
+func (s ProcessStatus) Catches(signal syscall.Signal) bool { return hasSignal(s.Caught, signal) }
 
 // Ignores says whether the process ignores a signal.
-func (s ProcessStatus) Ignores(signal syscall.Signal) bool { return s.Ignored&(1<<(signal-1)) != 0 }
+func (s ProcessStatus) Ignores(signal syscall.Signal) bool { return hasSignal(s.Ignored, signal) }
+
+// hasSignal is false for a number that is no signal, which a user's own unit or container may give.
+func hasSignal(mask uint64, signal syscall.Signal) bool {
+	return signal > 0 && mask&(1<<(signal-1)) != 0
+}
 
 // InnerPID is the pid by which the process knows itself.
 func (s ProcessStatus) InnerPID() int { return s.PIDs[len(s.PIDs)-1] }

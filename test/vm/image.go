@@ -36,6 +36,9 @@ var suiteOptions = map[string][]string{
 	"bullseye": {`--setup-hook=sed -i /security/d "$1/etc/apt/sources.list"`},
 }
 
+// cgroupV1Suffix after the name of a release has its guest boot with version 1 of cgroups.
+const cgroupV1Suffix = "-cgroup1"
+
 // buildScript runs as root: the tree holds files of many owners. Its arguments are the folder
 // to fill, who is to own the result, and mmdebstrap's arguments.
 const buildScript = `
@@ -66,9 +69,18 @@ type Image struct {
 
 func (i Image) file(name string) string { return filepath.Join(i.Dir, name) }
 
+func (i Image) kernelArguments() string {
+	if strings.HasSuffix(i.Suite, cgroupV1Suffix) {
+		return kernelArguments + " systemd.unified_cgroup_hierarchy=0"
+	}
+	return kernelArguments
+}
+
 // BuildImage returns the image of a Debian release, and builds it first unless the cache holds
 // one from the same recipe. Building needs root, which it gets from sudo.
 func BuildImage(ctx context.Context, suite string, progress io.Writer) (Image, error) {
+	name := suite
+	suite = strings.TrimSuffix(suite, cgroupV1Suffix)
 	options, ok := suiteOptions[suite]
 	if !ok {
 		return Image{}, fmt.Errorf("unknown suite %q: use trixie, bookworm or bullseye", suite)
@@ -94,7 +106,7 @@ func BuildImage(ctx context.Context, suite string, progress io.Writer) (Image, e
 	if err != nil {
 		return Image{}, fmt.Errorf("build the %s guest: %w", suite, err)
 	}
-	return Image{Suite: suite, Dir: guest, Emulator: filepath.Join(emulator, "tree")}, nil
+	return Image{Suite: name, Dir: guest, Emulator: filepath.Join(emulator, "tree")}, nil
 }
 
 func build(ctx context.Context, dir string, mmdebstrapArgs []string) error {

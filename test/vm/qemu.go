@@ -40,7 +40,7 @@ func qemu(ctx context.Context, image Image, accelerator []string, args ...string
 func guestCommand(image Image, accelerator []string, console string, port int) *exec.Cmd {
 	disk := strings.ReplaceAll(image.file("disk"), ",", ",,")
 	return qemu(context.Background(), image, accelerator,
-		"-initrd", image.file("initrd"), "-append", kernelArguments, "-serial", "file:"+console,
+		"-initrd", image.file("initrd"), "-append", image.kernelArguments(), "-serial", "file:"+console,
 		"-drive", "if=virtio,format=raw,snapshot=on,file="+disk,
 		"-device", "virtio-rng-pci",
 		"-nic", fmt.Sprintf("user,model=virtio-net-pci,restrict=on,hostfwd=tcp:127.0.0.1:%d-:22", port))

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/memkiller/memkiller/internal/confined"
+	"github.com/memkiller/memkiller/internal/kind/sidekiq/joblog"
 	"github.com/memkiller/memkiller/internal/kind/sidekiq/shutdown"
 	"github.com/memkiller/memkiller/internal/process"
 	"github.com/memkiller/memkiller/internal/workload"
@@ -29,7 +30,7 @@ var Kind = &workload.Kind{
 	ShowsQuiet: func(pid int) bool { return ReadTitle(pid).Stopping },
 	EmbeddedIn: func(pid int) bool { return beats(threadsOf(pid)) },
 
-	CrashesOnSignals: lacksScheduler,
+	CrashesOnSignals: lacksScheduler, ParseLine: joblog.Parse,
 }
 
 func classify(p *workload.Process) workload.Traits {

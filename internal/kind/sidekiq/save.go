@@ -30,7 +30,8 @@ type savedJobs struct {
 	// grown is as in workload.JobThread, by jid. It is kept only of a worker that is out of memory.
 	grown map[string]int64
 	// connections are those of a worker that has stood still since at.
-	connections []int
+	connections    []int
+	connectionsErr error
 	// stillSuspended is false once the worker has run on.
 	stillSuspended bool
 }
@@ -115,8 +116,8 @@ func (s Sources) fill(ctx context.Context, saved *savedJobs, running map[string]
 	if saved.payloads = findPayloads(ctx, heap, inRAM, wanted); !saved.stillSuspended {
 		return nil
 	}
-	saved.connections, err = process.Connections(s.process)
-	return errors.Join(err, addSwapped(ctx, heap, inRAM, wanted, saved.payloads))
+	saved.connections, saved.connectionsErr = process.Connections(s.process)
+	return addSwapped(ctx, heap, inRAM, wanted, saved.payloads)
 }
 
 // addSwapped searches the swap too, unless each running job is known to have been found in RAM.
@@ -145,6 +146,9 @@ func (s Sources) checkSaved(ctx context.Context, saves []*savedJobs, found *gath
 		if !slices.ContainsFunc(jobs, func(job Job) bool { return job.JID == running.JID }) {
 			jobs = append(jobs, running.Job)
 		}
+	}
+	if saved.connectionsErr != nil && len(jobs) < s.concurrency && !ReadTitle(s.process.PID).Stopping {
+		return false, fmt.Errorf("a job may be on its way to one of its free threads: %w", saved.connectionsErr)
 	}
 	var jids []string
 	for _, job := range jobs {

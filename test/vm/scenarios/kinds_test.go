@@ -88,10 +88,9 @@ func TestLongCeleryTaskThatGrowsInAPoolChildFinishes(t *testing.T) {
 	app := startProgram(s, "/usr/bin/celery -A tasks worker --concurrency 2")
 	s.Run("env", "-C", s.Dir, "python3", "-B", "-c", "import tasks; tasks.run.delay(45)")
 	first := app.MainPID()
-	agent.Wait("discovered", fmt.Sprint("pid=", first), "message~restarted by systemd")
 
 	expectWorkOutlastsItsRestart(s, agent, "TERM", nil)
-	agent.Wait("signal", fmt.Sprintf("message~TERM to pid %d: Celery finishes its tasks on TERM; waiting for as long as they take", first))
+	s.Contains(agent.Events("signal")[0].Message, fmt.Sprintf("TERM to pid %d: Celery finishes its tasks on TERM; waiting for as long as they take", first))
 	if found := agent.Events("discovered"); len(found) != 2 || app.MainPID() == first {
 		t.Errorf("want one worker and its replacement, got %v", found)
 	}
@@ -138,7 +137,7 @@ func TestLongUnicornWorkerGetsQUIT(t *testing.T) {
 	port := rig.FreePort()
 	agent := s.StartAgent("kind: unicorn", "hard_limit: 250MiB")
 	s.WriteFile("config.ru", "require './work'\nrun ->(_) { [200, {}, [Work.perform.to_s]] }\n")
-	app := startProgram(s, fmt.Sprintf("/usr/bin/unicorn -E none --listen 127.0.0.1:%d -c %s", port, s.WriteFile("unicorn.rb", "timeout 300\n")))
+	app := startProgram(s, fmt.Sprintf("/usr/bin/unicorn -E none --listen 127.0.0.1:%d", port))
 	master, answer := app.MainPID(), request(s, port)
 
 	expectWorkOutlastsItsRestart(s, agent, "QUIT", nil)

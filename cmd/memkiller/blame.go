@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -65,10 +66,10 @@ func watchBlame(cmd *cobra.Command, opts *options, unit string, watchFor time.Du
 		case report.Ended:
 			stop()
 		case progress.IsTerminal():
-			_ = progress.Redraw(view.BlameProgress(unit, report, watchFor)...)
+			_ = progress.Redraw(view.BlameProgress(strings.TrimSuffix(unit, ".service"), report, watchFor)...)
 		case report.Watched() >= nextLine:
 			nextLine += plainProgressEvery
-			_ = progress.Print(view.BlameProgress(unit, report, watchFor)[0])
+			_ = progress.Print(view.BlameProgress(strings.TrimSuffix(unit, ".service"), report, watchFor)[0])
 		}
 	})
 	if progress.IsTerminal() {

@@ -39,6 +39,9 @@ func execute(args []string, stdout, stderr io.Writer) int {
 	root.PersistentPreRun = func(*cobra.Command, []string) { accepted = true }
 
 	cmd, err := root.ExecuteC()
+	if status, ran := errors.AsType[exitStatus](err); ran {
+		return int(status)
+	}
 	switch {
 	case err == nil:
 		return 0

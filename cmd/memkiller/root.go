@@ -2,7 +2,9 @@ package main
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 
 	"github.com/spf13/cobra"
@@ -10,6 +12,8 @@ import (
 	"github.com/memkiller/memkiller/internal/control"
 	"github.com/memkiller/memkiller/internal/policy"
 )
+
+const defaultRuntimeDir = "/run/memkiller"
 
 // options holds the flags that all commands take.
 type options struct {
@@ -49,13 +53,17 @@ and 2 for wrong usage.`,
 	}
 	flags := root.PersistentFlags()
 	flags.StringVar(&opts.policy, "policy", "", "read the policy from `FILE` (default "+policy.DefaultPath+")")
-	flags.StringVar(&opts.runtimeDir, "runtime-dir", "/run/memkiller", "`DIR` of the agent's socket")
+	flags.StringVar(&opts.runtimeDir, "runtime-dir", defaultRuntimeDir, "`DIR` of the agent's socket")
 	flags.StringVar(&opts.stateDir, "state-dir", "/var/lib/memkiller", "`DIR` of the history")
 
 	addGroup(root, "Looking:", newStatusCommand(opts), newHistoryCommand(opts), newBlameCommand(opts))
 	addGroup(root, "Steering:", newRestartCommand(opts), newExtendCommand(opts), newPauseCommand(opts), newResumeCommand(opts))
+	for _, cmd := range root.Commands() {
+		cmd.PreRunE = opts.findExec
+	}
 	addGroup(root, "Setting up:", newCheckCommand(opts), newDoctorCommand(opts), newSuggestCommand(opts))
-	root.AddCommand(newRunCommand(opts), newVersionCommand(), newCompletionCommand())
+	addGroup(root, "Guarding:", newExecCommand(), newRunCommand(opts))
+	root.AddCommand(newVersionCommand(), newCompletionCommand())
 	root.InitDefaultHelpCmd()
 	help, _, _ := root.Find([]string{"help"})
 	help.Args = func(_ *cobra.Command, args []string) error {
@@ -63,6 +71,21 @@ and 2 for wrong usage.`,
 		return err
 	}
 	return root
+}
+
+// findExec has the commands ask a "memkiller exec" where there is no sign of an agent.
+func (o *options) findExec(cmd *cobra.Command, _ []string) error {
+	for _, dir := range []string{o.runtimeDir, o.stateDir} {
+		if entries, err := os.ReadDir(dir); len(entries) > 0 || errors.Is(err, fs.ErrPermission) {
+			return nil
+		}
+	}
+	if cmd.Flags().Changed("runtime-dir") || cmd.Flags().Changed("state-dir") {
+		return nil
+	}
+	dir, err := runningExec()
+	o.runtimeDir = cmp.Or(dir, o.runtimeDir)
+	return err
 }
 
 func addGroup(root *cobra.Command, title string, commands ...*cobra.Command) {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/memkiller/memkiller/internal/control"
 	"github.com/memkiller/memkiller/internal/display"
 	"github.com/memkiller/memkiller/internal/history"
 	"github.com/memkiller/memkiller/internal/policy"
@@ -41,12 +43,15 @@ UNIT is the name of a service, a container or a pod's container, or a glob.`,
 			if err := checkFilter(filter); err != nil {
 				return usageError{err}
 			}
+			read := func(each func(history.Record, []byte) error) (history.Skipped, error) {
+				return opts.readHistory(cmd.Context(), filter, each)
+			}
 			var skipped history.Skipped
 			var err error
 			if asJSON {
-				skipped, err = printHistoryJSON(cmd.OutOrStdout(), opts.stateDir, filter)
+				skipped, err = printHistoryJSON(cmd.OutOrStdout(), read)
 			} else {
-				skipped, err = printHistory(cmd.OutOrStdout(), opts.stateDir, filter, view.NoHistory(filter))
+				skipped, err = printHistory(cmd.OutOrStdout(), read, view.NoHistory(filter))
 			}
 			if skipped.Damaged > 0 {
 				complain(cmd.ErrOrStderr(), "skipped "+view.Count(skipped.Damaged, "damaged line"))
@@ -67,6 +72,20 @@ UNIT is the name of a service, a container or a pod's container, or a glob.`,
 	return cmd
 }
 
+type historyReader func(each func(r history.Record, line []byte) error) (history.Skipped, error)
+
+// readHistory asks a "memkiller exec", which has no disk, for its own.
+func (o *options) readHistory(ctx context.Context, filter history.Filter, each func(history.Record, []byte) error) (history.Skipped, error) {
+	if !control.IsAbstract(o.runtimeDir) {
+		return history.Read(o.stateDir, filter, each)
+	}
+	lines, err := o.agent().History(ctx)
+	if err != nil {
+		return history.Skipped{}, err
+	}
+	return history.ReadLines(lines, filter, each)
+}
+
 func checkFilter(filter history.Filter) error {
 	if !filter.Until.IsZero() && filter.Since.After(filter.Until) {
 		return errors.New("--since is later than --until")
@@ -74,11 +93,11 @@ func checkFilter(filter history.Filter) error {
 	return policy.CheckGlob(filter.Unit)
 }
 
-func printHistory(out io.Writer, stateDir string, filter history.Filter, nothing string) (history.Skipped, error) {
+func printHistory(out io.Writer, read historyReader, nothing string) (history.Skipped, error) {
 	// The table only grows until it is printed, so most collections would find nothing.
 	defer debug.SetGCPercent(debug.SetGCPercent(800))
 	table := view.NewHistory(time.Local)
-	skipped, err := history.Read(stateDir, filter, func(r history.Record, _ []byte) error {
+	skipped, err := read(func(r history.Record, _ []byte) error {
 		table.Add(r)
 		return nil
 	})
@@ -91,10 +110,10 @@ func printHistory(out io.Writer, stateDir string, filter history.Filter, nothing
 	return skipped, display.NewScreen(out).PrintAll(table.All())
 }
 
-func printHistoryJSON(out io.Writer, stateDir string, filter history.Filter) (history.Skipped, error) {
+func printHistoryJSON(out io.Writer, read historyReader) (history.Skipped, error) {
 	buffered := bufio.NewWriterSize(out, 64<<10)
 	screen := display.NewScreen(buffered)
-	skipped, err := history.Read(stateDir, filter, func(_ history.Record, line []byte) error { return screen.RawJSON(line) })
+	skipped, err := read(func(_ history.Record, line []byte) error { return screen.RawJSON(line) })
 	if err != nil {
 		return skipped, err
 	}

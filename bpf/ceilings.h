@@ -167,7 +167,7 @@ INLINE void count_growth(u32 pid, u32 pages)
 	u64 current = bpf_get_current_pid_tgid();
 	if (current >> 32 != pid)
 		return;
-	count_for_job(current, growth);
+	count_for_job(current, growth, before);
 	bool at_mark = member->suspend_at_pages ? pages >= member->suspend_at_pages : ceiling->grown >= ceiling->suspend_at;
 	if (growth > 0 && at_mark && member->may_suspend && !member->suspended && !agent_is_gone)
 		suspend_current(member, pid);

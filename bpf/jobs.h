@@ -12,6 +12,7 @@
 struct job_thread {
 	u64 started_at; // CLOCK_MONOTONIC
 	s64 grown_pages; // since then
+	u64 worker_pages; // when it first took memory, or 0
 	u32 pid;
 	u32 length; // of the line, or 0 once the job has ended
 	u8 line[LINE_SIZE + sizeof(u64)]; // with room to read a word at its last byte
@@ -31,12 +32,15 @@ struct {
 	MAP_TYPE(value, struct job_thread);
 } job_thread_draft SEC(".maps");
 
-INLINE void count_for_job(u32 tid, s64 pages)
+INLINE void count_for_job(u32 tid, s64 pages, u64 worker_pages_before)
 {
 	struct job_thread *thread = bpf_map_lookup_elem(&job_threads, &tid);
 
-	if (thread)
-		thread->grown_pages += pages;
+	if (!thread)
+		return;
+	thread->grown_pages += pages;
+	if (!thread->worker_pages)
+		thread->worker_pages = worker_pages_before;
 }
 
 // WORD is the first 8 bytes of a text as a number.
@@ -93,6 +97,7 @@ int on_write(u64 *args)
 
 	draft->started_at = bpf_ktime_get_ns();
 	draft->grown_pages = 0;
+	draft->worker_pages = 0;
 	draft->pid = pid;
 	draft->length = stage == STAGE_STARTS ? length : 0;
 	// In place where it can be, since an update moves the entry while the agent may be listing them.

@@ -11,7 +11,7 @@ bench:
 
 bench-native: test-tools $(STANDIN)
 	mkdir -p $(BENCH_TABLES)
-	CGO_ENABLED=0 go test -tags bench -count=1 -timeout 3h -v -run '$(ROW)' $(if $(filter 0,$(shell id -u)),,-exec sudo) \
+	CGO_ENABLED=0 go test -tags bench -count=1 -timeout 3h -v -run '$(ROW)' $(if $(ROW),,-skip Culprit) $(if $(filter 0,$(shell id -u)),,-exec sudo) \
 		./test/bench/native -tables $(BENCH_TABLES)
 
 # No guest is booted for a row that runs natively.

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -14,14 +15,14 @@ import (
 const watchInterval = time.Second
 
 type statusCommand struct {
-	agent  control.Agent
-	unit   string
-	asJSON bool
-	screen *display.Screen
+	agent          control.Agent
+	unit           string
+	asJSON, stacks bool
+	screen         *display.Screen
 }
 
 func newStatusCommand(opts *options) *cobra.Command {
-	var asJSON, watch bool
+	var asJSON, watch, stacks bool
 	cmd := &cobra.Command{
 		Use:   "status [UNIT]",
 		Short: "Show each unit's size against its limits",
@@ -38,7 +39,10 @@ A bar is full at the unit's limit. If it has two limits, │ marks the soft one.
 		Args:              arguments(0, 1, "unit"),
 		ValidArgsFunction: opts.completeUnit,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			c := statusCommand{agent: opts.agent(), unit: unitArgument(args), asJSON: asJSON, screen: display.NewScreen(cmd.OutOrStdout())}
+			c := statusCommand{agent: opts.agent(), unit: unitArgument(args), asJSON: asJSON, stacks: stacks, screen: display.NewScreen(cmd.OutOrStdout())}
+			if stacks && c.unit == "" {
+				return usageError{errors.New("--stacks needs a unit")}
+			}
 			status, err := c.read(cmd.Context())
 			switch {
 			case err != nil:
@@ -54,6 +58,7 @@ A bar is full at the unit's limit. If it has two limits, │ marks the soft one.
 		},
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON; with --watch, one object a line")
+	cmd.Flags().BoolVar(&stacks, "stacks", false, "show the line of Ruby at which each running job is")
 	cmd.Flags().BoolVarP(&watch, "watch", "w", false, "redraw every second, with each unit's growth and time to its limit")
 	return cmd
 }
@@ -65,6 +70,11 @@ func (c statusCommand) read(ctx context.Context) (control.Status, error) {
 		return status, err
 	}
 	running, err := c.agent.Jobs(ctx, c.unit)
+	for _, worker := range running {
+		if !c.stacks {
+			worker.Stacks, worker.WhyNoStacks = nil, ""
+		}
+	}
 	for _, unit := range status.Units {
 		for i := range unit.Workers {
 			if unit.Workers[i].Running = running[unit.Workers[i].PID]; err != nil {

@@ -202,6 +202,7 @@ func (a *agent) hookRan(argv []string, err error) {
 }
 
 func (a *agent) record(record history.Record) {
+	a.metrics.Recorded(record)
 	a.tasks.InBackground("history", func() {
 		if err := a.ports.record(record); err != nil {
 			a.warn(eventlog.Error, "a restart is missing from the history: "+err.Error(), "unit", record.Unit)

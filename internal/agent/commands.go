@@ -4,10 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
-	"github.com/memkiller/memkiller/internal/blame"
 	"github.com/memkiller/memkiller/internal/control"
 	"github.com/memkiller/memkiller/internal/hook"
 	"github.com/memkiller/memkiller/internal/loop"
@@ -121,38 +119,4 @@ func (a *agent) TestHook(ctx context.Context) error {
 		return nil, nil
 	})
 	return cmp.Or(failure, err)
-}
-
-// Blame implements control.Agent.
-func (a *agent) Blame(ctx context.Context, name string, d time.Duration, progress func(blame.Report)) error {
-	snapshot, err := a.snapshot(ctx, name)
-	if err != nil {
-		return err
-	}
-	var workers []blame.Target
-	for _, t := range snapshot.Targets {
-		for pid, source := range t.Jobs {
-			workers = append(workers, blame.Target{PID: pid, Sources: source})
-		}
-	}
-	if len(workers) == 0 {
-		return fmt.Errorf("%s has no %s worker that is ready", name, a.Registry.Kinds[0].Title)
-	}
-	session, err := blame.Watch(workers, blame.NewBudget())
-	if err != nil {
-		return err
-	}
-	defer session.Close()
-	for end := time.Now().Add(d); time.Now().Before(end); {
-		select {
-		case <-time.After(min(time.Second, time.Until(end))):
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-		sofar := session.Report()
-		if progress(sofar); sofar.Ended {
-			break
-		}
-	}
-	return nil
 }

@@ -4,10 +4,14 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"strings"
+	"sync"
 	"time"
 
+	"github.com/memkiller/memkiller/internal/allocator"
 	"github.com/memkiller/memkiller/internal/control"
+	"github.com/memkiller/memkiller/internal/culprit"
 	"github.com/memkiller/memkiller/internal/loop"
 	"github.com/memkiller/memkiller/internal/report"
 	"github.com/memkiller/memkiller/internal/workload"
@@ -19,7 +23,58 @@ const jobsWait = 6 * time.Second
 // Jobs implements control.Agent.
 func (a *agent) Jobs(ctx context.Context, name string) (map[int]*control.Running, error) {
 	snapshot, err := a.snapshot(ctx, name)
-	return runningIn(ctx, snapshot.Targets...), err
+	awaitInsides := a.lookInside(snapshot.Targets)
+	all := runningIn(ctx, snapshot.Targets...)
+	for pid, inside := range awaitInsides() {
+		running := cmp.Or(all[pid], &control.Running{Source: "none", NoJobs: true})
+		running.Allocator, running.AllocatorFix, running.Stacks, running.WhyNoStacks = inside.Allocator, inside.AllocatorFix, inside.Stacks, inside.WhyNoStacks
+		all[pid] = running
+	}
+	return all, err
+}
+
+// lookInside reads the workers' allocators and stacks. The function that it returns leaves out those that take too long.
+func (a *agent) lookInside(targets []loop.TargetSnapshot) func() map[int]control.Running {
+	var mu sync.Mutex
+	var looking sync.WaitGroup
+	found := map[int]control.Running{}
+	for _, t := range targets {
+		for _, w := range t.Workers {
+			looking.Go(func() {
+				inside := a.insideOf(w, t.Site.Target)
+				mu.Lock()
+				defer mu.Unlock()
+				found[w.PID] = inside
+			})
+		}
+	}
+	done, late := make(chan struct{}), time.After(jobsWait)
+	go func() {
+		looking.Wait()
+		close(done)
+	}()
+	return func() map[int]control.Running {
+		select {
+		case <-done:
+		case <-late:
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		return maps.Clone(found)
+	}
+}
+
+func (a *agent) insideOf(w *workload.Worker, t *workload.Target) (inside control.Running) {
+	if finding, err := allocator.Examine(w.PID); err == nil {
+		if inside.Allocator = &finding; finding.ArenasAreLikelyCause() {
+			inside.AllocatorFix = culprit.ArenaAdvice(t)
+		}
+	}
+	var err error
+	if inside.Stacks, err = a.tasks.Culprits.Stacks(w); err != nil {
+		inside.WhyNoStacks = err.Error()
+	}
+	return inside
 }
 
 func runningIn(ctx context.Context, targets ...loop.TargetSnapshot) map[int]*control.Running {

@@ -39,6 +39,9 @@ type Report struct {
 	Verdict Verdict   `json:"verdict"`
 	// Explanation is the verdict in a sentence or two, with what to do next.
 	Explanation string `json:"explanation"`
+	// Allocator is set where that is the likely cause of the size, and NextStep says what to do first.
+	Allocator *Advice `json:"allocator,omitempty"`
+	NextStep  string  `json:"next_step,omitempty"`
 	// Seconds is how long the session has watched.
 	Seconds float64 `json:"watched_s"`
 	// Runs counts the jobs that started in the session.
@@ -66,6 +69,8 @@ type Suspect struct {
 	LastingPerRun uint64 `json:"lasting_bytes_per_run"`
 	// PeakPerRun is the resident memory that a run gains, whether or not it lasts.
 	PeakPerRun uint64 `json:"peak_bytes_per_run"`
+	// At is the place in the app where a hog takes its memory, if that has been seen.
+	At string `json:"at,omitempty"`
 	// Confidence, from 0 to 1, grades the evidence that the class leaks.
 	Confidence float64 `json:"confidence"`
 }

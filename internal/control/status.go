@@ -3,6 +3,8 @@ package control
 import (
 	"time"
 
+	"github.com/memkiller/memkiller/internal/allocator"
+	"github.com/memkiller/memkiller/internal/culprit"
 	"github.com/memkiller/memkiller/internal/policy"
 	"github.com/memkiller/memkiller/internal/workload"
 )
@@ -129,6 +131,14 @@ type Running struct {
 	Problem string       `json:"problem,omitempty"`
 	// Longest has the longest run of each class that the end of its log shows, in seconds.
 	Longest map[string]float64 `json:"longest_s,omitempty"`
+	// NoJobs says that the worker is of a kind whose jobs cannot be seen.
+	NoJobs bool `json:"has_no_jobs,omitempty"`
+	// Allocator is nil if it cannot be read, and AllocatorFix is set where its arenas are the likely cause of the size.
+	Allocator    *allocator.Finding `json:"allocator,omitempty"`
+	AllocatorFix string             `json:"allocator_fix,omitempty"`
+	// Stacks says where its threads are, unless WhyNoStacks is set. The command keeps both only with --stacks.
+	Stacks      []culprit.Stack `json:"stacks,omitempty"`
+	WhyNoStacks string          `json:"stacks_problem,omitempty"`
 }
 
 // RunningJob is a job with its start, where that is known.

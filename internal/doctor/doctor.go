@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/memkiller/memkiller/internal/allocator"
 	"github.com/memkiller/memkiller/internal/control"
 	"github.com/memkiller/memkiller/internal/discover"
 	"github.com/memkiller/memkiller/internal/policy"
@@ -99,6 +100,8 @@ type Unit struct {
 	// SliceMax is the memory.max of the cgroup Slice above the unit, if that is the nearest bound.
 	Slice    string
 	SliceMax uint64
+	// Allocators has those of its workers that can be read.
+	Allocators []allocator.Finding
 	// Gems are the gems in the app's Gemfile.lock that also restart these workers.
 	Gems              []string
 	Log, Redis, Lease error

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/memkiller/memkiller/internal/allocator"
 	"github.com/memkiller/memkiller/internal/cgroup"
 	"github.com/memkiller/memkiller/internal/confined"
 	"github.com/memkiller/memkiller/internal/control"
@@ -131,6 +132,9 @@ func examine(ctx context.Context, finder discover.Finder, s *discover.Surveyed) 
 	measuring := watch.Measuring{Measure: s.Plan.Settings.Measure, Target: s.Site.Target, Exclusive: s.Site.Exclusive, Kind: s.Site.Kind}
 	for _, w := range s.Workers {
 		u.Age, measuring.PIDs = max(u.Age, process.Age(w.ID)), append(measuring.PIDs, w.PID)
+		if finding, err := allocator.Examine(w.PID); err == nil {
+			u.Allocators = append(u.Allocators, finding)
+		}
 	}
 	sizes, _ := measuring.Read(watch.Proc{}) // a worker that has exited meanwhile counts for nothing
 	u.Size = sizes.Total

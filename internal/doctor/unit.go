@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/memkiller/memkiller/internal/allocator"
+	"github.com/memkiller/memkiller/internal/culprit"
 	"github.com/memkiller/memkiller/internal/policy"
 	"github.com/memkiller/memkiller/internal/restart"
 	"github.com/memkiller/memkiller/internal/workload"
@@ -47,6 +49,7 @@ func diagnoseUnit(facts Facts, u Unit) findings {
 	d.embedded()
 	d.ceiling()
 	d.bootSize()
+	d.allocator()
 	for _, gem := range u.Gems {
 		d.add(LevelWarning, "rival", "the app bundles "+gem+", so two killers may act on one worker", "bundle remove "+gem+", with the lines that configure it")
 	}
@@ -107,6 +110,14 @@ func (d *unitDoctor) rule() {
 		d.add(LevelNote, "rule", summary+"; both limits are off, and so is oom_guard", d.inRule("oom_guard: auto"))
 	default:
 		d.add(LevelOK, "rule", summary, "")
+	}
+}
+
+func (d *unitDoctor) allocator() {
+	if i := slices.IndexFunc(d.Allocators, allocator.Finding.ArenasAreLikelyCause); i >= 0 {
+		d.add(LevelNote, "allocator", culprit.ArenaProblem(d.Allocators[i]), culprit.ArenaAdvice(d.Site.Target))
+	} else if len(d.Allocators) > 0 && d.Allocators[0].Name != "" {
+		d.add(LevelOK, "allocator", "its allocator is "+d.Allocators[0].Name, "")
 	}
 }
 

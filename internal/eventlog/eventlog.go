@@ -10,6 +10,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 	"unicode"
@@ -63,10 +64,16 @@ func (e *Entry) JSON() []byte {
 	return bytes.TrimSuffix(line.Bytes(), []byte("\n"))
 }
 
-// JSONWithText also has the whole sentence, for a hook to post.
+// hostName is that of the node where the agent runs in a pod.
+var hostName = sync.OnceValue(func() string {
+	name, _ := os.Hostname() // a host with no name has an empty one
+	return cmp.Or(os.Getenv("NODE_NAME"), name)
+})
+
+// JSONWithText also has the whole sentence and the host's name, for a hook to post.
 func (e *Entry) JSONWithText() []byte {
 	with := *e
-	with.Fields = append(slices.Clip(e.Fields), "text", printable(e.Message))
+	with.Fields = append(slices.Clip(e.Fields), "host", hostName(), "text", printable(e.Message))
 	return with.JSON()
 }
 

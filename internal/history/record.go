@@ -64,6 +64,8 @@ type Record struct {
 	// JobsOmitted counts the running jobs that Append left out for lack of room.
 	JobsOmitted int             `json:"running_jobs_omitted,omitempty"`
 	Suspects    []blame.Suspect `json:"suspects,omitempty"`
+	// Culprit is the one job whose growth has caused it, or nil.
+	Culprit *workload.Culprit `json:"culprit,omitempty"`
 	// Jobs is nil for unknown and empty for none. FatesOmitted counts those that Append left out for lack of room.
 	Jobs         []workload.JobFate    `json:"jobs,omitzero"`
 	FatesOmitted map[workload.Fate]int `json:"jobs_omitted,omitempty"`
@@ -92,6 +94,17 @@ func (r *Record) Count(fate workload.Fate) int {
 		}
 	}
 	return n
+}
+
+// Blamed is the class of its culprit or, after a slow leak, that of its first suspect. It may be empty.
+func (r *Record) Blamed() string {
+	if r.Culprit != nil {
+		return r.Culprit.Class
+	}
+	if len(r.Suspects) > 0 {
+		return r.Suspects[0].WorkerClass
+	}
+	return ""
 }
 
 // LacksFates says whether it may have had jobs whose fates it does not list.

@@ -25,7 +25,9 @@ const (
 	keptSegments   = 21
 
 	maxRecordBytes = 8192
-	segmentSuffix  = ".jsonl"
+	// keptFrames is what a record that is too large keeps of a stack.
+	keptFrames    = 5
+	segmentSuffix = ".jsonl"
 )
 
 // appending keeps restarts that end together from both opening a new segment.
@@ -65,6 +67,9 @@ func encode(r Record) ([]byte, error) {
 			return nil, err
 		case len(line) < maxRecordBytes:
 			return append(line, '\n'), nil
+		case r.Culprit != nil && len(r.Culprit.Frames) > keptFrames:
+			shorter := *r.Culprit
+			shorter.Frames, r.Culprit = shorter.Frames[:keptFrames], &shorter
 		case len(r.Jobs) > len(r.RunningJobs):
 			r.omitFates()
 		case len(r.RunningJobs) > 0:

@@ -76,6 +76,7 @@ func (l *Loop) followUp(t *target, action restart.Action, decided restart.Time) 
 		for _, w := range t.living(action.Workers) {
 			w.ranOut = w.ranOut || action.Why.Cause != restart.SignalWouldCrash
 			l.saveSuspended(t, w)
+			l.start(SampleGrowth{Worker: w.Worker})
 		}
 	case restart.ContinueWorkers:
 		for _, w := range t.living(action.Workers) {

@@ -15,6 +15,8 @@ import (
 const (
 	// findCeilingsEvery spaces the searches for a limit that has been set above a target.
 	findCeilingsEvery = time.Second
+	// sampleEvery is the growth, in bytes, after which the agent looks which job has taken it.
+	sampleEvery = 8 << 20
 	// rereadRoom is the wait after a room that could not be read.
 	rereadRoom = time.Second
 )
@@ -136,6 +138,7 @@ func (l *Loop) look(c *ceiling, woken bool) {
 			danger = c.dangerTo(t, t.workers[members[i].Largest()], verdict.Leaks[at].Rate)
 			danger.Urgent = verdict.Leaks[at].Urgent
 		}
+		l.sampleIfGrown(t, members[i].Size())
 		if l.noteDanger(t, c, danger); c == t.ceilings[0] {
 			l.lookAround(t, c)
 			if woken && t.site.Kind.Declared != nil {
@@ -147,6 +150,18 @@ func (l *Loop) look(c *ceiling, woken bool) {
 		}
 	}
 	l.lookAfter(c, again)
+}
+
+// sampleIfGrown costs nothing while a target's size stands still.
+func (l *Loop) sampleIfGrown(t *target, size int64) {
+	t.sampledSize = min(cmp.Or(t.sampledSize, size), size)
+	if size < t.sampledSize+sampleEvery || t.plan.Rule == nil || t.site.GuardedBy != 0 {
+		return
+	}
+	t.sampledSize = size
+	for _, w := range t.workers {
+		l.start(SampleGrowth{Worker: w.Worker})
+	}
 }
 
 func (l *Loop) memberOf(t *target) watch.Member {

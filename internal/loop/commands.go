@@ -41,6 +41,7 @@ type TargetSnapshot struct {
 	Plan      *discover.Plan
 	Machine   restart.Target
 	Measuring watch.Measuring
+	Workers   []*workload.Worker
 	// Jobs has the workers whose jobs can be read, by pid.
 	Jobs map[int]workload.JobSource
 }
@@ -62,12 +63,14 @@ func (l *Loop) Snapshot(name string) (Snapshot, error) {
 		m := *l.machine.Target(t.key)
 		m.Workers, m.Restart = slices.Clone(m.Workers), m.Restart.Copy()
 		jobs := map[int]workload.JobSource{}
+		var workers []*workload.Worker
 		for _, w := range t.workers {
+			workers = append(workers, w.Worker)
 			if w.jobs != nil {
 				jobs[w.PID] = w.jobs
 			}
 		}
-		s.Targets = append(s.Targets, TargetSnapshot{Site: t.site, Plan: t.plan, Machine: m, Measuring: t.measuring(), Jobs: jobs})
+		s.Targets = append(s.Targets, TargetSnapshot{Site: t.site, Plan: t.plan, Machine: m, Measuring: t.measuring(), Workers: workers, Jobs: jobs})
 	}
 	return s, err
 }

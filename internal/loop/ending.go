@@ -123,6 +123,8 @@ type Accounted struct {
 	workload.Account
 	// Cause says why its supervisor has ended it, or is empty.
 	Cause string
+	// Named is the culprit of a worker that has run out of memory, or nil.
+	Named *workload.Culprit
 }
 
 func (a Accounted) handle(l *Loop) {
@@ -132,7 +134,7 @@ func (a Accounted) handle(l *Loop) {
 	w, t := e.worker, e.worker.target
 	end := report.WorkerEnded{
 		PID: w.PID, Size: w.sizeAtOOMKill, At: e.task.Exited, Age: e.task.Exited - e.born,
-		Fates: state.Fates{Jobs: a.Jobs, NoneCut: a.NoneCut, Cause: a.Cause}, PushedBack: a.PushedBack, Parked: a.Parked, Problems: a.Problems,
+		Fates: state.Fates{Jobs: a.Jobs, NoneCut: a.NoneCut, Cause: a.Cause, Culprit: a.Named}, PushedBack: a.PushedBack, Parked: a.Parked, Problems: a.Problems,
 	}
 	if w.oomKilled {
 		end.Death, end.Process = state.OOMKilled, report.ProcessName(cmp.Or(w.nameAtOOMKill, w.Kind.Name))
@@ -174,6 +176,7 @@ func (l *Loop) rememberCuts(e *ending, account workload.Account, subject report.
 func (d *drain) addFates(more state.Fates) {
 	fates := &d.Fates
 	fates.Death, fates.Process, fates.Cause = cmp.Or(fates.Death, more.Death), cmp.Or(fates.Process, more.Process), cmp.Or(fates.Cause, more.Cause)
+	fates.Culprit = cmp.Or(fates.Culprit, more.Culprit)
 	fates.Incomplete = fates.Incomplete || more.AreUnknown()
 	fates.NoneCut = (fates.NoneCut || more.NoneCut) && !fates.Incomplete
 	if more.Jobs != nil {

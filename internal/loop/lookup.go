@@ -38,6 +38,9 @@ func (l *Loop) startLookup(lookup *lookup) {
 	task := FindJobs{Key: lookup.target.key, CorrelationID: lookup.drain.correlationID, At: lookup.began}
 	if w := lookup.target.worker(lookup.drain.worker); w != nil {
 		task.Jobs = w.jobs
+		if lookup.drain.reason.IsMemory() {
+			task.Grown = w.Worker
+		}
 	}
 	l.start(task)
 }

@@ -135,6 +135,9 @@ func (l *Loop) arm(t *target, m *restart.Target, sizes watch.Sizes, crossing wat
 	if m.Waiting == restart.ForSlot || m.Waiting == restart.ForPause || m.Endangered() {
 		again = min(cmp.Or(again, m.Limits.CheckInterval), m.Limits.CheckInterval)
 	}
+	if t.site.HasCeilingToItself && sizes.Total <= m.Limits.Hard {
+		again = min(again, watch.PollWithin(m.Limits.Hard-sizes.Total))
+	}
 	l.measureAfter(t, again)
 }
 

@@ -39,8 +39,20 @@ func (l *Loop) targetIn(group string) *target {
 func (l *Loop) reportOtherVictim(t *target, victim report.OtherVictim) {
 	subject := l.subjectOf(t, nil)
 	subject.CorrelationID = rand.Text()
-	l.Reporter.Report(subject, victim)
+	task := ExplainVictim{Event: VictimExplained{Subject: subject, Victim: victim}}
+	for _, w := range t.workers {
+		task.Workers = append(task.Workers, w.Worker)
+	}
+	l.start(task)
 }
+
+// VictimExplained answers ExplainVictim.
+type VictimExplained struct {
+	Subject report.Subject
+	Victim  report.OtherVictim
+}
+
+func (e VictimExplained) handle(l *Loop) { l.Reporter.Report(e.Subject, e.Victim) }
 
 // checkForOOMKill stands in for the probe's event, for as long as the worker's cgroup lasts.
 func (l *Loop) checkForOOMKill(w *worker) {

@@ -37,6 +37,8 @@ type target struct {
 	dangers map[string]restart.Danger
 	// leastMax is the least memory.max on the way up, as it was last seen.
 	leastMax uint64
+	// sampledSize is the least that it has had since its growth was last sampled.
+	sampledSize int64
 	// oomKills is the count in its cgroup that has been reported.
 	oomKills uint64
 }

@@ -143,6 +143,19 @@ type (
 		Key, CorrelationID string
 		Jobs               workload.JobSource
 		At                 restart.Time
+		// Grown is the worker, if its memory is the reason for the restart.
+		Grown *workload.Worker
+	}
+	// SampleGrowth notes which job of a worker grows, and where.
+	SampleGrowth struct {
+		task
+		Worker *workload.Worker
+	}
+	// ExplainVictim gives its event, with the job that has started the victim.
+	ExplainVictim struct {
+		task
+		Workers []*workload.Worker
+		Event   VictimExplained
 	}
 	// SaveJobs gives JobsSaved within its time. Suspended and Earlier are as in workload.SaveRequest.
 	SaveJobs struct {

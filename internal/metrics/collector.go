@@ -56,7 +56,7 @@ func (c collector) Collect(ch chan<- prometheus.Metric) {
 	for rule := range rules {
 		c.startAtZero(rule)
 	}
-	for _, counted := range []prometheus.Collector{c.restarts, c.kills, c.jobs, c.oomKills, c.victims, c.drain, c.restart, c.reaction} {
+	for _, counted := range []prometheus.Collector{c.restarts, c.kills, c.jobs, c.oomKills, c.victims, c.classes, c.drain, c.restart, c.reaction} {
 		counted.Collect(ch)
 	}
 }

@@ -26,9 +26,9 @@ import (
 const (
 	maxConnections = 16
 	maxScrapes     = 4
-	// maxVictimNames bounds a label that processes choose themselves. Later names are counted as otherVictims.
-	maxVictimNames = 32
-	otherVictims   = "other"
+	// maxChosenNames bounds a label that processes choose themselves. Later names are counted as otherNames.
+	maxChosenNames = 32
+	otherNames     = "other"
 	// patience bounds each step of a scrape: the request, the agent's status and the reply.
 	patience = 5 * time.Second
 )
@@ -41,17 +41,18 @@ type Metrics struct {
 	jobs     *prometheus.CounterVec
 	oomKills *prometheus.CounterVec
 	victims  *prometheus.CounterVec
+	classes  *prometheus.CounterVec
 	drain    *prometheus.HistogramVec
 	restart  *prometheus.HistogramVec
 	reaction prometheus.Histogram
 	status   func(context.Context) (control.Status, error)
 
 	mu sync.Mutex
-	// victimNames are those that have a series.
-	victimNames map[string]bool
-	addr        string
-	listener    net.Listener
-	server      *http.Server
+	// victimNames and classNames are those that have a series.
+	victimNames, classNames map[string]bool
+	addr                    string
+	listener                net.Listener
+	server                  *http.Server
 }
 
 // New returns Metrics that call status once for each scrape.
@@ -76,6 +77,11 @@ func New(status func(context.Context) (control.Status, error)) *Metrics {
 			Help: "Workers that the kernel's OOM killer has killed.",
 		}, []string{"rule"}),
 		victimNames: map[string]bool{},
+		classNames:  map[string]bool{},
+		classes: prometheus.NewCounterVec(prometheus.CounterOpts{
+			Name: "memkiller_culprits_total",
+			Help: "Restarts and OOM kills that one class of job has caused.",
+		}, []string{"rule", "worker_class"}),
 		victims: prometheus.NewCounterVec(prometheus.CounterOpts{
 			Name: "memkiller_oom_victims_total",
 			Help: "Processes of a unit that the kernel's OOM killer has killed, workers or not, by their name.",
@@ -125,14 +131,25 @@ func (m *Metrics) WorkerEnded(rule string, jobs []workload.JobFate, oomKilled bo
 
 // OOMKilled counts a victim of the OOM killer.
 func (m *Metrics) OOMKilled(rule, process string) {
+	m.victims.WithLabelValues(label(rule), m.bounded(m.victimNames, process)).Inc()
+}
+
+// Recorded counts the class that a row of the history is blamed on.
+func (m *Metrics) Recorded(r history.Record) {
+	if class := r.Blamed(); class != "" && !r.DryRun {
+		m.classes.WithLabelValues(label(r.Rule), m.bounded(m.classNames, class)).Inc()
+	}
+}
+
+// bounded gives the label for a name that a worker has chosen.
+func (m *Metrics) bounded(known map[string]bool, name string) string {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if !m.victimNames[process] && len(m.victimNames) == maxVictimNames {
-		process = otherVictims
-	} else {
-		m.victimNames[process] = true
+	if !known[name] && len(known) == maxChosenNames {
+		return otherNames
 	}
-	m.victims.WithLabelValues(label(rule), label(process)).Inc()
+	known[name] = true
+	return label(name)
 }
 
 // Reacted records the time from the crossing of a hard limit to the first signal.

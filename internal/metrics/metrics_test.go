@@ -182,7 +182,7 @@ func TestListenMovesStopsAndSurvivesABadAddress(t *testing.T) {
 
 func TestVictimsAreCountedByABoundedNumberOfNames(t *testing.T) {
 	m, address := serve(t, sampleStatus)
-	for i := range maxVictimNames + 2 {
+	for i := range maxChosenNames + 2 {
 		m.OOMKilled("all", fmt.Sprint("tool", i))
 	}
 	m.OOMKilled("all", "tool0")
@@ -190,7 +190,7 @@ func TestVictimsAreCountedByABoundedNumberOfNames(t *testing.T) {
 	counted := func(name string) bool {
 		return strings.Contains(body, `oom_victims_total{process="`+name+`",rule="all"} 2`)
 	}
-	if series := strings.Count(body, "oom_victims_total{"); !counted("tool0") || !counted(otherVictims) || series != maxVictimNames+1 {
+	if series := strings.Count(body, "oom_victims_total{"); !counted("tool0") || !counted(otherNames) || series != maxChosenNames+1 {
 		t.Errorf("%d series in:\n%s", series, body)
 	}
 }

@@ -33,12 +33,13 @@ type bpfCeiling struct {
 }
 
 type bpfJobThread struct {
-	_          structs.HostLayout
-	StartedAt  uint64
-	GrownPages int64
-	Pid        uint32
-	Length     uint32
-	Line       [392]uint8
+	_           structs.HostLayout
+	StartedAt   uint64
+	GrownPages  int64
+	WorkerPages uint64
+	Pid         uint32
+	Length      uint32
+	Line        [392]uint8
 }
 
 type bpfKind uint32

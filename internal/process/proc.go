@@ -92,6 +92,18 @@ func Threads(pid int) ([]Info, error) {
 	return threads, err
 }
 
+// Faults counts the page faults of each thread of a process, by its id.
+func Faults(pid int) map[int]uint64 {
+	faults := map[int]uint64{}
+	threads, _ := procfs.AllThreads(pid) // a process that is gone has none
+	for _, thread := range threads {
+		if stat, err := thread.Stat(); err == nil {
+			faults[thread.PID] = uint64(stat.MinFlt)
+		}
+	}
+	return faults
+}
+
 // Args reads a process's arguments. A title that has replaced them is the first and only one.
 // The kernel reads them from the process's memory, so this blocks while the process is thrashing.
 func Args(pid int) ([]string, error) {

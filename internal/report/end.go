@@ -42,7 +42,7 @@ func (r *Reporter) close(s Subject, c closing) {
 		if withFates(s, c.entry, s.Fates); s.CouldHaveStandby && c.standbyWouldHelp && c.entry.Event == eventlog.Restarted && s.Fates.Death == "" && len(workload.WithFate(s.Fates.Jobs, workload.Requeued)) > 0 {
 			c.entry.Message += `; with "standby: auto" its jobs would have an hour to finish, and no new job would wait`
 		}
-		r.publish(s, c.entry)
+		r.publish(s, withCulprit(c.entry, s.culprit(s.Fates)))
 		if record := c.record; record != nil && (!c.ofStandby || s.isOnRecord(s.Fates)) {
 			record.RunningJobs, record.Suspects = s.Findings.RunningJobs, s.Findings.Suspects
 			if s.Findings.OldestJob != 0 {
@@ -144,12 +144,10 @@ func recordOf(s Subject, fates state.Fates) history.Record {
 // addFates also counts a job as running that has a fate, such as one that was fetched just as the drain began.
 func addFates(record *history.Record, s Subject, fates state.Fates) {
 	record.Jobs, record.EndedBy, record.Process, record.Cause = fates.Jobs, string(fates.Death), fates.Process, fates.Cause
+	record.Culprit = s.culprit(fates)
 	record.JobsUnknown = new(s.Kind.Jobs != nil && fates.AreUnknown())
 	if fates.Jobs != nil && len(fates.Jobs) >= len(record.RunningJobs) {
-		record.RunningJobs = make([]workload.Job, len(fates.Jobs))
-		for i, job := range fates.Jobs {
-			record.RunningJobs[i] = job.Job
-		}
+		record.RunningJobs = workload.JobsOf(fates.Jobs)
 	}
 }
 

@@ -90,7 +90,7 @@ func (end WorkerEnded) entry(s Subject) *eventlog.Entry {
 	if end.Cause != "" && end.Death != state.OOMKilled {
 		e.Severity, e.Message = eventlog.Warn, fmt.Sprintf("%s: worker %d has ended: %s", s.Target, end.PID, end.Cause)
 	}
-	return withFates(s, e, end.Fates)
+	return withCulprit(withFates(s, e, end.Fates), end.Culprit)
 }
 
 func (end WorkerEnded) record(s Subject) history.Record {

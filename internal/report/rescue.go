@@ -10,6 +10,7 @@ import (
 	"github.com/memkiller/memkiller/internal/history"
 	"github.com/memkiller/memkiller/internal/restart"
 	"github.com/memkiller/memkiller/internal/state"
+	"github.com/memkiller/memkiller/internal/workload"
 )
 
 // This file has the lines about memory that has run out.
@@ -72,6 +73,8 @@ type OtherVictim struct {
 	PID  int
 	Name string
 	Size uint64
+	// Culprit is the job that has started it, or nil.
+	Culprit *workload.Culprit
 }
 
 func (v OtherVictim) report(r *Reporter, s Subject) {
@@ -81,9 +84,10 @@ func (v OtherVictim) report(r *Reporter, s Subject) {
 	if v.PID != 0 {
 		message = fmt.Sprintf("%s: the kernel's OOM killer killed its process \"%s\" (pid %d) at %s", s.Target, name, v.PID, size(v.Size))
 	}
-	r.logOf(v.PID, s, newEntry(eventlog.Error, eventlog.OOMKill, message, "process", process, "is_worker", false, "memwd_rss_bytes", v.Size))
+	e := newEntry(eventlog.Error, eventlog.OOMKill, message, "process", process, "is_worker", false, "memwd_rss_bytes", v.Size)
+	r.logOf(v.PID, s, withCulprit(e, v.Culprit))
 	r.Metrics.OOMKilled(s.Rule, process)
-	record := recordOf(s, state.Fates{Death: state.OOMKilled, Process: process})
+	record := recordOf(s, state.Fates{Death: state.OOMKilled, Process: process, Culprit: v.Culprit})
 	record.Time, record.PID, record.Size, record.Reason, record.Outcome = time.Now(), v.PID, v.Size, string(state.OOMKilled), history.OutcomeOtherProcess
 	r.Record(record)
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/memkiller/memkiller/internal/culprit"
 	"github.com/memkiller/memkiller/internal/eventlog"
 	"github.com/memkiller/memkiller/internal/history"
 	"github.com/memkiller/memkiller/internal/process"
@@ -62,7 +63,7 @@ func (b Began) report(reporter *Reporter, s Subject) {
 
 	reporter.hold(s, false, func(s Subject) {
 		f := s.Findings
-		e.Message += findingWords(f)
+		withCulprit(e, f.Culprit).Message += findingWords(f)
 		switch {
 		case b.OnlyReported && s.Limits.DryRun:
 			e.Message += "; dry run, so it is not restarted"
@@ -147,4 +148,16 @@ type DependentsStarted []string
 func (names DependentsStarted) report(r *Reporter, s Subject) {
 	message := fmt.Sprintf("%s: having %s start %s, which ran before and may have stopped with it", s.Target, s.supervisor(), strings.Join(names, ", "))
 	r.log(s, newEntry(eventlog.Info, eventlog.UnitStart, message))
+}
+
+// culprit prefers the one that has taken the last of the memory to the one at the start of the restart.
+func (s Subject) culprit(fates state.Fates) *workload.Culprit {
+	return cmp.Or(fates.Culprit, cmp.Or(s.Findings, &state.Findings{}).Culprit)
+}
+
+func withCulprit(e *eventlog.Entry, c *workload.Culprit) *eventlog.Entry {
+	if c != nil {
+		e.Message, e.Fields = e.Message+"; "+culprit.Sentence(c), append(e.Fields, "culprit", c)
+	}
+	return e
 }

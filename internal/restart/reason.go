@@ -15,6 +15,9 @@ const (
 	StandbyDone Reason = "standby_done"
 )
 
+// IsMemory says that the target's size is the reason.
+func (r Reason) IsMemory() bool { return r == SoftLimit || r == HardLimit || r == OOMGuard }
+
 // Danger is a worker whose growth is taking its target to a ceiling.
 type Danger struct {
 	Worker WorkerID `json:"worker"`

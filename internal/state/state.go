@@ -87,6 +87,8 @@ type Fates struct {
 	Process string `json:"process,omitempty"`
 	// Cause says why the supervisor has ended a worker, where that was its own decision.
 	Cause string `json:"cause,omitempty"`
+	// Culprit has taken the last of a worker's memory, or is nil.
+	Culprit *workload.Culprit `json:"culprit,omitempty"`
 	// NoneCut is as in workload.Account. Incomplete says that the jobs of one of several workers are unknown.
 	NoneCut    bool `json:"none_cut,omitempty"`
 	Incomplete bool `json:"incomplete,omitempty"`
@@ -110,8 +112,9 @@ type Findings struct {
 	RunningJobs []workload.Job `json:"running_jobs"`
 	Source      string         `json:"running_jobs_source"`
 	// OldestJob is how long the first of those had run.
-	OldestJob time.Duration   `json:"oldest_job,omitempty"`
-	Suspects  []blame.Suspect `json:"suspects,omitempty"`
+	OldestJob time.Duration     `json:"oldest_job,omitempty"`
+	Suspects  []blame.Suspect   `json:"suspects,omitempty"`
+	Culprit   *workload.Culprit `json:"culprit,omitempty"`
 }
 
 // Host is what belongs to no target.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/memkiller/memkiller/internal/blame"
+	"github.com/memkiller/memkiller/internal/culprit"
 	"github.com/memkiller/memkiller/internal/loop"
 	"github.com/memkiller/memkiller/internal/policy"
 	"github.com/memkiller/memkiller/internal/process"
@@ -144,7 +145,7 @@ func (t run) runsProtected(workers []workload.JobSource, protect *policy.Protect
 }
 
 func (t run) findJobs(task loop.FindJobs, leakSession any) {
-	found := loop.JobsFound{CorrelationID: task.CorrelationID}
+	found, awaitCulprit := loop.JobsFound{CorrelationID: task.CorrelationID}, lookForCulprit(task.Grown, t.Culprits.Sample)
 	if session, watched := leakSession.(*blame.Session); watched {
 		suspects := session.Report().Suspects
 		found.Findings.Suspects = suspects[:min(len(suspects), maxSuspects)]
@@ -158,12 +159,16 @@ func (t run) findJobs(task loop.FindJobs, leakSession any) {
 			}
 		}
 	}
+	found.Findings.Culprit = culprit.WithJob(awaitCulprit(), found.Findings.RunningJobs)
 	t.send(found)
 }
 
 func (t run) account(task loop.AccountForJobs) {
 	ending := task.Ending
 	ending.Drained, ending.Exited, ending.Threads = process.WallTime(task.Drained), process.WallTime(task.Exited), t.jobThreads(task.Worker)
+	if ending.OutOfMemory {
+		ending.Culprit = culprit.WithJob(lookForCulprit(task.Supervised, t.Culprits.Last)(), ending.Known)
+	}
 	account := ending.Unaccounted()
 	if task.Jobs != nil {
 		select {
@@ -173,7 +178,10 @@ func (t run) account(task loop.AccountForJobs) {
 		}
 		account = task.Jobs.Account(t.ctx, ending)
 	}
-	accounted := loop.Accounted{Worker: task.Worker, Account: account}
+	accounted := loop.Accounted{Worker: task.Worker, Account: account, Named: ending.Culprit}
+	if ending.Known == nil {
+		accounted.Named = culprit.WithJob(ending.Culprit, workload.JobsOf(account.Jobs))
+	}
 	if whyEnded := task.Supervised.WhyEnded; whyEnded != nil && (account.Abrupt || !ending.CutByAgent) {
 		accounted.Cause = whyEnded(t.ctx)
 	}

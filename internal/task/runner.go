@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/memkiller/memkiller/internal/blame"
+	"github.com/memkiller/memkiller/internal/culprit"
 	"github.com/memkiller/memkiller/internal/discover"
 	"github.com/memkiller/memkiller/internal/loop"
 	"github.com/memkiller/memkiller/internal/probe"
@@ -43,6 +44,10 @@ type Runner struct {
 	cancels     map[loop.TaskID]context.CancelCauseFunc
 	followAgain map[loop.TaskID]chan struct{}
 
+	// Culprits follows the workers that grow, and sampling holds the ids of those that it is looking at.
+	Culprits *culprit.Tracker
+	sampling sync.Map
+
 	awaited sync.WaitGroup
 	lanes   lanes
 	scans   queue
@@ -63,7 +68,7 @@ func NewRunner(ctx context.Context, config Config) *Runner {
 	r := &Runner{
 		Config: config, agent: ctx, cancels: map[loop.TaskID]context.CancelCauseFunc{}, followAgain: map[loop.TaskID]chan struct{}{},
 		inspections: map[string]*queue{}, leakSlots: make(chan struct{}, maxLeakSessions), leakBudget: blame.NewBudget(), accountSlots: make(chan struct{}, maxAccounts),
-		saveSlots: make(chan struct{}, maxSaves),
+		Culprits: &culprit.Tracker{JobThreads: config.JobThreads}, saveSlots: make(chan struct{}, maxSaves),
 	}
 	r.lanes.group = &r.awaited
 	return r
@@ -111,6 +116,10 @@ func (r *Runner) Start(id loop.TaskID, task loop.Task) {
 	case loop.FindJobs:
 		session, _ := r.leakSessions.Load(task.Key) // now, before the loop cancels it
 		r.awaited.Go(func() { t.findJobs(task, session) })
+	case loop.SampleGrowth:
+		t.sampleGrowth(task)
+	case loop.ExplainVictim:
+		r.awaited.Go(func() { t.explainVictim(task) })
 	case loop.AccountForJobs:
 		r.awaited.Go(func() { t.account(task) })
 	case loop.HoldLease:

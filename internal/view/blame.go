@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/memkiller/memkiller/internal/blame"
@@ -37,7 +38,17 @@ func Blame(r blame.Report) []display.Line {
 		style = display.Green
 	case blame.VerdictTooLittleEvidence, blame.VerdictNoJobLines:
 	}
-	return append(lines, style.Of(r.Explanation))
+	lines = append(lines, style.Of(r.Explanation))
+	if a := r.Allocator; a != nil {
+		lines = append(lines, display.Yellow.Of(strings.ToUpper(a.Problem[:1])+a.Problem[1:]+"."))
+		if a.Fix != r.NextStep {
+			lines = append(lines, plain("For that, %s.", a.Fix))
+		}
+	}
+	if r.NextStep != "" {
+		lines = append(lines, display.Join(display.Bold.Of("Next: "), plain("%s.", r.NextStep)))
+	}
+	return lines
 }
 
 // BlameProgress draws a session that is under way. Its first line can stand alone.
@@ -85,7 +96,7 @@ func finding(row blame.Suspect) (display.Style, string) {
 	case blame.FindingWarmUp:
 		return display.Plain, "warm-up"
 	case blame.FindingHog:
-		return display.Plain, "hog"
+		return display.Plain, strings.TrimSuffix("hog, at "+row.At, ", at ")
 	case blame.FindingHarmless:
 	}
 	return display.Dim, string(row.Finding)

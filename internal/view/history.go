@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/memkiller/memkiller/internal/culprit"
 	"github.com/memkiller/memkiller/internal/display"
 	"github.com/memkiller/memkiller/internal/history"
 	"github.com/memkiller/memkiller/internal/policy"
@@ -65,6 +66,9 @@ func (h *History) Add(r history.Record) {
 		size(r.Size), size(limit), size(r.SizeAfter), drainTime(r), outcome(r))
 	for _, line := range CutJobs(r.Jobs) {
 		h.note(line)
+	}
+	if r.Culprit != nil {
+		h.note(display.Bold.Of(culprit.Sentence(r.Culprit)))
 	}
 	if short != name {
 		h.note(display.Dim.Of(name))

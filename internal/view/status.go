@@ -258,7 +258,7 @@ func workers(u control.Unit, now time.Time) []display.Line {
 			text += "  quiet"
 		}
 		lines = append(lines, display.Dim.Of(strings.TrimSpace(text+"  "+w.Title)))
-		for _, job := range runningJobs(w, now) {
+		for _, job := range append(runningJobs(w, now), inside(w.Running)...) {
 			lines = append(lines, display.Join(display.Dim.Of(stem), job))
 		}
 	}

@@ -15,6 +15,8 @@ import (
 // summary counts the rows of a history.
 type summary struct {
 	restarts, deaths, dryRuns byCause
+	// classes counts the rows by the class that has caused them.
+	classes byCause
 	// otherVictims counts the OOM kills that took no worker.
 	otherVictims int
 	fates        map[workload.Fate]int
@@ -27,6 +29,10 @@ type byCause map[string]int
 func (s *summary) add(r *history.Record) {
 	if s.fates == nil {
 		s.restarts, s.deaths, s.dryRuns, s.fates = byCause{}, byCause{}, byCause{}, map[workload.Fate]int{}
+		s.classes = byCause{}
+	}
+	if class := r.Blamed(); class != "" && !r.DryRun {
+		s.classes[class]++
 	}
 	switch {
 	case r.DryRun:
@@ -74,16 +80,32 @@ func (s *summary) lines() []display.Line {
 		text += "; the jobs are unknown in " + Count(s.unaccounted, "row")
 	}
 	if s.fates[workload.Lost]+s.fates[workload.Parked] > 0 {
-		return append(lines, display.Red.Of(text+"."))
+		return slices.Concat(lines, []display.Line{display.Red.Of(text + ".")}, s.worstClasses())
 	}
-	return append(lines, display.Plain.Of(text+"."))
+	return slices.Concat(lines, []display.Line{display.Plain.Of(text + ".")}, s.worstClasses())
+}
+
+func (s *summary) worstClasses() []display.Line {
+	const shown = 5
+	var parts []string
+	for _, class := range s.classes.mostFirst()[:min(len(s.classes), shown)] {
+		parts = append(parts, fmt.Sprintf("%s (%d)", class, s.classes[class]))
+	}
+	if parts == nil {
+		return nil
+	}
+	return []display.Line{display.Bold.Of("Caused most often by: " + strings.Join(parts, ", ") + ".")}
+}
+
+func (counts byCause) mostFirst() []string {
+	return slices.SortedFunc(maps.Keys(counts), func(a, b string) int { return cmp.Or(counts[b]-counts[a], cmp.Compare(a, b)) })
 }
 
 // words gives "3 restarts: 2 soft limit, 1 requested."
 func (counts byCause) words(noun, rest string) string {
 	var total int
 	var parts []string
-	for _, reason := range slices.SortedFunc(maps.Keys(counts), func(a, b string) int { return cmp.Or(counts[b]-counts[a], cmp.Compare(a, b)) }) {
+	for _, reason := range counts.mostFirst() {
 		total, parts = total+counts[reason], append(parts, fmt.Sprint(counts[reason], " ", causeWords(reason)))
 	}
 	return strings.TrimSuffix(Count(total, noun)+rest+": "+strings.Join(parts, ", "), ": ") + "."

@@ -113,7 +113,7 @@ func (c *Ceiling) Look(kernel Kernel, members []Member, woken bool) (Verdict, er
 		marks = probe.Counts{Allocated: counts.Allocated + c.step, Grown: counts.Grown + c.Left() - c.edge() + suspendSlack}
 		switch {
 		case polls:
-			verdict.Again = max(time.Duration(float64(c.step*looksPerRoom)/pollSpeed*float64(time.Second)), fastestPoll)
+			verdict.Again = PollWithin(uint64(c.step * looksPerRoom))
 		case inVain:
 			verdict.Again, marks.Allocated = emptyLookPause, probe.Never
 		}
@@ -122,6 +122,11 @@ func (c *Ceiling) Look(kernel Kernel, members []Member, woken bool) (Verdict, er
 		kernel.Mark(group, marks)
 	}
 	return verdict, nil
+}
+
+// PollWithin is the time to the next look at so much room, where no probe would report its loss.
+func PollWithin(room uint64) time.Duration {
+	return max(time.Duration(float64(room)/pollSpeed*float64(time.Second)), fastestPoll)
 }
 
 // nextStep is how much may be allocated before the next look.
@@ -155,6 +160,9 @@ func (m *Member) measure(kernel Kernel, now time.Duration) {
 	}
 	m.Trend.note(now, m.size)
 }
+
+// Size is the member's at the look.
+func (m Member) Size() int64 { return m.size }
 
 // Largest is the index of the worker that was the largest at the look.
 func (m Member) Largest() int { return slices.Index(m.sizes, slices.Max(m.sizes)) }

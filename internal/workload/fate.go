@@ -27,6 +27,15 @@ type JobFate struct {
 	Fate Fate `json:"fate"`
 }
 
+// JobsOf leaves the fates out.
+func JobsOf(jobs []JobFate) []Job {
+	all := make([]Job, len(jobs))
+	for i, job := range jobs {
+		all[i] = job.Job
+	}
+	return all
+}
+
 // WithFate returns those of the jobs that have this fate.
 func WithFate(jobs []JobFate, fate Fate) (with []Job) {
 	for _, job := range jobs {
@@ -53,7 +62,7 @@ const (
 // Words gives the reason for the dead set's page and for the log.
 func (r ParkReason) Words() string {
 	return map[ParkReason]string{
-		ParkedPoison:          "3 workers were killed or ran out of memory while they ran this job",
+		ParkedPoison:          "workers were killed or ran out of memory again and again while they ran this job",
 		ParkedSuspect:         "6 workers died while they ran this job beside others, and which of them is the cause is not known",
 		ParkedCrashed:         "its worker crashed or was killed while it ran, and what it had done by then is not known",
 		ParkedMayHaveFinished: "its worker died, and whether it had finished is not known",
@@ -84,6 +93,8 @@ type Ending struct {
 	ToldToStop, CutByAgent bool
 	// Saved holds what was kept of its jobs, the latest last. Account releases it.
 	Saved []SavedJobs
+	// Culprit is the job that has taken the last of its memory, or nil.
+	Culprit *Culprit
 	// Threads are those that ran a job when it exited.
 	Threads []JobThread
 }

@@ -112,7 +112,7 @@ func TestTheFatesOfARealWorkersJobs(t *testing.T) {
 					t.Errorf("%s holds %q", key, jobs)
 				}
 			}
-			if dead := kept["dead"]; len(dead) > 0 && !strings.Contains(dead[0], `"error_message":"3 workers were killed`) {
+			if dead := kept["dead"]; len(dead) > 0 && !strings.Contains(dead[0], `"error_message":"workers were killed`) {
 				t.Errorf("the dead job gives no reason: %s", dead[0])
 			}
 		})

@@ -81,5 +81,5 @@ func (e *evidence) end(setting workload.Requeue) end {
 			grown[jid] = max(grown[jid], bytes)
 		}
 	}
-	return end{setting: setting, outOfMemory: e.OutOfMemory, duringShutdown: e.ToldToStop || e.says(workload.ShutsDown), grown: grown}
+	return end{setting: setting, outOfMemory: e.OutOfMemory, duringShutdown: e.ToldToStop || e.says(workload.ShutsDown), grown: grown, culprit: e.Culprit}
 }

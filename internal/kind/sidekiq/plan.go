@@ -13,6 +13,8 @@ import (
 const (
 	// maxDeaths is the number of dead workers at which a job that alone can be the cause is parked.
 	maxDeaths = 3
+	// maxDeathsByCulprit is the same for a job that has been seen to take more than all the rest of its worker.
+	maxDeathsByCulprit = 2
 	// maxSharedDeaths is the same for a job that has never been the only suspect.
 	maxSharedDeaths = 6
 	// A job is a suspect if it has taken at least leastSuspicious bytes, and a quarter of what the greediest has.
@@ -51,6 +53,8 @@ type end struct {
 	// grown and deaths are by jid.
 	grown  map[string]int64
 	deaths map[string]int
+	// culprit may be nil.
+	culprit *workload.Culprit
 }
 
 // suspectsAmong lists the jobs that have taken a good part of the memory. Where none is known to have, it lists those
@@ -85,7 +89,14 @@ func (e end) suspects(jobs []cutJob) []string {
 	if !e.outOfMemory {
 		return jids
 	}
+	if e.culprit != nil && slices.Contains(jids, e.culprit.JID) {
+		return []string{e.culprit.JID}
+	}
 	return suspectsAmong(jids, e.grown)
+}
+
+func (e end) isProvenCulprit(jid string) bool {
+	return e.culprit != nil && e.culprit.JID == jid && e.culprit.HoldsMost
 }
 
 func (e end) plan(jobs []cutJob) []placement {
@@ -106,7 +117,7 @@ func (e end) plan(jobs []cutJob) []placement {
 			p.stays = true
 		case !job.exact:
 			p.parked = workload.ParkedInexact
-		case p.deaths >= maxDeaths && len(suspects) == 1:
+		case p.deaths >= maxDeaths && len(suspects) == 1, p.deaths >= maxDeathsByCulprit && e.isProvenCulprit(job.JID):
 			p.parked = workload.ParkedPoison
 		case p.deaths >= maxSharedDeaths:
 			p.parked = workload.ParkedSuspect

@@ -34,6 +34,8 @@ func TestWhereEachJobGoes(t *testing.T) {
 		want string
 	}{
 		"out of memory":              {end{setting: auto, outOfMemory: true, grown: aGrew}, running("a", "b", "c"), "queue:1 queue:0 queue:0"},
+		"a culprit, the second time": {end{setting: auto, outOfMemory: true, culprit: &workload.Culprit{JID: "a", HoldsMost: true}, deaths: map[string]int{"a": 1, "b": 1}}, running("a", "b"), "poison:2 queue:0"},
+		"the last straw, twice":      {end{setting: auto, outOfMemory: true, culprit: &workload.Culprit{JID: "a"}, deaths: map[string]int{"a": 1}}, running("a", "b"), "queue:2 queue:0"},
 		"the third time":             {end{setting: auto, outOfMemory: true, grown: aGrew, deaths: twice}, running("a", "b", "c"), "poison:3 queue:0 queue:0"},
 		"the third time under true":  {end{setting: always, outOfMemory: true, grown: aGrew, deaths: twice}, running("b", "a"), "queue:0 poison:3"},
 		"no evidence, the first":     {end{setting: auto, outOfMemory: true}, running("a", "b"), "queue:1 queue:1"},

@@ -67,7 +67,7 @@ func TestWithNoValuesABurstCostsNoJobAndOnlyItsCauseIsParked(t *testing.T) {
 		job.Release()
 		job.Wait("done")
 	}
-	if dead := k.s.DeadJobs(); len(dead) != 1 || dead[export.JID] == "" || export.Count("start") != 3 {
+	if dead := k.s.DeadJobs(); len(dead) != 1 || dead[export.JID] == "" || export.Count("start") != 2 {
 		t.Errorf("after %d starts the dead set holds %v", export.Count("start"), dead)
 	}
 	k.never("oom_kill")

@@ -64,6 +64,7 @@ func TestCoreBurstCostsNoJob(t *testing.T) {
 	agent := guard(s)
 	expectBurstCostsNoJob(t, s, agent, worker.App, rig.Grow(400))
 	agent.Never(eventlog.OOMKill)
+	expectCulprit(s, agent.Events("restarted")[0], "ExportJob took ", lineOfGrow)
 	if suspects := s.Redis().Do("KEYS", "memkiller:deaths:*").([]any); len(suspects) != 1 {
 		t.Errorf("one job has taken the memory, and these are suspected: %v", suspects)
 	}
@@ -77,6 +78,7 @@ func TestLongBurstInAContainerCostsNoJob(t *testing.T) {
 	agent.Wait("discovered", "memwd_handler_class=unit")
 	expectBurstCostsNoJob(t, s, agent, app, rig.Grow(400))
 	agent.Never(eventlog.OOMKill)
+	expectCulprit(s, agent.Events("limit_exceeded")[0], "ExportJob took ", lineOfGrow)
 }
 
 // No signal interrupts a read, so the kernel may come first.
@@ -126,7 +128,7 @@ func TestLongOnlyTheJobThatAlwaysExplodesIsParked(t *testing.T) {
 			agent.Wait("poison_job", "jid="+export.JID, "dead=true")
 			agent.Wait("restarted", "message~1 job parked in the dead set: ExportJob")
 			expectAllFinish(t, bystanders...)
-			if dead := s.DeadJobs(); len(dead) != 1 || !strings.Contains(dead[export.JID], "ran out of memory") || export.Count("start") != 3 {
+			if dead := s.DeadJobs(); len(dead) != 1 || !strings.Contains(dead[export.JID], "ran out of memory") || export.Count("start") != 2 {
 				t.Errorf("after %d starts the dead set holds %v", export.Count("start"), dead)
 			}
 			if counts := s.Redis().Do("KEYS", "memkiller:deaths:*").([]any); len(counts) > 0 {
@@ -203,7 +205,7 @@ func TestCoreOOMKillOfASubprocessIsInTheLogTheHistoryAndTheMetrics(t *testing.T)
 	s.WriteFile(calls, "")
 	worker.Enqueue("ConvertJob", rig.Ruby(`system("perl", "-e", 'push @a, "x" x 2e7 while 1')`)).WaitDoneOnce()
 
-	agent.Wait("oom_kill", "process=perl", "is_worker=false", "unit="+worker.Name)
+	expectCulprit(s, agent.Wait("oom_kill", "process=perl", "is_worker=false", "unit="+worker.Name), "ConvertJob took ", "through a subprocess")
 	waitRecorded(s, agent, `"process":"perl"`)
 	s.WaitFor("the hook", func() bool { return strings.Contains(s.ReadFile(calls), `"process":"perl"`) })
 	s.Contains(scrape(s, address), `memkiller_oom_victims_total{process="perl",rule="scenario"} 1`, `memkiller_oom_kills_total{rule="scenario"} 0`)

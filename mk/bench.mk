@@ -17,7 +17,7 @@ bench-native: test-tools $(STANDIN)
 # No guest is booted for a row that runs natively.
 bench-guest: guest-tools $(STANDIN)
 	if go test -tags bench -list '$(or $(ROW),.)' ./test/bench/guest | grep -q ^Test; then \
-		$(GUEST) test -timeout 3h -run '$(ROW)' -results $(BENCH_TABLES) ./test/bench/guest; fi
+		RELEASED=1 $(GUEST) test -timeout 3h -run '$(ROW)' -results $(BENCH_TABLES) ./test/bench/guest; fi
 
 $(STANDIN): $(STANDIN).c
 	$(CC) -O2 -Wall -Werror -static -pthread -s -o $@ $<

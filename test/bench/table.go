@@ -14,6 +14,14 @@ import (
 // MiB is the unit of most sizes here.
 const MiB = 1 << 20
 
+// The subjects that the report looks for. A line of the table "outcome" is an incident Beside a guard.
+const (
+	Beside   = " | "
+	SlowLeak = "A slow leak"
+	NoPolicy = "no policy"
+	NoGuard  = "no guard"
+)
+
 // A Table is the result of one row of the benchmark.
 type Table struct {
 	Name    string   `json:"name"`

@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"syscall"
 	"testing"
 	"time"
@@ -53,6 +54,12 @@ type Sidekiq struct {
 // Start fills a queue and starts Sidekiq on it at concurrency 10.
 func (a App) Start(t *testing.T, fill func(queue io.Writer), environment ...string) Sidekiq {
 	t.Helper()
+	return a.StartUnder(t, nil, fill, environment...)
+}
+
+// StartUnder is Start with a command before Sidekiq's, whose pid it then returns.
+func (a App) StartUnder(t *testing.T, wrapper []string, fill func(queue io.Writer), environment ...string) Sidekiq {
+	t.Helper()
 	// A test's own directory can be too long for a socket's name.
 	dir, err := os.MkdirTemp("", "sidekiq") //nolint:usetesting // See above.
 	if err != nil {
@@ -67,7 +74,8 @@ func (a App) Start(t *testing.T, fill func(queue io.Writer), environment ...stri
 	}
 	defer output.Close()
 	_, thisFile, _, _ := runtime.Caller(0)
-	cmd := exec.Command("sidekiq", "--concurrency", "10", "--environment", "production", "--require", filepath.Join(filepath.Dir(thisFile), "testdata", string(a)))
+	argv := append(slices.Clone(wrapper), "sidekiq", "--concurrency", "10", "--environment", "production", "--require", filepath.Join(filepath.Dir(thisFile), "testdata", string(a)))
+	cmd := exec.Command(argv[0], argv[1:]...)
 	cmd.Env = append(append(os.Environ(), environment...), "REDIS_URL="+s.RedisURL, "DATABASE_URL=sqlite3:"+dir+"/app.db?pool=10")
 	cmd.Stdout, cmd.Stderr = output, os.Stderr
 	start(t, cmd)

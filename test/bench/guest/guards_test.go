@@ -80,21 +80,26 @@ func (f *fleet) pids() (pids []int) {
 
 // startAgent starts an agent that guards this fleet alone, and waits until it has found all of it.
 func (f *fleet) startAgent(name string) *rig.Agent {
+	return f.startAgentFrom(rig.Uploaded("package/usr/bin/memkiller"), name)
+}
+
+func (f *fleet) startAgentFrom(program, name string) *rig.Agent {
 	rule := f.s.Rule("bench", f.name+"@*", fmt.Sprintf("hard_limit: %dB", bench.Limit), "kill_after: 27s")
-	agent := f.s.StartAgentWith(rig.AgentOptions{Name: name, Policy: "rules:\n" + rule})
+	command := fmt.Sprintf("ExecStart=%s run --policy %s/%s.yaml", program, f.s.Dir, name)
+	agent := f.s.StartAgentWith(rig.AgentOptions{Name: name, Policy: "rules:\n" + rule, Unit: []string{"ExecStart=", command}})
 	f.s.WaitFor("the agent to find every unit", func() bool { return len(agent.Events("discovered", "rule=bench")) >= len(f.units) })
 	return agent
 }
 
 // reactions makes the fleet's workers leak in turn, each after the restart of the one before.
-func (f *fleet) reactions(t *testing.T, agent *rig.Agent, trials int) (reactions []float64) {
+func (f *fleet) reactions(t *testing.T, agent *rig.Agent, trials int, rest time.Duration) (reactions []float64) {
 	watch := bench.StartStopwatch(t)
 	defer watch.Stop(t)
 	for i := range trials {
 		unit := f.units[i%len(f.units)]
 		pid := unit.MainPID()
 		// A real crossing finds the agent asleep, not still busy with the last restart.
-		time.Sleep(300 * time.Millisecond)
+		time.Sleep(rest)
 		reactions = append(reactions, watch.Reactions(t, watch.Leak(t, pid))...)
 		agent.Wait("restarted", "unit="+unit.Name)
 	}

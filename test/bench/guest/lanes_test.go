@@ -5,7 +5,6 @@ package guest
 import (
 	"fmt"
 	"os"
-	"testing"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -14,67 +13,88 @@ import (
 	"github.com/memkiller/memkiller/test/vm/rig"
 )
 
-// lanes gives every guard the same limit. It spaces the leaks so that no two replacements boot at once,
-// which would lengthen both waits.
-func lanes(t *testing.T, s *rig.Scenario) []*lane {
+const (
+	ceiling = 150 * bench.MiB
+	// peerLimit leaves the peers as much of the ceiling as the job that fits does.
+	peerLimit = ceiling * 85 / 100
+	// patientTimeout outlasts every job. It suits the peers that begin with TERM.
+	patientTimeout = "-t 60"
+)
+
+// A guard is one way to run a worker under the ceiling.
+type guard struct {
+	subject string
+	options rig.Options
+	// start runs once the worker is ready, and returns a unit that has to end with the lane. It may be nil.
+	start func(*lane) *rig.Unit
+	// alone says that it goes by the host's memory, which the other lanes would disturb.
+	alone bool
+}
+
+func guards(s *rig.Scenario) []guard {
 	// A rule with no keys stands for no policy, which would also cover the peers' workers.
-	agent := func(keys ...string) func(*lane) {
-		return func(l *lane) {
-			policy := "rules:\n" + s.Rule("bench", l.options.Name+".service", keys...)
-			if l.inDocker {
-				policy = fmt.Sprintf("rules: [{name: bench, containers: [%q]}]", s.Name+"-"+l.options.Name)
-			}
-			s.StartAgentWith(rig.AgentOptions{Name: l.options.Name + "-guard", Policy: policy}).Wait("discovered", "rule=bench")
+	agent := func(keys ...string) func(*lane) *rig.Unit {
+		return func(l *lane) *rig.Unit {
+			agent := s.StartAgentWith(rig.AgentOptions{Name: l.name + "-guard", Policy: "rules:\n" + s.Rule("bench", l.name+".service", keys...)})
+			agent.Wait("discovered", "rule=bench")
+			return agent.Unit
 		}
 	}
-	monit := func(l *lane) {
-		l.peer = startMonit(s, l.options.Name+"-guard", appLimit, "/usr/bin/systemctl restart --no-block "+s.UnitName(l.options.Name), l.pid)
+	monit := func(l *lane) *rig.Unit {
+		return startMonit(s, l.name+"-guard", peerLimit, "/usr/bin/systemctl restart --no-block "+l.worker.Name, l.pid)
 	}
-	gitLab := func(l *lane) {
-		bench.Poll(t, appLimit, func(worker *os.Process) {
+	gitLab := func(l *lane) *rig.Unit {
+		bench.Poll(s.T(), peerLimit, func(worker *os.Process) {
 			bench.Quiet(worker)
 			time.AfterFunc(30*time.Second, func() { _ = worker.Signal(unix.SIGTERM) })
 		}, l.pid)
+		return nil
 	}
-	// earlyoom knows only the host's free memory. It is told what will be left when this worker is at
-	// the limit, and the unit's OOMScoreAdjust makes the worker its choice.
-	earlyoom := func(l *lane) {
+	// It is told what will be free when this worker is at the limit, and the unit's OOMScoreAdjust makes the worker its choice.
+	earlyoom := func(l *lane) *rig.Unit {
 		// Its percentages are of available plus anonymous memory. It would convert a size by another total.
-		available := bench.Meminfo(t, "MemAvailable")
-		threshold := float64(available-int64(appLimit-rig.RSS(l.pid))) / float64(available+bench.Meminfo(t, "AnonPages"))
-		l.peer = startEarlyoom(s, "-m", fmt.Sprintf("%.2f", 100*threshold))
+		available := bench.Meminfo(s.T(), "MemAvailable")
+		threshold := float64(available-int64(peerLimit-rig.RSS(l.pid))) / float64(available+bench.Meminfo(s.T(), "AnonPages"))
+		return startEarlyoom(s, "-m", fmt.Sprintf("%.2f", 100*threshold))
 	}
-	limit, capped := fmt.Sprint(appLimit, "B"), []string{fmt.Sprint("MemoryMax=", appLimit)}
+	s.Run("install", rig.Uploaded("package/usr/bin/memkiller"), s.Dir)
+	wrapped := fmt.Sprintf("%s/memkiller exec --stop-timeout %s -- {}", s.Dir, shortStop)
+	return []guard{
+		{subject: "earlyoom", options: rig.Options{Args: patientTimeout, Unit: []string{"OOMScoreAdjust=1000"}}, start: earlyoom, alone: true},
+		{subject: bench.NoPolicy, start: agent()},
+		{subject: "`standby: auto`", start: agent("standby: auto")},
+		{subject: "`exec`", options: rig.Options{ExecStart: wrapped, Unit: []string{"OOMPolicy=continue", "KillMode=mixed"}}},
+		{subject: bench.NoGuard},
+		{subject: "monit", options: rig.Options{Args: patientTimeout}, start: monit},
+		{subject: "poller", start: gitLab},
+	}
+}
 
-	return []*lane{{
-		subject: "memkiller, a soft limit and `standby: auto`", leakAt: 4 * time.Second,
-		options: rig.Options{Name: "patient"}, guard: agent("soft_limit: "+limit, "grace_time: 1s", "standby: auto"),
-	}, {
-		subject: "memkiller, only `standby: auto`, under `MemoryMax=`",
-		options: rig.Options{Name: "one-line", Unit: capped}, guard: agent("standby: auto"),
-	}, {
-		subject: "memkiller, a hard limit", leakAt: 2 * time.Second,
-		options: rig.Options{Name: "hard"}, guard: agent("hard_limit: " + limit),
-	}, {
-		subject: "memkiller, no policy, under `MemoryMax=`", leakAt: 42 * time.Second,
-		options: rig.Options{Name: "no-policy", Unit: capped}, guard: agent(),
-	}, {
-		subject: "memkiller, no policy, under `mem_limit`", leakAt: 57 * time.Second,
-		options: rig.Options{Name: "no-policy-docker"}, inDocker: true, guard: agent(),
-	}, {
-		subject: bench.Poller + ", GitLab's signals", leakAt: 14 * time.Second,
-		options: rig.Options{Name: "polled"}, guard: gitLab,
-	}, {
-		subject: "monit", leakAt: 14 * time.Second, options: rig.Options{Name: "monit"}, guard: monit,
-	}, {
-		subject: "monit, Sidekiq's `-t 200`", leakAt: 20 * time.Second,
-		options: rig.Options{Name: "patient-monit", Args: "-t 200", Unit: []string{"TimeoutStopSec=4min"}}, guard: monit,
-	}, {
-		subject: "earlyoom", leakAt: 145 * time.Second, guardsLate: true,
-		options: rig.Options{Name: "early", Unit: []string{"OOMScoreAdjust=1000"}}, guard: earlyoom,
-	}, {
-		subject: "`MemoryMax=`", leakAt: 16 * time.Second, options: rig.Options{Name: "capped", Unit: capped},
-	}, {
-		subject: "Docker's `mem_limit`", leakAt: 28 * time.Second, options: rig.Options{Name: "docker"}, inDocker: true,
-	}}
+const shortStop = 10 * time.Second
+
+// An incident is what befalls a worker that is running three long jobs.
+type incident struct {
+	subject string
+	// fills says that the worker boots nearer to its ceiling, which spares the wait for the first part of a slow leak.
+	fills bool
+	// begin is followed by feed for each short job.
+	begin func(*lane)
+	feed  []rig.Step
+	// lasts is the least time from begin until the lane ends.
+	lasts time.Duration
+}
+
+// Each job that cannot fit grows only on its first run, so that a guard which saves it has it finish.
+var incidents = []incident{
+	{subject: bench.SlowLeak, fills: true, lasts: 100 * time.Second, feed: []rig.Step{rig.Ruby("App.grow(0.5) if $leaks")}, begin: func(l *lane) {
+		l.enqueue(rig.Ruby("$leaks = true"))
+		l.longJobsRecur = true
+	}},
+	{subject: "A burst", begin: func(l *lane) { l.enqueue(rig.Once(rig.Grow(400))) }},
+	{subject: "A fast export", begin: func(l *lane) { l.enqueue(rig.Once(rig.GrowSteadily(20))) }},
+	{subject: "A subprocess", begin: func(l *lane) {
+		l.enqueue(rig.Once(rig.Ruby(`system("perl", "-e", 'for (1..100) { push @a, "x" x 4e6; select(undef, undef, undef, 0.1) }')`)))
+	}},
+	{subject: "A large job that fits", begin: func(l *lane) { l.enqueue(rig.Grow(76), rig.Sleep(longJob), rig.Step{"free"}) }},
+	{subject: "A deploy with a short stop timeout", begin: func(l *lane) { l.worker.Systemctl("restart", "--no-block") }},
 }

@@ -13,112 +13,154 @@ import (
 )
 
 const (
-	appLimit     = 150 * bench.MiB
-	longestJob   = 3 * time.Minute
-	feedInterval = 500 * time.Millisecond
+	longJob      = 28 * time.Second
+	feedInterval = time.Second
+	// laneGap spaces the incidents, so that no two replacements boot at once and a wait is the guard's and not the CPU's.
+	laneGap = 6 * time.Second
+	// lostAfter is how long a job may be in no queue and on no worker before it counts as lost.
+	lostAfter = 15 * time.Second
+	// longestLane ends one whose worker never comes back. What has not finished by then is lost.
+	longestLane = 4 * time.Minute
 )
 
-// leakIfMarked takes 4 MiB a second at feedInterval. It spares a replacement, which gets the jobs that have piled up.
-var leakIfMarked = rig.Ruby("App.grow(2) if $leaks")
-
-// A lane is one real Sidekiq under one guard. It has three long jobs in flight, and gets a short one that
-// leaks every feedInterval until it has been replaced.
+// A lane is one real Sidekiq under one guard, in one incident.
 type lane struct {
-	subject    string
-	options    rig.Options
-	inDocker   bool
-	guard      func(*lane) // starts the guard; nil if the kernel's limit is all there is to it
-	guardsLate bool        // the guard starts only with the leak
-	leakAt     time.Duration
+	guard
+	name   string
+	worker *rig.Worker
+	pid    int
+	peer   *rig.Unit
+	boot   time.Duration
 
-	app      *rig.App
-	pid      int
-	enqueued map[string]time.Time // by jid
-	over     bool
-	peer     *rig.Unit // ends with the lane, since it could harm or slow another
-}
-
-func (l *lane) start(s *rig.Scenario, docker *rig.Engine) {
-	l.options.Args += " -c 6"
-	if l.inDocker {
-		// With the host's pids, its records name it as they do a unit's worker.
-		l.app = s.NewApp(l.options)
-		docker.StartApp(l.options.Name, l.app, "--restart", "always", "--memory", fmt.Sprint(appLimit), "--network", "none", "--pid", "host")
-		return
-	}
-	l.options.Unit = append(l.options.Unit, "Restart=always")
-	worker := s.NewWorker(l.options)
-	worker.Systemctl("start")
-	l.app = worker.App
+	began, fedLast time.Time
+	enqueued       map[string]time.Time // by jid
+	longJobsRecur  bool
+	// sizes has the size of its worker at each feedInterval.
+	sizes []float64
+	over  bool
 }
 
 func TestOutcome(t *testing.T) {
-	s := rig.Exclusive(t)
-	all, docker := lanes(t, s), s.Docker()
-	for _, l := range all {
-		l.start(s, docker)
+	outcomes := bench.Table{Name: "outcome", Columns: []string{"Jobs lost", "Jobs cut short", "Longest wait, s", "Boot, s"}}
+	timeline := bench.Table{Name: "timeline"}
+	for n, incident := range incidents {
+		t.Run(fmt.Sprint(n), func(t *testing.T) {
+			s := rig.Exclusive(t)
+			var lanes []*lane
+			for i, guard := range guards(s) {
+				lanes = append(lanes, startLane(s, guard, incident, fmt.Sprint("lane", i)))
+			}
+			run(s, incident, lanes)
+			for _, l := range lanes {
+				outcomes.Add(incident.subject+bench.Beside+l.subject, l.outcome(s.Records())...)
+				if incident.subject == bench.SlowLeak && (l.subject == bench.NoGuard || l.subject == bench.NoPolicy) {
+					timeline.Add(l.subject, l.sizes...)
+				}
+			}
+		})
 	}
-	for _, l := range all {
-		l.pid = l.app.WaitReady()
-		l.app.Enqueue("MarkJob", rig.Ruby("$leaks = true")).Wait("done")
-		if l.guard != nil && !l.guardsLate {
-			l.guard(l)
-		}
-	}
+	save(t, outcomes)
+	save(t, timeline)
+}
 
-	began := time.Now()
-	for ticks := time.Tick(feedInterval); slices.ContainsFunc(all, func(l *lane) bool { return !l.over }); <-ticks {
-		for _, l := range all {
+func startLane(s *rig.Scenario, guard guard, incident incident, name string) *lane {
+	options := guard.options
+	options.Name, options.Args = name, options.Args+" -c 6"
+	options.Unit = append(options.Unit, "Restart=always", fmt.Sprint("MemoryMax=", ceiling), "MemorySwapMax=0")
+	if incident.fills {
+		options.Initializer = `App.grow(50) unless File.exist?("#{App::DIR}/filled-#{App::NAME}"); File.write("#{App::DIR}/filled-#{App::NAME}", "")`
+	}
+	if incident.subject == incidents[len(incidents)-1].subject {
+		options.Unit = append(options.Unit, fmt.Sprint("TimeoutStopSec=", shortStop))
+	}
+	l, started := &lane{guard: guard, name: name, worker: s.NewWorker(options), enqueued: map[string]time.Time{}}, time.Now()
+	l.worker.Systemctl("start")
+	l.pid = l.worker.WaitReady()
+	if l.boot = time.Since(started); guard.start != nil && !guard.alone {
+		l.peer = guard.start(l)
+	}
+	return l
+}
+
+// run begins the lanes one after the other. One that has to be alone is so for as long as its first worker can grow.
+func run(s *rig.Scenario, incident incident, lanes []*lane) {
+	next := time.Now()
+	for ticks := time.Tick(feedInterval); slices.ContainsFunc(lanes, func(l *lane) bool { return !l.over }); <-ticks {
+		records := s.Records()
+		for _, l := range lanes {
 			switch {
 			case l.over:
-			case l.enqueued != nil:
-				l.feed()
-			case time.Since(began) >= l.leakAt:
-				l.leak()
+			case !l.began.IsZero():
+				l.feed(incident, records)
+			case time.Now().After(next):
+				l.begin(incident)
+				next = time.Now().Add(laneGap)
 			}
-			if !l.over && time.Since(began) > 3*longestJob {
-				t.Fatalf("%s never replaced its worker", l.subject)
+			if !l.alone || l.peer == nil || l.began.IsZero() {
+				continue
+			}
+			// It has acted, or the incident has had the time to reach its peak.
+			if next = time.Now().Add(feedInterval); len(l.worker.PIDs()) == 0 || time.Since(l.began) > max(incident.lasts, 2*laneGap) {
+				l.peer.Systemctl("stop")
+				l.peer = nil
 			}
 		}
 	}
-
-	table := bench.Table{Name: "outcome", Columns: []string{"Jobs lost", "Jobs cut short", "Longest wait, s"}}
-	for _, l := range all {
-		// Jobs that were pushed back go to the front of the queue, so they have all started before this one.
-		l.enqueue().Wait("done")
-		table.Add(l.subject, l.outcome(s.Records())...)
-	}
-	save(t, table)
 }
 
 func (l *lane) enqueue(steps ...rig.Step) *rig.Job {
 	now := time.Now()
-	job := l.app.Enqueue("BenchJob", steps...)
+	job := l.worker.Enqueue("BenchJob", steps...)
 	l.enqueued[job.JID] = now
 	return job
 }
 
-func (l *lane) feed() {
-	l.enqueue(leakIfMarked)
-	l.over = !rig.Alive(l.pid) && len(l.app.PIDs()) > 0
-	if l.over && l.peer != nil {
-		l.peer.Systemctl("stop")
+func (l *lane) begin(incident incident) {
+	for _, job := range []*rig.Job{l.enqueue(rig.Sleep(longJob)), l.enqueue(rig.Sleep(longJob)), l.enqueue(rig.Sleep(longJob))} {
+		job.Wait("start")
+	}
+	if l.alone {
+		l.peer = l.start(l)
+	}
+	l.began, l.fedLast = time.Now(), time.Now()
+	incident.begin(l)
+}
+
+// feed goes on until the jobs from the incident have finished or are lost, and a worker takes new ones.
+func (l *lane) feed(incident incident, records []rig.Record) {
+	age, pids := time.Since(l.began), l.worker.PIDs()
+	size := 0
+	if rig.Alive(l.pid) {
+		size = rig.RSS(l.pid)
+	} else if len(pids) > 0 {
+		size = rig.RSS(pids[0])
+	}
+	l.sizes = append(l.sizes, float64(size/bench.MiB))
+	// In a slow leak, a job of 20 s runs for two thirds of the time.
+	const recurringJob, recurEvery = 20 * time.Second, 30
+	if l.longJobsRecur && len(l.sizes)%recurEvery == 0 && rig.Alive(l.pid) {
+		l.enqueue(rig.Sleep(recurringJob))
+	}
+	unsettled := len(pids) == 0 || l.longJobsRecur && rig.Alive(l.pid)
+	if age < max(incident.lasts, longJob) || unsettled {
+		l.enqueue(incident.feed...)
+		l.fedLast = time.Now()
+	}
+	starts, done := l.runs(records)
+	var pending, missing bool
+	for jid := range l.enqueued {
+		runs := starts[jid]
+		pending = pending || !done[jid] && len(runs) > 0 && rig.Alive(runs[len(runs)-1].PID)
+		missing = missing || !done[jid]
+	}
+	settled := !unsettled && !pending && time.Since(l.fedLast) > feedInterval && (!missing || time.Since(l.fedLast) > lostAfter)
+	if l.over = settled || age > longestLane; l.over && l.peer != nil {
+		l.peer.Systemctl("stop", "--no-block")
 	}
 }
 
-func (l *lane) leak() {
-	if l.guardsLate {
-		l.guard(l)
-	}
-	l.enqueued = map[string]time.Time{}
-	for _, length := range []time.Duration{longestJob, 100 * time.Second, 40 * time.Second} {
-		l.enqueue(rig.Sleep(length))
-	}
-}
-
-// outcome judges each job by the app's own records. One that was cut short is lost unless it was run again.
-func (l *lane) outcome(records []rig.Record) []float64 {
-	starts, done := map[string][]rig.Record{}, map[string]bool{}
+func (l *lane) runs(records []rig.Record) (starts map[string][]rig.Record, done map[string]bool) {
+	starts, done = map[string][]rig.Record{}, map[string]bool{}
 	for _, record := range records {
 		switch record.Stage {
 		case "start":
@@ -127,22 +169,25 @@ func (l *lane) outcome(records []rig.Record) []float64 {
 			done[record.JID] = true
 		}
 	}
+	return starts, done
+}
+
+// outcome judges each job by the app's own records. One that was cut short is lost unless it has finished since.
+func (l *lane) outcome(records []rig.Record) []float64 {
+	starts, done := l.runs(records)
 	var lost, cutShort float64
 	var longestWait time.Duration
 	for jid, enqueued := range l.enqueued {
 		runs := starts[jid]
-		if len(runs) == 0 {
-			lost++
-			continue
-		}
-		isLost := !done[jid] && !rig.Alive(runs[len(runs)-1].PID)
-		if isLost {
+		if !done[jid] {
 			lost++
 		}
-		if isLost || len(runs) > 1 {
+		if len(runs) > 1 || len(runs) == 1 && !done[jid] {
 			cutShort++
 		}
-		longestWait = max(longestWait, runs[0].Time().Sub(enqueued))
+		if len(runs) > 0 {
+			longestWait = max(longestWait, runs[0].Time().Sub(enqueued))
+		}
 	}
-	return []float64{lost, cutShort, longestWait.Seconds()}
+	return []float64{lost, cutShort, longestWait.Seconds(), l.boot.Seconds()}
 }

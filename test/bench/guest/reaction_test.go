@@ -30,10 +30,18 @@ func TestReactionAndFootprint(t *testing.T) {
 	agent := workers.startAgent("agent")
 	time.Sleep(settleTime)
 	weigh("memkiller after start-up", agent.Unit)
-	reaction.Add("memkiller", bench.Summary(workers.reactions(t, agent, restarts))...)
+	reaction.Add("memkiller", bench.Summary(workers.reactions(t, agent, restarts, 300*time.Millisecond))...)
 	time.Sleep(settleTime)
 	weigh("memkiller after 50 restarts", agent.Unit)
 	agent.Systemctl("stop")
+
+	s.Run("dpkg", "--extract", rig.Uploaded("released.deb"), s.Dir+"/released")
+	for subject, program := range map[string]string{"memkiller after a rest": agent.Binary, "6475825 after a rest": s.Dir + "/released/usr/bin/memkiller"} {
+		const crossings = 7
+		rested := workers.startAgentFrom(program, subject[:7])
+		reaction.Add(subject, bench.Summary(workers.reactions(t, rested, crossings, settleTime))...)
+		rested.Systemctl("stop")
+	}
 
 	watch := bench.StartStopwatch(t)
 	pid := bench.StartStandin(t, program, bench.LeakArguments...).PID

@@ -38,24 +38,8 @@ func TestReaction(t *testing.T) {
 			add(subject, reactions)
 		})
 	}
-	add("memkiller, the first after a rest", firstReactions(t, watch))
 	add(bench.Poller, bench.PollerReactions(t, watch, bench.InstallStandin(t, t.TempDir())))
 	save(t, table)
-}
-
-// firstReactions gives each trial an agent that has just returned its memory, as it does whenever it comes to rest.
-func firstReactions(t *testing.T, watch *bench.Stopwatch) (reactions []float64) {
-	program := bench.InstallStandin(t, t.TempDir())
-	for range bench.Trials {
-		t.Run("rested", func(t *testing.T) {
-			worker := bench.StartStandin(t, program, bench.LeakArguments...)
-			agent := startAgent(t, hardLimit)
-			bench.Await(t, "the agent to find the worker", func() bool { return agent.count(t, "discovered") > 0 })
-			time.Sleep(3 * time.Second) // The agent rests 2 s after its start.
-			reactions = append(reactions, watch.Reactions(t, watch.Leak(t, worker.PID))...)
-		})
-	}
-	return reactions
 }
 
 // keepBusy has processes spin until the test ends.

@@ -1,58 +1,49 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
-	"html"
-	"math"
 	"strings"
+
+	"github.com/memkiller/memkiller/test/bench"
 )
 
-// The chart's measures, in pixels. Its axis is logarithmic and runs from 10 µs to 10 s.
+// The chart's measures, in pixels. It has a panel for each of two guards, with a pixel for each MiB.
 const (
-	chartWidth, axisLeft, decadeWidth = 800, 240, 80
-	rowHeight, barHeight              = 26, 16
-	fastestDecade                     = -2 // of a millisecond
+	panelWidth, panelGap, axisLeft = 340, 40, 70
+	ceilingMiB, baseline           = 150, 210
 )
 
-var decades = []string{"10 µs", "100 µs", "1 ms", "10 ms", "100 ms", "1 s", "10 s"}
-
-func position(milliseconds float64) float64 {
-	return axisLeft + decadeWidth*max(0, math.Log10(milliseconds)-fastestDecade)
-}
-
-// chart draws each guard's median reaction as a bar, and its worst as a whisker.
+// chart draws the size of the worker during the slow leak, with no guard and with memkiller.
 func (r results) chart() string {
-	var bars strings.Builder
-	const top = 36
-	y := top
-	for _, group := range []struct{ table, heading string }{{"reaction-native", "Native"}, {"reaction-guest", "In the guest"}} {
-		table := r[group.table]
-		if table == nil {
-			continue
-		}
-		y += rowHeight
-		fmt.Fprintf(&bars, `<text x="12" y="%d" font-weight="bold">%s</text>`+"\n", y-6, group.heading)
-		for _, line := range table.Lines {
-			median, worst := line.Values[1], line.Values[2]
-			colour := "#9aa5b1"
-			if strings.HasPrefix(line.Subject, "memkiller") {
-				colour = "#1f6feb"
-			}
-			fmt.Fprintf(&bars, `<g transform="translate(0 %d)"><text x="24" y="13">%s</text>`, y, html.EscapeString(line.Subject))
-			fmt.Fprintf(&bars, `<rect x="%d" width="%.1f" height="%d" fill="%s"/>`, axisLeft, position(median)-axisLeft, barHeight, colour)
-			fmt.Fprintf(&bars, `<path d="M%.1f 8H%.1fm0 -5v10" stroke="#444"/>`, position(median), position(worst))
-			fmt.Fprintf(&bars, `<text x="%.1f" y="13">%s ms</text></g>`+"\n", position(worst)+6, figure(median))
-			y += rowHeight
-		}
-	}
-
 	var svg strings.Builder
-	fmt.Fprintf(&svg, `<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 %d %d" font-family="sans-serif" font-size="13">`+"\n", chartWidth, y+rowHeight)
+	fmt.Fprintf(&svg, `<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 %d %d" font-family="sans-serif" font-size="13">`+"\n", axisLeft+2*(panelWidth+panelGap), baseline+30)
 	svg.WriteString(`<rect width="100%" height="100%" fill="#fff"/>` + "\n")
-	svg.WriteString(`<text x="12" y="22" font-size="15">From the page fault to TSTP: median, with a whisker to the worst (log scale)</text>` + "\n")
-	for i, label := range decades {
-		x := axisLeft + i*decadeWidth
-		fmt.Fprintf(&svg, `<path d="M%d %dV%d" stroke="#e3e6ea"/><text x="%[1]d" y="%[4]d" text-anchor="middle">%[5]s</text>`+"\n", x, top, y, y+16, label)
+	for _, mib := range []int{0, ceilingMiB / 2, ceilingMiB} {
+		fmt.Fprintf(&svg, `<text x="%d" y="%d" text-anchor="end">%d MiB</text>`+"\n", axisLeft-8, baseline-mib+4, mib)
 	}
-	return svg.String() + bars.String() + "</svg>\n"
+	timeline := cmp.Or(r["timeline"], &bench.Table{})
+	seconds := 1
+	for _, line := range timeline.Lines {
+		seconds = max(seconds, len(line.Values))
+	}
+	for _, line := range timeline.Lines {
+		left, title, colour := axisLeft, "With no guard", "#cf222e"
+		if line.Subject == bench.NoPolicy {
+			left, title, colour = axisLeft+panelWidth+panelGap, "With memkiller", "#1f6feb"
+		}
+		count := func(column string) string {
+			return figure(r["outcome"].Value(bench.SlowLeak+bench.Beside+line.Subject, column))
+		}
+		fmt.Fprintf(&svg, `<g transform="translate(%d 0)"><text y="22" font-size="15">%s: %s jobs lost, %s cut short</text>`+"\n", left, title, count("Jobs lost"), count("Jobs cut short"))
+		fmt.Fprintf(&svg, `<path d="M0 %dh%d" stroke="#888"/><path d="M0 %dh%[2]d" stroke="#888" stroke-dasharray="4"/>`, baseline, panelWidth, baseline-ceilingMiB)
+		fmt.Fprintf(&svg, `<text y="%d" fill="#666">memory limit</text>`+"\n", baseline-ceilingMiB-6)
+		fmt.Fprintf(&svg, `<text y="%d">0</text><text x="%d" y="%[1]d" text-anchor="end">%[3]d s</text>`+"\n", baseline+18, panelWidth, seconds)
+		fmt.Fprintf(&svg, `<polyline fill="none" stroke="%s" stroke-width="2" points="`, colour)
+		for second, mib := range line.Values {
+			fmt.Fprintf(&svg, "%d,%.0f ", second*panelWidth/seconds, baseline-mib)
+		}
+		svg.WriteString(`"/></g>` + "\n")
+	}
+	return svg.String() + "</svg>\n"
 }

@@ -14,7 +14,7 @@ import (
 
 const (
 	resultsFile = "test/bench/results.json"
-	chartFile   = "docs/reaction.svg"
+	chartFile   = "docs/memory.svg"
 )
 
 var pageFiles = []string{"docs/benchmarks.md", "README.md"}

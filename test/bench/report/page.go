@@ -11,7 +11,7 @@ import (
 	"github.com/dustin/go-humanize"
 )
 
-// slot matches a part of the page that is drawn from the results. It names a table, "targets" or "machines".
+// slot matches a part of the page that is drawn from the results. It names a table, "costs" or "machines".
 var slot = regexp.MustCompile(`(?s)<!-- results: (\S+) -->.*?<!-- end -->`)
 
 // fill redraws every slot of the page, and leaves its prose alone.
@@ -25,8 +25,10 @@ func (r results) fill(page string) string {
 // rows returns the cells of a slot, headings first.
 func (r results) rows(name string) [][]string {
 	switch name {
-	case "targets":
-		return r.targets()
+	case "costs":
+		return r.costs()
+	case "outcome":
+		return r.outcome()
 	case "machines":
 		return r.machines()
 	}

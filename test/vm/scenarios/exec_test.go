@@ -29,9 +29,8 @@ func expectLeakUnderExecCostsNoJob(t *testing.T, s *rig.Scenario, app *rig.App, 
 	expectAllFinish(t, jobs...)
 	s.Contains(log(), "within 250 MiB of memory, the limit of "+limit, "left of the memory limit of 250 MiB")
 	if strings.Contains(log(), "OOM killer") {
-		t.Error(log())
+		t.Error("the OOM killer has struck")
 	}
-	t.Log(log())
 }
 
 func TestExecAsFirstProcessOfALockedDownContainer(t *testing.T) {
@@ -56,8 +55,9 @@ func TestExecAsFirstProcessOfALockedDownContainer(t *testing.T) {
 
 func startUnderExec(s *rig.Scenario, app *rig.App, before string, lines ...string) (log func() string) {
 	file := s.WriteFile("log", "")
-	s.NewUnit("jobs", append(lines, "WorkingDirectory="+app.Dir, "Environment="+strings.Join(app.Environment, " "), "StandardOutput=append:"+file,
-		"ExecStart="+before+" -- "+app.Command)...).Systemctl("start")
+	own := []string{"WorkingDirectory=" + app.Dir, "Environment=" + strings.Join(app.Environment, " "), "StandardOutput=append:" + file}
+	s.NewUnit("jobs", slices.Concat(own, lines, []string{"ExecStart=" + before + " -- " + app.Command})...).Systemctl("start")
+	s.Cleanup(func() { s.T().Log(s.ReadFile(file)) })
 	return func() string { return s.ReadFile(file) }
 }
 
@@ -86,12 +86,11 @@ func TestLongExecReplacesAWorkerThatTheKernelHasKilled(t *testing.T) {
 
 // gVisor shows a limit and enforces none, so the limit is given, as on a platform that hides it.
 func TestLongExecUnderGVisor(t *testing.T) {
-	s := rig.Exclusive(t)
-	s.Deadline *= 3
+	s := rig.New(t)
 	app := s.NewApp(rig.Options{})
-	sandbox := fmt.Sprintf("/usr/bin/runsc --root %s/runsc --network host --ignore-cgroups do --force-overlay=false --cwd %s "+
+	sandbox := fmt.Sprintf("/usr/bin/runsc --root %s/runsc --network none --host-uds open --ignore-cgroups do --force-overlay=false --cwd %s "+
 		"/usr/bin/setpriv --reuid app --regid app --clear-groups %s exec --memory 250MiB", s.Dir, app.Dir, copyProgram(s))
-	expectLeakUnderExecCostsNoJob(t, s, app, "--memory", startUnderExec(s, app, sandbox, "KillSignal=KILL"))
+	expectLeakUnderExecCostsNoJob(t, s, app, "--memory", startUnderExec(s, app, sandbox, "KillSignal=KILL", "Environment=REDIS_URL=unix://"+s.Redis().Socket))
 }
 
 func TestLongExecGuardsCelery(t *testing.T) {

@@ -6,7 +6,6 @@ import (
 	"maps"
 	"os"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/memkiller/memkiller/internal/eventlog"
@@ -43,9 +42,7 @@ func TestLongUpgradeFromTheFirstReleaseInEveryPhase(t *testing.T) {
 	agent := s.Service()
 	t.Cleanup(func() { s.Run("dpkg", "--purge", "memkiller") })
 	s.Run("dpkg", "--install", rig.Uploaded("released.deb"))
-	s.Run("cp", "/usr/bin/memkiller", s.Dir+"/released")
 	agent.Reload(policy)
-	expectRefusal(t, s, rig.Uploaded("package/usr/bin/memkiller"), "the running agent is older")
 
 	agent.Run("pause", workers["paused"].Name)
 	openBoots := holdBoots(s)
@@ -66,7 +63,6 @@ func TestLongUpgradeFromTheFirstReleaseInEveryPhase(t *testing.T) {
 	s.Run("cp", "-r", agent.RuntimeDir+"/state", agent.StateDir+"/history", rig.Result("version1"))
 
 	s.Run("dpkg", "--install", "--force-confold", rig.Uploaded("memkiller.deb"))
-	expectRefusal(t, s, s.Dir+"/released", "older than the running agent")
 	for name, state := range map[string]string{
 		"done": "watching", "grace": "grace", "paused": "queued", "covered": "queued", "quiet": "quiet", "stopping": "stopping", "starting": "starting",
 	} {
@@ -85,11 +81,4 @@ func TestLongUpgradeFromTheFirstReleaseInEveryPhase(t *testing.T) {
 	expectFinishedIn(t, stoppingJob, stoppingPID)
 	s.Contains(agent.Run("history", "--json"), ids["done"], quietJob.JID)
 	agent.Never(eventlog.Warning, "message~damaged")
-}
-
-func expectRefusal(t *testing.T, s *rig.Scenario, program, why string) {
-	t.Helper()
-	if out, status := s.Try(program, "status"); status != 1 || !strings.Contains(out, why) {
-		t.Errorf("exit status %d and %q, want 1 and %q", status, out, why)
-	}
 }

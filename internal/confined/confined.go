@@ -146,8 +146,13 @@ func (a Access) resolveWith(path string, flags uint64, use func(fd int) error) e
 	}
 	defer unix.Close(root)
 
+	ownUID := os.Geteuid()
 	err = a.asUser(func() error {
 		fd, err := openInRoot(root, absolute, flags)
+		// gVisor and kernels before 5.6 lack that call. It is not needed where the worker has this program's own rights and root.
+		if errors.Is(err, unix.ENOSYS) && a.UID == ownUID && a.hasOwnRoot() {
+			fd, err = unix.Open(absolute, unix.O_PATH|unix.O_CLOEXEC|int(flags), 0)
+		}
 		if err != nil {
 			return err
 		}
@@ -158,6 +163,12 @@ func (a Access) resolveWith(path string, flags uint64, use func(fd int) error) e
 		return &fs.PathError{Op: "open", Path: path, Err: err}
 	}
 	return nil
+}
+
+func (a Access) hasOwnRoot() bool {
+	own, ownErr := os.Stat("/")
+	its, itsErr := os.Stat(a.procPath("root"))
+	return ownErr == nil && itsErr == nil && os.SameFile(own, its)
 }
 
 func openInRoot(root int, path string, flags uint64) (fd int, err error) {

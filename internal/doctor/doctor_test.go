@@ -70,13 +70,13 @@ func TestEachFaultGivesOneFindingWithItsFix(t *testing.T) {
 		{"agent down", "", func(f *Facts, _ *Unit) { f.AgentErr = control.ErrDown }, "note agent", "not running", "enable --now"},
 		{"agent hung", "", func(f *Facts, _ *Unit) { f.AgentErr = broken }, "error agent", "broken", "systemctl restart"},
 		{"agent polls", "", func(f *Facts, _ *Unit) { f.Agent.Events = false }, "warning agent", "polls", "CAP_BPF"},
-		{"reload refused", "", withGap(report.Gap{Kind: control.GapPolicyRefused}), "warning policy_refused", "earlier policy", "memkiller check"},
+		{"reload refused", "", withGap(report.Gap{Kind: control.GapPolicyRefused}), "warning agent", "earlier policy", "memkiller check"},
 		{"reload forgotten", "", func(f *Facts, u *Unit) {
 			f.Agent.Rules = []string{"a rule of the earlier policy"}
 			withGap(report.Gap{Kind: control.GapPolicyChanged})(f, u)
 			withGap(report.Gap{Kind: control.GapUnusedRule, Rule: "typo"})(f, u)
 		}, "warning policy_changed, warning unused_rule, note policy", "has changed since", "systemctl reload"},
-		{"hook fails", "", withGap(report.Gap{Kind: control.GapHook, Err: errors.New("Read-only file system")}), "warning hook_failing", "Read-only", "ReadWritePaths="},
+		{"hook fails", "", withGap(report.Gap{Kind: control.GapHook, Err: errors.New("Read-only file system")}), "warning on_event", "Read-only", "ReadWritePaths="},
 		{"hook fails its test", "", func(f *Facts, _ *Unit) { f.Agent.Hook, f.HookTested, f.HookTest = "x", true, broken }, "error on_event", "broken", "--test-hook"},
 		{"failed replacement", "rules: [{name: a, units: [down]}, {name: rest}]", func(f *Facts, u *Unit) {
 			f.Agent.Units = []control.Unit{{Name: "down.service", Rule: "a", State: "starting"}}

@@ -10,6 +10,9 @@ import (
 	"github.com/memkiller/memkiller/internal/report"
 )
 
+// gapChecks has the gaps that belong to a check of doctor's own. Each other gap is a check by itself.
+var gapChecks = map[control.GapKind]string{control.GapPolicyRefused: "agent", control.GapHook: "on_event"}
+
 // surveyedGaps are those that doctor finds by itself.
 var surveyedGaps = []control.GapKind{control.GapUnusedRule, control.GapOnlyReported, control.GapEmbedded}
 
@@ -25,7 +28,7 @@ func (f *findings) gaps(facts Facts) {
 		case slices.Contains(surveyedGaps, gap.Kind) && facts.Surveyed && !facts.describesAnotherPolicy():
 		case gap.Kind == control.GapHook && (facts.Hook != nil || facts.HookTested):
 		default:
-			f.add(LevelWarning, string(gap.Kind), gap.Text(), gap.Fix)
+			f.add(LevelWarning, cmp.Or(gapChecks[gap.Kind], string(gap.Kind)), gap.Text(), gap.Fix)
 		}
 	}
 	if facts.Surveyed && facts.describesAnotherPolicy() {

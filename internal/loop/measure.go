@@ -48,7 +48,7 @@ func (probed Probed) handle(l *Loop) {
 		}
 	case w.target == nil:
 		w.quietedEarly = w.quietedEarly || e.Kind == probe.Quieted
-	case e.Kind == probe.Quieted:
+	case e.Kind == probe.Quieted && w.target.site.GuardedBy == 0:
 		l.tell(restart.Quieted{Key: w.target.key, Worker: w.ID, ByOthers: e.At > w.quietedAt})
 	case e.Kind == probe.Crossed:
 		l.enqueue(measure{key: w.target.key, crossing: watch.Crossing{By: w.process, Event: e}})

@@ -63,7 +63,7 @@ func (l *Loop) meetShortage(c *ceiling, t *target, w *worker, verdict watch.Verd
 		danger := c.dangerTo(t, w, verdict.Rate)
 		danger.Urgent = true
 		sizes, _ := t.measuring().Read(l.Kernel) // without one, the last size stands
-		l.tell(restart.OutOfMemory{Key: t.key, Danger: danger, Size: sizes.Total, TooFast: verdict.TooFast})
+		l.tell(restart.OutOfMemory{Key: t.key, Danger: danger, Size: sizes.Total, TooFast: verdict.TooFast, Polled: !l.Kernel.HasProbe()})
 		return
 	}
 	// No signal holds a worker within one large system call, or its subprocess, or another program. So its jobs are saved in advance.

@@ -48,7 +48,7 @@ func (e TitleChecked) handle(l *Loop) {
 		return
 	}
 	m := l.machine.Target(w.target.key)
-	if e.Quiet && !m.Worker(w.ID).QuietedExternally && !m.Draining(w.ID) {
+	if e.Quiet && w.target.site.GuardedBy == 0 && !m.Worker(w.ID).QuietedExternally && !m.Draining(w.ID) {
 		if w.recordLost && !m.Limits.DryRun {
 			l.step(restart.Requested{Key: m.Key}, 0) // it is most likely an earlier agent's doing
 		}

@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 )
 
@@ -38,7 +39,15 @@ func children(pid, tid int) (all []int) {
 		text, _ := os.ReadFile(file) // a thread that has ended has no children
 		all = append(all, numbers(string(text))...)
 	}
-	return all
+	return slices.DeleteFunc(all, isThread)
+}
+
+// isThread is needed because gVisor lists each thread of a child as a child.
+func isThread(id int) bool {
+	var start [256]byte
+	text, _ := read(path(id, "status"), start[:]) // a child that has ended is no thread
+	_, rest, found := strings.Cut(string(text), "\nTgid:\t")
+	return found && !strings.HasPrefix(rest, strconv.Itoa(id)+"\n")
 }
 
 // Descendants lists these processes and all below them, each after its parent.

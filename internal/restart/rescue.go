@@ -21,6 +21,13 @@ type OutOfMemory struct {
 	Size uint64
 	// TooFast says that the rest would be gone before the worker could act on a signal.
 	TooFast bool
+	// Polled says that no probe would suspend the worker again in time, if it ran on.
+	Polled bool
+}
+
+// outlasts says whether the rest of the room is enough for so long, or a probe holds the worker when it is not.
+func (e OutOfMemory) outlasts(shutdown time.Duration) bool {
+	return !e.Polled || float64(e.Danger.Rate)*shutdown.Seconds() < float64(e.Danger.Free)
 }
 
 // JobsSaved answers SaveJobs.
@@ -166,7 +173,7 @@ func (m *Machine) decideRescue(t *Target, w *Worker) {
 		m.resume(t, w, notInRescue, RoomIsBack)
 	case saved.Safe && saved.NeedsPlacing:
 		m.killSaved(t, w, JobNeedsPlacing)
-	case saved.Safe && r.cause.TooFast:
+	case saved.Safe && (r.cause.TooFast || t.Limits.HasJobs && !r.cause.outlasts(t.Limits.Timeout)):
 		m.killSaved(t, w, GrowsTooFast)
 	case !r.toldToStop && !saved.ShuttingDown:
 		if r.toldToStop = true; t.Restart.StopSentAt == 0 {

@@ -116,7 +116,9 @@ func (p *player) play(words []string) {
 	}
 	spared := must(time.ParseDuration(option(args, "spared", "0")))
 	plain := map[string]restart.Event{
-		"out_of_memory": restart.OutOfMemory{Key: unit, TooFast: has("too_fast"), Danger: restart.Danger{Worker: p.workers[pid], Ceiling: 250, Shared: has("shared"), Urgent: true}},
+		"out_of_memory": restart.OutOfMemory{Key: unit, TooFast: has("too_fast"), Polled: has("polled"), Danger: restart.Danger{
+			Worker: p.workers[pid], Ceiling: 250, Shared: has("shared"), Urgent: true, Free: 30, Rate: must(strconv.ParseUint(option(args, "rate", "0"), 10, 64)),
+		}},
 		"saved": restart.JobsSaved{
 			Key: unit, Worker: p.workers[pid], Safe: has("safe"), NeedsPlacing: has("needs_placing"), ShuttingDown: has("shutting_down"), Relieved: has("relieved"),
 		},

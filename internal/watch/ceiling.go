@@ -103,9 +103,12 @@ func (c *Ceiling) Look(kernel Kernel, members []Member, woken bool) (Verdict, er
 	c.Room = room
 
 	verdict, marks := Verdict{}, probe.Counts{Allocated: counts.Allocated + ownStep, Grown: probe.Never}
+	for i := range members {
+		members[i].measure(kernel)
+	}
 	if room.Total != 0 {
-		for i := range members {
-			members[i].measure(kernel, now)
+		for _, m := range members {
+			m.Trend.note(now, m.size)
 		}
 		verdict = c.judge(reading{at: now, left: c.Left(), members: members}, last)
 		inVain := woken && last-c.Left() < c.step/2 && now-c.lookedAt < emptyLookPause
@@ -147,7 +150,7 @@ func (c *Ceiling) nextStep(members []Member) int64 {
 }
 
 // measure takes all that the target's cgroup holds, whoever took it. In a cgroup with other programs it can count only the workers.
-func (m *Member) measure(kernel Kernel, now time.Duration) {
+func (m *Member) measure(kernel Kernel) {
 	m.sizes = make([]int64, len(m.Workers))
 	for i, w := range m.Workers {
 		m.sizes[i] = int64(memoryOf(kernel, w.pid, w.kind).Anon)
@@ -158,7 +161,6 @@ func (m *Member) measure(kernel Kernel, now time.Duration) {
 			m.size = int64(held)
 		}
 	}
-	m.Trend.note(now, m.size)
 }
 
 // Size is the member's at the look.

@@ -47,6 +47,7 @@ func TestExecAsFirstProcessOfALockedDownContainer(t *testing.T) {
 	s.Contains(docker.Run("exec", name, program, "status"), "watching")
 	agent.Wait("warning", `message~"memkiller exec" (pid `, "message~leaves it alone")
 	agent.Never(eventlog.Signal)
+	agent.Never(eventlog.ForeignQuiet)
 	docker.Run("stop", name)
 	if got := docker.Inspect(name, "{{.State.StartedAt}} {{.State.ExitCode}} {{.State.OOMKilled}}"); got != started+" 0 false" {
 		t.Errorf("the container, started at %s, has ended with %s", started, got)

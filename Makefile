@@ -1,4 +1,4 @@
-# docs/development.md describes the targets, and docs/install.md the ways to install.
+# docs/architecture.md describes the targets, and docs/install.md the ways to install.
 
 # sudo resets PATH, so Go is also looked for where its own installer and snap put it.
 export PATH := $(PATH):/usr/local/go/bin:/snap/bin

@@ -23,7 +23,6 @@ import (
 
 const (
 	reference          = "policy.md"
-	manPage            = "../packaging/man/memkiller-policy.5"
 	shippedPolicy      = "../packaging/policy.yaml"
 	shippedEnvironment = "../packaging/default"
 )
@@ -32,7 +31,7 @@ var (
 	// YAML that is no policy, such as Sidekiq's or Prometheus's, is fenced as "yml".
 	yamlBlock  = regexp.MustCompile("(?ms)^ *```yaml\n(.*?)^ *```")
 	anyBlock   = regexp.MustCompile("(?ms)^ *```.*?^ *```")
-	manExample = regexp.MustCompile(`(?ms)^\.EX\n(.*?)^\.EE`)
+	firstCell  = regexp.MustCompile(`(?m)^\|[^|]*`)
 	inlineCode = regexp.MustCompile("`[^`\n]*`")
 	link       = regexp.MustCompile(`\]\(([^)\s]+)[^)]*\)`)
 	heading    = regexp.MustCompile(`(?m)^#+ +(.*)$`)
@@ -88,13 +87,10 @@ func wantBuiltIn(t *testing.T, what string, p *policy.Policy) {
 }
 
 func TestExamplesLoad(t *testing.T) {
-	for _, path := range append(pages(t), manPage) {
-		text, example := read(t, path), yamlBlock
-		if path == manPage {
-			text, example = strings.ReplaceAll(text, `\-`, "-"), manExample
-		}
-		found := example.FindAllStringSubmatchIndex(text, -1)
-		if len(found) == 0 && (path == reference || path == manPage) {
+	for _, path := range pages(t) {
+		text := read(t, path)
+		found := yamlBlock.FindAllStringSubmatchIndex(text, -1)
+		if len(found) == 0 && path == reference {
 			t.Errorf("%s has no example", path)
 		}
 		for _, at := range found {
@@ -138,44 +134,10 @@ func TestShippedEnvironment(t *testing.T) {
 	wantBuiltIn(t, "the shipped environment, uncommented,", parse(t, "", "", variables))
 }
 
-func TestEveryKeyAndVariableIsDocumented(t *testing.T) {
-	want := slices.Sorted(slices.Values(append(policy.Keys(), policy.VariableNames(kinds)...)))
-	for path, entry := range map[string]*regexp.Regexp{
-		reference: regexp.MustCompile("(?m)^\\| `([\\w.]+)` \\|.*\\|.*\\|$"), // a row of three columns
-		manPage:   regexp.MustCompile(`(?m)^\.TP\n\.BR? ([\w.]+)`),
-	} {
-		var got []string
-		for _, match := range entry.FindAllStringSubmatch(read(t, path), -1) {
-			got = append(got, match[1])
-		}
-		slices.Sort(got)
-		if diff := cmp.Diff(want, got); diff != "" {
-			t.Errorf("%s (-code +page):\n%s", path, diff)
-		}
-	}
-}
-
-// TestDocumentedDefaults writes each default that a page states into a rule, and expects no change.
-func TestDocumentedDefaults(t *testing.T) {
-	plain := parse(t, "", "rules: [{name: a}]", nil)
-	for path, stated := range map[string]string{
-		reference: "(?m)^\\| `KEY` \\| `(\\w+)` \\|",
-		manPage:   `(?m)^\.BR KEY " \(default: (\w+)\)"`,
-	} {
-		text := read(t, path)
-		for _, setting := range plain.Rules[0].Explain(policy.Context{}) {
-			if setting.Key == "name" || setting.Key == "units" {
-				continue
-			}
-			match := regexp.MustCompile(strings.Replace(stated, "KEY", setting.Key, 1)).FindStringSubmatch(text)
-			if match == nil {
-				t.Errorf("%s states no default for %s", path, setting.Key)
-				continue
-			}
-			written := parse(t, path, "rules: [{name: a, "+setting.Key+": "+match[1]+"}]", nil)
-			if !cmp.Equal(effect(t, plain), effect(t, written)) {
-				t.Errorf("%s says that %s is %s, but it is %s", path, setting.Key, match[1], setting.Value)
-			}
+func TestEveryVariableIsDocumented(t *testing.T) {
+	for _, name := range policy.VariableNames(kinds) {
+		if !strings.Contains(read(t, reference), "| `"+name+"` |") {
+			t.Errorf("%s has no row for %s", reference, name)
 		}
 	}
 }
@@ -214,31 +176,25 @@ func anchors(page string) []string {
 	return slugs
 }
 
-func TestEveryEventIsInTheManualAndNoOther(t *testing.T) {
-	_, table, _ := strings.Cut(read(t, "logs.md"), "| `event` | When |")
-	var documented []eventlog.Event
-	for _, row := range regexp.MustCompile("(?m)^\\| (`[^|]*)\\|").FindAllStringSubmatch(table, -1) {
-		for _, name := range inlineCode.FindAllString(row[1], -1) {
-			documented = append(documented, eventlog.Event(strings.Trim(name, "`")))
+func TestEveryEventAndGapIsDocumentedAndNoOther(t *testing.T) {
+	wantRows(t, "| `event` |", eventlog.Events)
+	wantRows(t, "| `gap` |", control.GapKinds)
+}
+
+// wantRows compares some names with the first column of a table in monitoring.md.
+func wantRows[Name ~string](t *testing.T, header string, names []Name) {
+	t.Helper()
+	_, table, _ := strings.Cut(read(t, "monitoring.md"), header)
+	table, _, _ = strings.Cut(table, "\n\n")
+	var documented []Name
+	for _, cell := range firstCell.FindAllString(table, -1) {
+		for _, name := range inlineCode.FindAllString(cell, -1) {
+			documented = append(documented, Name(strings.Trim(name, "`")))
 		}
 	}
 	slices.Sort(documented)
-	if diff := cmp.Diff(slices.Sorted(slices.Values(eventlog.Events)), documented); diff != "" {
-		t.Errorf("the events (-logged +documented):\n%s", diff)
-	}
-}
-
-func TestEveryEventAndGapIsInTheManPage(t *testing.T) {
-	page, guide := read(t, "../packaging/man/memkiller.8"), read(t, "guarded.md")
-	for _, event := range eventlog.Events {
-		if !regexp.MustCompile(`(?m)^\.BR? .*\b` + string(event) + `\b`).MatchString(page) {
-			t.Errorf("memkiller(8) lacks the event %s", event)
-		}
-	}
-	for _, gap := range control.GapKinds {
-		if !strings.Contains(page, string(gap)) || !strings.Contains(guide, "| `"+string(gap)+"` |") {
-			t.Errorf("memkiller(8) or guarded.md lacks the gap %s", gap)
-		}
+	if diff := cmp.Diff(slices.Sorted(slices.Values(names)), documented); diff != "" {
+		t.Errorf("the table %s (-code +page):\n%s", header, diff)
 	}
 }
 

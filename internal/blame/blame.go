@@ -4,5 +4,5 @@
 // hand freed memory to the next caller. So a session asks who wrote it last: it
 // watches a sample of the worker's words, notes when each one changed for the
 // last time, and fits those moments to the jobs that were running.
-// docs/blame.md has the method and its limits.
+// docs/cause.md has the method and its limits.
 package blame

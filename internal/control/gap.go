@@ -26,7 +26,7 @@ func (g Gap) Text() string {
 // GapKind is the stable name of a kind of gap.
 type GapKind string
 
-// The kinds of gap, which docs/guarded.md describes.
+// The kinds of gap, which docs/monitoring.md describes.
 const (
 	GapUncovered         GapKind = "uncovered_worker"
 	GapOnlyReported      GapKind = "only_reported"

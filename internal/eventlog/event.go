@@ -3,7 +3,7 @@ package eventlog
 // Event is the stable name by which programs know a line. One may be added, but never renamed.
 type Event string
 
-// The events, which docs/logs.md describes.
+// The events, which docs/monitoring.md describes.
 const (
 	Started          Event = "started"
 	Stopping         Event = "stopping"

@@ -122,7 +122,7 @@ func TestPromlint(t *testing.T) {
 }
 
 func TestEveryMetricAndAlertIsDocumented(t *testing.T) {
-	manual, err := os.ReadFile("../../docs/metrics.md")
+	manual, err := os.ReadFile("../../docs/monitoring.md")
 	must(t, err)
 	alerts, err := os.ReadFile("../../packaging/monitoring/alerts.yml")
 	must(t, err)
@@ -130,7 +130,7 @@ func TestEveryMetricAndAlertIsDocumented(t *testing.T) {
 	names := regexp.MustCompile(`(?:# TYPE|alert:) (?i:(memkiller\w+))`).FindAllStringSubmatch(all, -1)
 	for _, name := range names {
 		if !strings.Contains(string(manual), "| `"+name[1]+"` |") {
-			t.Errorf("docs/metrics.md has no row for %s", name[1])
+			t.Errorf("docs/monitoring.md has no row for %s", name[1])
 		}
 	}
 	man, err := os.ReadFile("../../packaging/man/memkiller.8")
@@ -141,7 +141,7 @@ func TestEveryMetricAndAlertIsDocumented(t *testing.T) {
 		}
 	}
 	if rows := regexp.MustCompile("(?m)^\\| `(?i:memkiller)\\w+`").FindAll(manual, -1); len(rows) != len(names) {
-		t.Errorf("docs/metrics.md has %d rows for %d metrics and alerts", len(rows), len(names))
+		t.Errorf("docs/monitoring.md has %d rows for %d metrics and alerts", len(rows), len(names))
 	}
 }
 

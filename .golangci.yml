@@ -17,7 +17,7 @@ linters:
             - {pkg: github.com/memkiller/memkiller/internal/kind, desc: list it in cmd/memkiller/registry.go and use workload.Kind}
             - {pkg: github.com/memkiller/memkiller/internal/supervisor/, desc: list it in cmd/memkiller/registry.go and use supervise.Supervisor}
         workload-has-only-values:
-          files: ["**/internal/workload/**", "!$test"]
+          files: ["**/internal/workload/*.go", "!$test"]
           allow: [$gostd]
         workload-and-below:
           files:

@@ -60,7 +60,7 @@ func TestBlame(t *testing.T) {
 		stdout, stderr string
 	}{
 		"to the end":     {blamingAgent{report: leak, then: finish}, nil, 0, "LeakJob leaks.", "1s of 5m, 40 runs"},
-		"Ctrl-C":         {blamingAgent{report: leak, then: goOn}, ctrlC, 0, "LeakJob leaks.", "Watching jobs.service"},
+		"Ctrl-C":         {blamingAgent{report: leak, then: goOn}, ctrlC, 0, "LeakJob leaks.", "Watching jobs "},
 		"cut short":      {blamingAgent{report: leak, then: fail}, nil, 1, "LeakJob leaks.", "the agent is stopping"},
 		"nothing to see": {blamingAgent{report: noLog, then: goOn}, nil, 1, "Turn on job lines.", ""},
 	} {

@@ -27,8 +27,8 @@ soft limit would: for protected jobs to end, for its turn on this host and
 across hosts, for its standby to be ready, and for any pause to end.
 
 The command shows each step, and names the jobs that were cut short. It exits
-with 0 once the new worker is ready, unless a job was lost, so a deploy script
-can wait for it. Ctrl-C ends the command, but the restart goes on.` + unitHelp,
+with 0 once the new worker is ready, unless a job was lost or parked, so a
+deploy script can wait for it. Ctrl-C ends the command, but the restart goes on.` + unitHelp,
 		Example: `  sudo memkiller restart sidekiq
   sudo memkiller restart sidekiq@backups --when-safe
   for unit in sidekiq@1 sidekiq@2; do sudo memkiller restart "$unit" || break; done`,

@@ -35,8 +35,8 @@ func newRootCommand() *cobra.Command {
 	opts := &options{}
 	root := &cobra.Command{
 		Use:   "memkiller",
-		Short: "Gracefully restart Sidekiq workers that leak memory",
-		Long: `memkiller restarts a Sidekiq worker that has grown too large, before the kernel
+		Short: "Restart Sidekiq and other workers before they run out of memory",
+		Long: `memkiller restarts a worker that has grown too large, before the kernel
 kills it. It first drains the worker: it stops it taking new jobs, and gives the
 running ones time to finish. It works with systemd, Docker, Podman, supervisord
 and Kubernetes. Wherever a command takes a UNIT, the name of a container or of a

@@ -17,9 +17,7 @@ import (
 type Task interface{ isTask() }
 
 // task marks the types that are one.
-type task struct{}
-
-func (task) isTask() {}
+type task interface{ isTask() }
 
 // TaskID names a task that may be cancelled. Any other has 0.
 type TaskID uint64

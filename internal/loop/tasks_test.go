@@ -136,6 +136,7 @@ func (a *agent) Start(id loop.TaskID, task loop.Task) {
 		a.send(id, w.upTo(time.Second), a.findCopies)
 	case loop.AskOwnSupervisor:
 		within(time.Second, loop.OwnRunSeen{Restarting: a.upgrading})
+	default: // the others get no answer here
 	}
 }
 

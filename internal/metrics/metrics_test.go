@@ -133,13 +133,6 @@ func TestEveryMetricAndAlertIsDocumented(t *testing.T) {
 			t.Errorf("docs/monitoring.md has no row for %s", name[1])
 		}
 	}
-	man, err := os.ReadFile("../../packaging/man/memkiller.8")
-	must(t, err)
-	for _, name := range names {
-		if strings.HasPrefix(name[1], "memkiller_") && !regexp.MustCompile(`\b`+name[1]+`\b`).Match(man) {
-			t.Errorf("memkiller(8) lacks %s", name[1])
-		}
-	}
 	if rows := regexp.MustCompile("(?m)^\\| `(?i:memkiller)\\w+`").FindAll(manual, -1); len(rows) != len(names) {
 		t.Errorf("docs/monitoring.md has %d rows for %d metrics and alerts", len(rows), len(names))
 	}

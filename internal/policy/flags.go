@@ -52,7 +52,8 @@ func (s Source) ParseWithFlags(flags map[string]Given, agent Variables, kinds wo
 		var set setter
 		var problem *Problem
 		if slices.Contains(topKeys, key) {
-			ofHost, problem = append(ofHost, func(policy *Policy) { setTopKey(policy, key, text) }), setTopKey(new(Policy), key, text)
+			problem = setTopKey(new(Policy), key, text)
+			ofHost = append(ofHost, func(policy *Policy) { _ = setTopKey(policy, key, text) }) // its problem is known already
 		} else {
 			set, problem = parseFlag(key, text, protect)
 		}

@@ -38,19 +38,19 @@ func TestBuiltInKindsAreGuardedOnlyByARule(t *testing.T) {
 func TestABadKindIsRefusedWithItsCause(t *testing.T) {
 	const rest = "stop: TERM, timeout: 1m"
 	for text, want := range map[string]string{
-		`kinds: [{name: a, command: "*", ` + rest + `}]`:                      `kinds.command: "*" matches nearly every process`,
-		`kinds: [{name: a, command: "* ?*", ` + rest + `}]`:                   "matches nearly every process",
-		`kinds: [{name: a, command: "*python*", ` + rest + `}]`:               "also matches \"/usr/bin/python3 /usr/bin/supervisord -n\", which is no worker",
-		`kinds: [{name: a, command: a, stop: KILL, timeout: 1m}]`:             "is not a signal on which a worker can finish",
-		`kinds: [{name: a, command: a, stop: TERM}]`:                          "kinds.timeout: is missing",
-		`kinds: [{name: a, command: a, stop: TERM, timeout: 0}]`:              "write none",
-		`kinds: [{name: a, command: a, quiet: TERM, ` + rest + `}]`:           "is the same signal as stop",
-		`kinds: [{name: sidekiq, command: a, ` + rest + `}]`:                  "is the name of another kind",
-		`kinds: [{name: a, comand: a, ` + rest + `}]`:                         "did you mean command?",
-		`kinds: {name: a}`:                                                    "begin each kind with a dash",
-		`rules: [{name: a, kind: celery, protect: {classes: [A]}}]`:           "cannot see the tasks of Celery",
-		`rules: [{name: a, kind: gunicorn, restart: unit}]`:                   "replaced by its own master",
-		`rules: [{name: a, kind: rq, shutdown_wait: 1m}]`:                     "RQ has no quiet signal",
+		`kinds: [{name: a, command: "*", ` + rest + `}]`:            `kinds.command: "*" matches nearly every process`,
+		`kinds: [{name: a, command: "* ?*", ` + rest + `}]`:         "matches nearly every process",
+		`kinds: [{name: a, command: "*python*", ` + rest + `}]`:     "also matches \"/usr/bin/python3 /usr/bin/supervisord -n\", which is no worker",
+		`kinds: [{name: a, command: a, stop: KILL, timeout: 1m}]`:   "is not a signal on which a worker can finish",
+		`kinds: [{name: a, command: a, stop: TERM}]`:                "kinds.timeout: is missing",
+		`kinds: [{name: a, command: a, stop: TERM, timeout: 0}]`:    "write none",
+		`kinds: [{name: a, command: a, quiet: TERM, ` + rest + `}]`: "is the same signal as stop",
+		`kinds: [{name: sidekiq, command: a, ` + rest + `}]`:        "is the name of another kind",
+		`kinds: [{name: a, comand: a, ` + rest + `}]`:               "did you mean command?",
+		`kinds: {name: a}`: "begin each kind with a dash",
+		`rules: [{name: a, kind: celery, protect: {classes: [A]}}]`: "cannot see the tasks of Celery",
+		`rules: [{name: a, kind: gunicorn, restart: unit}]`:         "replaced by its own master",
+		`rules: [{name: a, kind: rq, shutdown_wait: 1m}]`:           "RQ has no quiet signal",
 	} {
 		if _, err := Parse("p.yaml", []byte(text), nil, kinds); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", text, err, want)

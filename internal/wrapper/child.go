@@ -56,7 +56,7 @@ func (c *child) stopAtExit(pid int) {
 	// They fail only for lack of descriptors, or for a child that is gone.
 	stop, _ := process.SignalAtExit(pid, c.stopSignal())
 	resume, _ := process.SignalAtExit(pid, syscall.SIGCONT)
-	c.atExit = append(stop, resume...)
+	c.atExit = slices.Concat(stop, resume)
 }
 
 func (w *wrapper) startChild() (*child, error) {

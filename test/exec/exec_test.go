@@ -25,8 +25,8 @@ func (r *run) awaitGone(pid int) {
 func TestWorkerIsReplacedInPlaceAndTheCommandsWork(t *testing.T) {
 	r := newRun(t)
 	r.start("--hard-limit", "100MiB", "--check-interval", "100ms", "--", "sh", "-c", sidekiq+"; exit")
-	r.worker(1)
-	report := r.hold("ReportJob")
+	r.worker()
+	report := r.hold()
 	r.enqueue("LeakJob", step{"grow", 100})
 	r.await("stderr", "TSTP to pid", 1)
 	r.contains(r.ask("status", "worker"), "quiet", "ReportJob "+report)
@@ -47,7 +47,7 @@ func TestWorkerIsReplacedInPlaceAndTheCommandsWork(t *testing.T) {
 func TestStandbyTakesJobsBeforeTheOldWorkerIsDrained(t *testing.T) {
 	r := newRun(t)
 	r.start("--standby", "--soft-limit", "100MiB", "--grace-time", "0", "--check-interval", "100ms", "--", sidekiq)
-	old, report := r.worker(1), r.hold("ReportJob")
+	old, report := r.worker(), r.hold()
 	r.enqueue("LeakJob", step{"grow", 100})
 	r.await("stderr", "TSTP to pid", 1)
 	if log := r.read("stderr"); strings.Index(log, "takes jobs") > strings.Index(log, "TSTP") || !strings.Contains(log, "takes jobs") {
@@ -80,8 +80,8 @@ func TestAnyStopEndsTheWorkerInOrderBeforeTheWrapper(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			r := newRun(t)
 			r.start("--", "sh", "-c", sidekiq+"; exit")
-			worker := r.worker(1)
-			r.hold("ReportJob")
+			worker := r.worker()
+			r.hold()
 			stop(r)
 			r.expectExit(0)
 			if _, err := process.Stat(worker); err == nil || r.redis.Do(t, "llen", "queue:default") != "1" {
@@ -95,8 +95,8 @@ func TestAnyStopEndsTheWorkerInOrderBeforeTheWrapper(t *testing.T) {
 func TestJobIsPutBackBeforeThePlatformKills(t *testing.T) {
 	r := newRun(t)
 	r.start("--stop-timeout", "6s", "--", "sh", "-c", "exec "+sidekiq+" -t 60")
-	r.worker(1)
-	r.hold("ReportJob")
+	r.worker()
+	r.hold()
 	r.signal(syscall.SIGTERM)
 	r.expectExit(137)
 	if queued := r.redis.Do(t, "llen", "queue:default"); queued != "1" {
@@ -107,8 +107,8 @@ func TestJobIsPutBackBeforeThePlatformKills(t *testing.T) {
 func TestKilledWrapperLeavesNoWorkerQuietOrStopped(t *testing.T) {
 	r := newRun(t)
 	r.start("--", "sh", "-c", sidekiq+"; exit")
-	worker := r.worker(1)
-	r.hold("ReportJob")
+	worker := r.worker()
+	r.hold()
 	r.signal(syscall.SIGTSTP)
 	r.await("stderr", "someone else has quieted", 1)
 	r.must(syscall.Kill(worker, syscall.SIGSTOP))
@@ -122,8 +122,8 @@ func TestKilledWrapperLeavesNoWorkerQuietOrStopped(t *testing.T) {
 func TestCrashEndsTheWrapperAfterItsJobIsSaved(t *testing.T) {
 	r := newRun(t)
 	r.start("--", sidekiq)
-	worker := r.worker(1)
-	r.hold("ReportJob")
+	worker := r.worker()
+	r.hold()
 	redistest.Eventually(t, "the heartbeat has the job", func() bool { return strings.Contains(r.redis.Do(t, "keys", "*:work*"), ":work") })
 	r.must(syscall.Kill(worker, syscall.SIGKILL))
 	r.expectExit(137)
@@ -151,7 +151,7 @@ func TestStalledReaderDoesNotHoldTheGuardUp(t *testing.T) {
 	defer stalled.Close()
 	r.startWith(stdout, "--hard-limit", "100MiB", "--check-interval", "100ms", "--", sidekiq)
 	stdout.Close()
-	r.worker(1)
+	r.worker()
 	r.enqueue("LeakJob", step{"ruby", `Thread.new { loop { puts "x" * 9999 } }; sleep 1`}, step{"grow", 100})
 	r.await("stderr", "TSTP to pid", 1)
 }

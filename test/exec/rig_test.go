@@ -142,7 +142,8 @@ func (r *run) enqueue(class string, steps ...step) (jid string) {
 }
 
 // hold starts a job that runs until it is released.
-func (r *run) hold(class string) (jid string) {
+func (r *run) hold() (jid string) {
+	const class = "ReportJob"
 	jid = r.enqueue(class, step{"block"})
 	r.awaitStage(jid, class, "blocked")
 	return jid
@@ -155,12 +156,12 @@ func (r *run) awaitStage(jid, class, stage string) {
 	r.await("records", fmt.Sprintf(`"jid":%q,"class":%q,"stage":%q`, jid, class, stage), 1)
 }
 
-// worker waits for the nth worker to be guarded, and returns its pid.
-func (r *run) worker(n int) (pid int) {
+// worker waits for the first worker to be guarded, and returns its pid.
+func (r *run) worker() (pid int) {
 	r.Helper()
 	const before = "watching worker "
-	r.await("stderr", before, n)
-	_, err := fmt.Sscan(strings.Split(r.read("stderr"), before)[n], &pid)
+	r.await("stderr", before, 1)
+	_, err := fmt.Sscan(strings.Split(r.read("stderr"), before)[1], &pid)
 	r.must(err)
 	return pid
 }

@@ -89,7 +89,7 @@ func TestLongExecReplacesAWorkerThatTheKernelHasKilled(t *testing.T) {
 func TestLongExecUnderGVisor(t *testing.T) {
 	s := rig.New(t)
 	app := s.NewApp(rig.Options{})
-	sandbox := fmt.Sprintf("/usr/bin/runsc --root %s/runsc --network none --host-uds open --ignore-cgroups do --force-overlay=false --cwd %s "+
+	sandbox := fmt.Sprintf("/usr/bin/runsc --root %s/runsc --network none --host-uds open --ignore-cgroups --overlay2 none --file-access shared do --force-overlay=false --cwd %s "+
 		"/usr/bin/setpriv --reuid app --regid app --clear-groups %s exec --memory 250MiB", s.Dir, app.Dir, copyProgram(s))
 	expectLeakUnderExecCostsNoJob(t, s, app, "--memory", startUnderExec(s, app, sandbox, "KillSignal=KILL", "Environment=REDIS_URL=unix://"+s.Redis().Socket))
 }

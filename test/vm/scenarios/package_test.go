@@ -48,7 +48,7 @@ func TestCorePackageInstallsUpgradesAndPurges(t *testing.T) {
 	s.WriteFile(agent.PolicyFile, policy)
 	s.Contains(s.Run("dpkg", "--install", "--force-confold", nextRelease(s)), "grace_time", "last good policy")
 	s.Contains(agent.Run("status"), worker.Name, "80 MiB", "the last good policy is in force")
-	s.Contains(s.ReadFile("/usr/share/doc/memkiller/docs/logs.md"), "limit_exceeded")
+	s.Contains(s.ReadFile("/usr/share/doc/memkiller/docs/monitoring.md"), "limit_exceeded")
 	if agent.MainPID() == before || s.ReadFile(agent.PolicyFile) != policy {
 		t.Errorf("after the upgrade the agent has pid %d (before: %d) and the policy:\n%s", agent.MainPID(), before, s.ReadFile(agent.PolicyFile))
 	}

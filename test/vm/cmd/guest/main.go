@@ -1,5 +1,5 @@
 // Command guest runs test binaries in Debian guests. The Makefile calls it from the top of the
-// repository; docs/development.md describes the targets.
+// repository; docs/architecture.md describes the targets.
 package main
 
 import (

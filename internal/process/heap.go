@@ -8,6 +8,8 @@ import (
 	"io/fs"
 	"os"
 	"slices"
+	"strconv"
+	"strings"
 )
 
 // These bits of an entry of /proc/PID/pagemap say where the page is.
@@ -15,6 +17,9 @@ const (
 	pageInRAM  = 1 << 63
 	pageInSwap = 1 << 62
 )
+
+// harmlessToRead is how much of a mapping may be unused, where it can be read only as a whole.
+const harmlessToRead = 1 << 20
 
 // Span is a range of addresses.
 type Span struct{ Start, End int64 }
@@ -65,7 +70,11 @@ func spansOf(pid int, where uint64) (spans []Span, err error) {
 		return nil, err
 	}
 	pagemap, err := os.Open(path(pid, "pagemap"))
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	var resident map[int64]int64
+	if errors.Is(err, fs.ErrNotExist) { // as under gVisor
+		resident, err = residentByMapping(pid)
+	}
+	if err != nil {
 		return nil, err
 	}
 	defer pagemap.Close()
@@ -73,8 +82,11 @@ func spansOf(pid int, where uint64) (spans []Span, err error) {
 		mapping := Span{int64(m.StartAddr), int64(m.EndAddr)}
 		switch {
 		case !m.Perms.Write || !m.Perms.Private || m.Inode != 0:
-		case pagemap == nil: // gVisor has none
-			spans = append(spans, mapping)
+		case pagemap == nil:
+			// gVisor gives the process each page that is read, and Ruby maps 400 MiB of tables that it hardly uses.
+			if used := resident[mapping.Start]; mapping.End-mapping.Start-used <= max(used, harmlessToRead) {
+				spans = append(spans, mapping)
+			}
 		default:
 			if spans, err = appendSpans(spans, pagemap, where, mapping); err != nil {
 				return nil, err
@@ -82,6 +94,21 @@ func spansOf(pid int, where uint64) (spans []Span, err error) {
 		}
 	}
 	return spans, nil
+}
+
+// residentByMapping gives the bytes in RAM by the address at which each mapping starts.
+func residentByMapping(pid int) (map[int64]int64, error) {
+	smaps, err := os.ReadFile(path(pid, "smaps"))
+	resident := map[int64]int64{}
+	var start int64
+	for line := range strings.Lines(string(smaps)) {
+		if size, found := strings.CutPrefix(line, "Rss:"); found {
+			resident[start] = int64(number(strings.Trim(size, " kB\n"))) << 10
+		} else if address, _, found := strings.Cut(line, "-"); found {
+			start, _ = strconv.ParseInt(address, 16, 64) // one that is too large is the kernel's
+		}
+	}
+	return resident, err
 }
 
 func appendSpans(spans []Span, pagemap *os.File, where uint64, mapping Span) ([]Span, error) {

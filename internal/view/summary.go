@@ -65,6 +65,10 @@ func (s *summary) lines() []display.Line {
 	if len(s.dryRuns) > 0 {
 		lines = append(lines, display.Plain.Of(s.dryRuns.words("restart", " left out by a dry run")))
 	}
+	// With no job to count, "0 lost" would also speak for the kinds whose jobs cannot be seen.
+	if s.unaccounted == 0 && !slices.ContainsFunc(workload.Fates, func(fate workload.Fate) bool { return s.fates[fate] > 0 }) {
+		return append(lines, s.worstClasses()...)
+	}
 	lost := fmt.Sprint(s.fates[workload.Lost], " lost")
 	if s.fates[workload.Lost] == 0 && s.fates[workload.Unknown]+s.unaccounted > 0 {
 		lost = "none known to be lost"

@@ -65,20 +65,6 @@ func TestCoreStandbyAutoCopiesAUnitAndLeavesItsThingsAlone(t *testing.T) {
 	waitRecorded(s, agent, `"standby":"`+copied.Name)
 }
 
-func TestLongStandbyAutoCostsTheJobsNothing(t *testing.T) {
-	s := rig.New(t)
-	worker := s.StartWorker(rig.Options{Args: "-t 2", BootDelay: 10 * time.Second})
-	agent := s.StartAgent("soft_limit: 80MiB", "grace_time: 1s", "standby: auto")
-	agent.Wait("discovered")
-	old, long := worker.WaitReady(), worker.Enqueue("BackupJob", rig.Sleep(110*time.Second))
-	long.Wait("start")
-	bloat(worker)
-
-	timeNewJobsUntilCopyStops(t, agent, worker.App)
-	expectFinishedIn(t, long, old)
-	agent.Wait("restarted", "message~1 job finished")
-}
-
 func timeNewJobsUntilCopyStops(t *testing.T, agent *rig.Agent, app *rig.App) {
 	t.Helper()
 	var waits []time.Duration

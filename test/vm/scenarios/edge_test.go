@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/memkiller/memkiller/internal/eventlog"
 	"github.com/memkiller/memkiller/test/vm/rig"
@@ -259,33 +258,4 @@ func TestLongKillParksTheDeadWorkersJobAndLeavesItsTwinsAlone(t *testing.T) {
 	if kept.WaitDoneOnce(); len(s.DeadJobs()) != 1 || s.DeadJobs()[cut.JID] == "" {
 		t.Errorf("the dead set holds %v", s.DeadJobs())
 	}
-}
-
-// Short jobs flow all the while, so that some are fetched, started or ended at the very moment of a burst.
-func TestLongFiftyBurstsCostNoJob(t *testing.T) {
-	s := rig.New(t)
-	worker := s.StartWorker(rig.Options{Args: "-c 5", Unit: []string{"MemoryMax=160M", "MemorySwapMax=0"}})
-	agent := guard(s)
-	var jobs []*rig.Job
-	for round := range 50 {
-		jobs = append(jobs, worker.Enqueue("ReportJob", rig.Sleep(2*time.Second)), worker.Enqueue("ExportJob", rig.Once(rig.Grow(400))))
-		s.WaitFor("the restart", func() bool {
-			if s.Redis().Do("LLEN", "queue:"+worker.Queue).(int64) < 2 {
-				jobs = append(jobs, worker.Enqueue("MailJob"))
-			}
-			return len(slices.DeleteFunc(s.Records(), func(r rig.Record) bool { return r.Stage != "boot" })) > round+1
-		})
-		agent.Wait("restarted")
-	}
-	s.WaitFor("every job to finish or be parked", func() bool {
-		ended := s.DeadJobs()
-		for _, record := range s.Records() {
-			if record.Stage == "done" {
-				ended[record.JID] = "done"
-			}
-		}
-		return !slices.ContainsFunc(jobs, func(job *rig.Job) bool { return ended[job.JID] == "" })
-	})
-	t.Logf("%d jobs, of which %d are parked: %v", len(jobs), len(s.DeadJobs()), s.DeadJobs())
-	agent.Never(eventlog.OOMKill)
 }

@@ -28,8 +28,8 @@ func expectLeakUnderExecCostsNoJob(t *testing.T, s *rig.Scenario, app *rig.App, 
 	waitFor("3 jobs cut short and requeued")
 	expectAllFinish(t, jobs...)
 	s.Contains(log(), "within 250 MiB of memory, the limit of "+limit, "left of the memory limit of 250 MiB")
-	if strings.Contains(log(), "OOM killer") {
-		t.Error("the OOM killer has struck")
+	if strings.Contains(log(), "OOM killer") || strings.Contains(log(), "only 0 B is left") {
+		t.Error("the worker has passed its limit")
 	}
 }
 

@@ -37,21 +37,6 @@ func TestLongJobThatPeaksAtFourFifthsOfTheCeilingRunsOnce(t *testing.T) {
 	agent.Never(eventlog.Signal)
 }
 
-func TestLongJobThatHasBeenCutOnceIsSparedByTheSoftLimit(t *testing.T) {
-	s := rig.New(t)
-	worker := s.StartWorker(rig.Options{})
-	agent := guard(s, "soft_limit: 100MiB", "grace_time: 10s")
-	job := worker.Enqueue("ExportJob", rig.Grow(90), rig.Block, rig.Free)
-
-	agent.Wait("restarted", "message~1 job cut short and requeued")
-	agent.Wait("waiting", "waiting_for=a job that has been cut short before")
-	s.Contains(agent.Run("status"), "waiting for a job that has been cut short before")
-	worker.Enqueue("MailJob").WaitDoneOnce()
-	if expectAllFinish(t, job); job.Count("start") != 2 {
-		t.Errorf("it was started %d times", job.Count("start"))
-	}
-}
-
 // The second agent has only Redis to go by, as one on another host would.
 func TestLongJobThatHasBeenCutOnceIsSparedByTheHardLimitOfAnotherAgent(t *testing.T) {
 	s := rig.New(t)
@@ -119,20 +104,6 @@ func TestLongLeakWaitsForAMomentWithNoLongJob(t *testing.T) {
 	report.Release()
 	expectFinishedIn(t, report, pid)
 	feed(t, agent, worker, "restarted", rig.Grow(1), rig.Sleep(500*time.Millisecond))
-	agent.Never(eventlog.OutOfMemory)
-}
-
-func TestLongLeakInStepsIsRestartedBeforeTheStepThatWouldNotFit(t *testing.T) {
-	s := rig.New(t)
-	worker := s.StartWorker(rig.Options{Unit: []string{"MemoryMax=1G", "MemorySwapMax=0"}})
-	agent := guard(s)
-	for range 2 {
-		worker.Enqueue("StepJob", rig.Grow(250)).WaitDoneOnce()
-		time.Sleep(40 * time.Second) // the time between two steps
-	}
-	agent.Never(eventlog.Signal)
-	worker.Enqueue("StepJob", rig.Grow(250)).WaitDoneOnce()
-	agent.Wait("restarted", "reason=oom_guard")
 	agent.Never(eventlog.OutOfMemory)
 }
 

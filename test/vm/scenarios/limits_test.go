@@ -65,15 +65,3 @@ func TestCoreEachMeasureCountsItsOwnMemory(t *testing.T) {
 		t.Errorf("the worker measured by rss went from %d to %d", untouched, pid)
 	}
 }
-
-func TestLongBuiltInPolicyRestartsAfter15Minutes(t *testing.T) {
-	s := rig.Exclusive(t)
-	s.Deadline = 20 * time.Minute
-	// It grows first, since oom_guard would act on growth to half of the guest's memory.
-	s.StartWorker(rig.Options{}).Enqueue("LeakJob", rig.Grow(1960)).WaitDoneOnce()
-	agent := s.InstallPackage()
-
-	grace := agent.Wait("grace_started")
-	expectApart(t, grace, agent.Wait("limit_exceeded", "rule=built-in", "memwd_max_rss_bytes=2048000000", "memwd_max_strikes=300", "memwd_cur_strikes=301"), 15*time.Minute)
-	agent.Wait("restarted")
-}

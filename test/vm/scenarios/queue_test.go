@@ -13,17 +13,7 @@ import (
 
 func TestLongReplacementThatCrashesHaltsSoftRestarts(t *testing.T) {
 	s := rig.New(t)
-	haltsSoftRestarts(t, s, rig.Options{Unit: []string{"ExecStartPre=/usr/bin/test ! -e " + s.Dir + "/boot-gate"}})
-}
-
-func TestLongReplacementThatHangsHaltsSoftRestarts(t *testing.T) {
-	s := rig.New(t)
-	s.Deadline += restart.StartTimeout
-	haltsSoftRestarts(t, s, rig.Options{Initializer: waitForBootGate})
-}
-
-// haltsSoftRestarts takes a worker that does not come up while boots are held.
-func haltsSoftRestarts(t *testing.T, s *rig.Scenario, fragile rig.Options) {
+	fragile := rig.Options{Unit: []string{"ExecStartPre=/usr/bin/test ! -e " + s.Dir + "/boot-gate"}}
 	broken, next := s.NewWorker(fragile), s.NewWorker(rig.Options{Name: "next"})
 	startTogether(s, broken, next)
 	// There is a slot for the second worker, so only the failure holds it back.

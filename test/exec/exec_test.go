@@ -28,10 +28,10 @@ func TestWorkerIsReplacedInPlaceAndTheCommandsWork(t *testing.T) {
 	r.worker()
 	report := r.hold()
 	r.enqueue("LeakJob", step{"grow", 100})
-	r.await("stderr", "TSTP to pid", 1)
+	r.await("stderr", "TSTP to pid")
 	r.contains(r.ask("status", "worker"), "quiet", "ReportJob "+report)
 	r.release(report)
-	r.await("stderr", "is ready again", 1)
+	r.await("stderr", "is ready again")
 	r.contains(r.ask("restart", "worker"), "is ready again")
 	for range 30 {
 		r.enqueue("MailJob", step{"sleep", 0.3})
@@ -49,13 +49,13 @@ func TestStandbyTakesJobsBeforeTheOldWorkerIsDrained(t *testing.T) {
 	r.start("--standby", "--soft-limit", "100MiB", "--grace-time", "0", "--check-interval", "100ms", "--", sidekiq)
 	old, report := r.worker(), r.hold()
 	r.enqueue("LeakJob", step{"grow", 100})
-	r.await("stderr", "TSTP to pid", 1)
+	r.await("stderr", "TSTP to pid")
 	if log := r.read("stderr"); strings.Index(log, "takes jobs") > strings.Index(log, "TSTP") || !strings.Contains(log, "takes jobs") {
 		t.Error("the old worker has been quieted first")
 	}
 	r.awaitStage(r.enqueue("MailJob"), "MailJob", "done")
 	r.release(report)
-	r.await("stderr", "has been replaced by", 1)
+	r.await("stderr", "has been replaced by")
 	r.awaitGone(old)
 	r.awaitStage(r.enqueue("MailJob"), "MailJob", "done")
 	if boots := strings.Count(r.read("records"), `"boot"`); boots != 2 {
@@ -68,7 +68,7 @@ func TestAnyStopEndsTheWorkerInOrderBeforeTheWrapper(t *testing.T) {
 		"INT": func(r *run) { r.signal(syscall.SIGINT) },
 		"twice": func(r *run) {
 			r.signal(syscall.SIGTERM)
-			r.await("stdout", "Shutting down", 1)
+			r.await("stdout", "Shutting down")
 			r.signal(syscall.SIGTERM)
 		},
 		"to all": func(r *run) {
@@ -110,7 +110,7 @@ func TestKilledWrapperLeavesNoWorkerQuietOrStopped(t *testing.T) {
 	worker := r.worker()
 	r.hold()
 	r.signal(syscall.SIGTSTP)
-	r.await("stderr", "someone else has quieted", 1)
+	r.await("stderr", "someone else has quieted")
 	r.must(syscall.Kill(worker, syscall.SIGSTOP))
 	r.signal(syscall.SIGKILL)
 	r.awaitGone(worker)
@@ -153,7 +153,7 @@ func TestStalledReaderDoesNotHoldTheGuardUp(t *testing.T) {
 	stdout.Close()
 	r.worker()
 	r.enqueue("LeakJob", step{"ruby", `Thread.new { loop { puts "x" * 9999 } }; sleep 1`}, step{"grow", 100})
-	r.await("stderr", "TSTP to pid", 1)
+	r.await("stderr", "TSTP to pid")
 }
 
 func TestBadValueIsRefusedByItsNameBeforeTheStart(t *testing.T) {

@@ -106,9 +106,9 @@ func (r *run) read(name string) string {
 	return string(text)
 }
 
-func (r *run) await(file, text string, times int) {
+func (r *run) await(file, text string) {
 	r.Helper()
-	redistest.Eventually(r.T, fmt.Sprintf("%s has %q %d times", file, text, times), func() bool { return strings.Count(r.read(file), text) >= times })
+	redistest.Eventually(r.T, fmt.Sprintf("%s has %q", file, text), func() bool { return strings.Contains(r.read(file), text) })
 }
 
 func (r *run) signal(signal syscall.Signal) { r.must(r.cmd.Process.Signal(signal)) }
@@ -153,14 +153,14 @@ func (r *run) release(jid string) { r.create("release-" + jid) }
 
 func (r *run) awaitStage(jid, class, stage string) {
 	r.Helper()
-	r.await("records", fmt.Sprintf(`"jid":%q,"class":%q,"stage":%q`, jid, class, stage), 1)
+	r.await("records", fmt.Sprintf(`"jid":%q,"class":%q,"stage":%q`, jid, class, stage))
 }
 
 // worker waits for the first worker to be guarded, and returns its pid.
 func (r *run) worker() (pid int) {
 	r.Helper()
 	const before = "watching worker "
-	r.await("stderr", before, 1)
+	r.await("stderr", before)
 	_, err := fmt.Sscan(strings.Split(r.read("stderr"), before)[1], &pid)
 	r.must(err)
 	return pid

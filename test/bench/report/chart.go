@@ -35,9 +35,9 @@ func (r results) chart() string {
 		count := func(column string) string {
 			return figure(r["outcome"].Value(bench.SlowLeak+bench.Beside+line.Subject, column))
 		}
-		fmt.Fprintf(&svg, `<g transform="translate(%d 0)"><text y="22" font-size="15">%s: %s jobs lost, %s cut short</text>`+"\n", left, title, count("Jobs lost"), count("Jobs cut short"))
+		fmt.Fprintf(&svg, `<g transform="translate(%d 0)"><text y="22" font-size="15">%s. Jobs lost: %s, cut short: %s</text>`+"\n", left, title, count("Jobs lost"), count("Jobs cut short"))
 		fmt.Fprintf(&svg, `<path d="M0 %dh%d" stroke="#888"/><path d="M0 %dh%[2]d" stroke="#888" stroke-dasharray="4"/>`, baseline, panelWidth, baseline-ceilingMiB)
-		fmt.Fprintf(&svg, `<text y="%d" fill="#666">memory limit</text>`+"\n", baseline-ceilingMiB-6)
+		fmt.Fprintf(&svg, `<text y="%d" fill="#666">memory limit (RSS also counts shared libraries)</text>`+"\n", baseline-ceilingMiB-16)
 		fmt.Fprintf(&svg, `<text y="%d">0</text><text x="%d" y="%[1]d" text-anchor="end">%[3]d s</text>`+"\n", baseline+18, panelWidth, seconds)
 		fmt.Fprintf(&svg, `<polyline fill="none" stroke="%s" stroke-width="2" points="`, colour)
 		for second, mib := range line.Values {

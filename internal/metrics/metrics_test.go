@@ -46,6 +46,7 @@ func countRestart(m *Metrics) {
 		DrainTime: 4 * time.Second, TotalTime: 11 * time.Second,
 	})
 	m.WorkerEnded("all", []workload.JobFate{{Fate: workload.Lost}}, true)
+	m.Recorded(history.Record{Rule: "all", Culprit: &workload.Culprit{Class: "ExportJob"}})
 	m.OOMKilled("all", "ruby")
 	m.Reacted(500 * time.Microsecond)
 }
@@ -99,7 +100,7 @@ func TestAScrapeShowsTheStatusAndTheCounts(t *testing.T) {
 		`restarts_total{outcome="failed",reason="max_age",rule="other"} 0`,
 		`jobs_total{fate="lost",rule="all"} 1`, `jobs_total{fate="lost",rule="other"} 0`, `oom_kills_total{rule="all"} 1`, `oom_kills_total{rule="other"} 0`,
 		`gaps{gap="left_quiet"} 2`, `gaps{gap="unused_rule"} 0`, `gap_info{gap="left_quiet",rule="",service="",unit="a�",user=""} 1`,
-		`kills_total{rule="all"} 1`, `kills_total{rule="other"} 0`,
+		`culprits_total{rule="all",worker_class="ExportJob"} 1`, `kills_total{rule="all"} 1`, `kills_total{rule="other"} 0`,
 		`drain_duration_seconds_sum{rule="all"} 4`, `restart_duration_seconds_sum{rule="all"} 11`, "reaction_duration_seconds_sum 0.0005",
 	} {
 		if !strings.Contains(body, "\nmemkiller_"+sample+"\n") {

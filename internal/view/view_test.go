@@ -2,6 +2,7 @@ package view
 
 import (
 	"flag"
+	"fmt"
 	"os"
 	"slices"
 	"strings"
@@ -124,6 +125,16 @@ func TestForecast(t *testing.T) {
 		trends.Add(control.Status{Units: []control.Unit{unit}}, noon.Add(time.Hour))
 		if got := asText(trends.line(unit)); !strings.Contains(got, "measuring growth") {
 			t.Errorf("a new worker has the old one's trend: %q", got)
+		}
+	}
+}
+
+func TestHistoryCountsNoJobsOfAKindThatShowsNone(t *testing.T) {
+	table := NewHistory(time.UTC)
+	table.Add(history.Record{Time: noon, Unit: "celery.service", Reason: "max_age", Outcome: "restarted", JobsUnknown: new(bool)})
+	for line := range table.All() {
+		if text := fmt.Sprint(line); strings.Contains(text, "lost") {
+			t.Error(text)
 		}
 	}
 }

@@ -82,7 +82,8 @@ func (r *run) create(name string) *os.File {
 	return file
 }
 
-const sidekiq = "sidekiq -c 3 -t 2 -r ./jobs/app.rb"
+// The timeout outlasts a fetch of 2 s. With a shorter one, Sidekiq itself hands the job that it pushes back to a thread that it kills.
+const sidekiq = "sidekiq -c 3 -t 4 -r ./jobs/app.rb"
 
 // start takes the flags and the command. Sidekiq's own words are split.
 func (r *run) start(args ...string) { r.startWith(r.create("stdout"), args...) }

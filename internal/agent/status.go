@@ -134,12 +134,12 @@ func statusOf(t loop.TargetSnapshot, titles map[int]string) control.Unit {
 	if h := m.Headroom; h != nil {
 		unit.Ceiling, unit.Headroom = min(unit.Ceiling, h.From.Max), h.To-h.From.Max
 	}
-	if key := m.Standby.LocalKey(); key != "" {
+	if key := m.Standby.LocalKey(); key != "" && !m.Standby.Failed {
 		unit.Standby = target.SiblingOfKey(key).Name
 	}
 	unit.Waiting = cmp.Or(report.DrainWaitWords(m.Restart), unit.Waiting)
 	unit.CeilingCgroup, unit.ShutdownWait = t.Site.CeilingCgroup, t.Plan.Limits.ShutdownWait.Seconds()
-	if m.Standby.Role == workload.Successor {
+	if m.Standby.Role == workload.Successor && !m.Standby.Failed {
 		unit.Standby = cmp.Or(m.Standby.Key, "its replacement")
 	}
 	if target.IsCopy() {

@@ -3,6 +3,7 @@
 package scenarios
 
 import (
+	"regexp"
 	"syscall"
 	"testing"
 	"time"
@@ -101,7 +102,9 @@ func TestLongHostNearlyOutOfMemory(t *testing.T) {
 	agent.Wait("standby", "message~without its standby", "message~of memory to spare")
 	// Memory that is short but flat is no reason to cut the job.
 	worker.WaitQuiet(old)
-	s.Contains(agent.Run("status"), "TERM within 59m")
+	if status := agent.Run("status"); !regexp.MustCompile(`TERM within (1h|59m[^,]*)\n`).MatchString(status) {
+		t.Errorf("it should have an hour, and no standby:\n%s", status)
+	}
 	job.Release()
 
 	agent.Wait("restarted")

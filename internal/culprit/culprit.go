@@ -21,15 +21,18 @@ import (
 const (
 	// worthAStack is the least growth for which a thread's stack is read.
 	worthAStack = 8 << 20
-	// A sample reads the stack up to sights times, sightGap apart, for as long as the thread goes on growing.
-	sights   = 4
-	sightGap = 3 * time.Millisecond
+	// A sample reads the stack up to mostSights times, sightGap apart, until the thread has been seen growing enoughSights times.
+	mostSights, enoughSights = 16, 3
+	sightGap                 = 2 * time.Millisecond
+	longestWatch             = 250 * time.Millisecond
+	// weightPerFault lets one sight of a growing thread outweigh all those of one that waits, each of which weighs 1.
+	weightPerFault = 1000
 	// staleAfter ends a spike that is known only by its page faults, and the memory of a process that has been killed.
 	staleAfter = 15 * time.Second
 	// keptFor is how long a worker that no longer grows is remembered.
 	keptFor = 10 * time.Minute
 	// These bound what is kept of a stack, and of the classes of one worker.
-	maxFrames, longestFrame, maxClasses = 20, 200, 64
+	maxFrames, maxOuterFrames, longestFrame, maxClasses = 20, 5, 200, 64
 )
 
 // Tracker follows the workers that grow. Any goroutine may use it.
@@ -79,17 +82,12 @@ func (t *Tracker) lock(id workload.ID) *spike {
 func (t *Tracker) Sample(w *workload.Worker) *workload.Culprit {
 	s := t.lock(w.ID)
 	defer s.mu.Unlock()
-	var stacks stackReader
-	defer stacks.close()
-	for sight := range sights {
-		time.Sleep(time.Duration(min(sight, 1)) * sightGap)
-		r, lives := t.read(w, s)
-		if !lives {
-			return s.recent()
-		}
-		if s.last = r; len(r.takers) == 0 || !s.noteSight(w, r.takers[0], &stacks) {
-			break
-		}
+	r, lives := t.read(w, s)
+	if !lives {
+		return s.recent()
+	}
+	if s.last = r; len(r.takers) > 0 {
+		s.follow(w, r.takers[0])
 	}
 	found := s.culprit()
 	if found != nil {
@@ -175,8 +173,8 @@ func (s *spike) takersByFaults(faults map[int]uint64, now reading) (takers []tak
 	return takers
 }
 
-// noteSight reads the stack of a thread that has grown since it was last seen, and says whether it has.
-func (s *spike) noteSight(w *workload.Worker, top taker, stacks *stackReader) bool {
+// follow notes the places of a thread that has grown since it was last seen.
+func (s *spike) follow(w *workload.Worker, top taker) {
 	seen := s.threads[top.tid]
 	if seen == nil || seen.since != top.since {
 		maps.DeleteFunc(s.threads, func(tid int, _ *sightings) bool {
@@ -185,21 +183,41 @@ func (s *spike) noteSight(w *workload.Worker, top taker, stacks *stackReader) bo
 		seen = &sightings{since: top.since, places: places{}}
 		s.threads[top.tid] = seen
 	}
-	weight := top.grown() - seen.grown
-	if top.grown() < worthAStack || weight <= 0 {
-		return false
+	if top.grown() < worthAStack || top.grown() <= seen.grown {
+		return
 	}
 	seen.grown = top.grown()
-	frames, err := stacks.read(w, top.tid)
-	if seen.problem = err; len(frames) == 0 {
-		return false
-	}
-	seen.places.add(frames, weight)
+	seen.watch(w, top.tid)
 	best, _ := seen.places.heaviest()
 	if at := placeOf(best.frames); at != "" && (len(s.byClass) < maxClasses || s.byClass[top.job.Class] != "") {
 		s.byClass[top.job.Class] = at
 	}
-	return true
+}
+
+// watch weighs each place by the page faults just before and after it was read, since a job that grows in steps is mostly somewhere else.
+func (seen *sightings) watch(w *workload.Worker, tid int) {
+	var stacks stackReader
+	defer stacks.close()
+	if seen.problem = stacks.open(w); seen.problem != nil {
+		return
+	}
+	total := process.ThreadFaults(w.PID, tid)
+	faultsInGap := func() uint64 {
+		time.Sleep(sightGap)
+		earlier := total
+		total = max(total, process.ThreadFaults(w.PID, tid))
+		return total - earlier
+	}
+	var before uint64
+	for sight, growing, began := 0, 0, time.Now(); sight < mostSights && growing < enoughSights && time.Since(began) < longestWatch; sight++ {
+		frames, err := stacks.read(w, tid)
+		after := faultsInGap()
+		if seen.problem = err; len(frames) > 0 {
+			seen.places.add(frames, 1+weightPerFault*int64(min(before, after)))
+			growing += int(min(before, after, 1))
+		}
+		before = after
+	}
 }
 
 func (s *spike) culprit() *workload.Culprit {
@@ -223,7 +241,7 @@ func (s *spike) culprit() *workload.Culprit {
 		}
 	}
 	// With no job to go by, a thread that has grown in many places may only have served many that each kept a little.
-	if c.JID == "" && (c.At == "" || share < leastGrowthShare) {
+	if c.JID == "" && (c.At == "" || share < leastFileShare) {
 		return nil
 	}
 	return c

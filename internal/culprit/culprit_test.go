@@ -1,6 +1,7 @@
 package culprit
 
 import (
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -18,14 +19,15 @@ func TestOnlyAJobThatExplainsTheSizeStandsOut(t *testing.T) {
 		takers []taker
 		want   bool
 	}{
-		"a spike":                        {400, 2 * time.Second, []taker{{own: 250, workerBefore: 140}, {own: 9}}, true},
-		"a subprocess":                   {100, time.Second, []taker{{subprocess: 300}}, true},
-		"a spike on top of an old leak":  {2000, time.Second, []taker{{own: 300, workerBefore: 1700}}, true},
-		"two at once":                    {400, time.Second, []taker{{own: 200, workerBefore: 140}, {own: 70}}, false},
-		"a long job beside a quick leak": {300, time.Minute, []taker{{own: 60, workerBefore: 100}}, false},
-		"the busiest during a slow leak": {900, time.Hour, []taker{{own: 700, workerBefore: 150}}, false},
-		"the last straw":                 {2000, time.Second, []taker{{own: 60, workerBefore: 1940}}, false},
-		"no job":                         {400, time.Second, nil, false},
+		"a spike":                         {400, 2 * time.Second, []taker{{own: 250, workerBefore: 140}, {own: 9}}, true},
+		"a subprocess":                    {100, time.Second, []taker{{subprocess: 300}}, true},
+		"a spike on top of an old leak":   {2000, time.Second, []taker{{own: 300, workerBefore: 1700}}, true},
+		"Ruby objects among busy threads": {338, 6 * time.Second, []taker{{own: 145, workerBefore: 97}, {own: 26}}, true},
+		"two at once":                     {400, time.Second, []taker{{own: 200, workerBefore: 140}, {own: 70}}, false},
+		"a long job beside a quick leak":  {300, time.Minute, []taker{{own: 60, workerBefore: 100}}, false},
+		"the busiest during a slow leak":  {900, time.Hour, []taker{{own: 700, workerBefore: 150}}, false},
+		"the last straw":                  {2000, time.Second, []taker{{own: 60, workerBefore: 1940}}, false},
+		"no job":                          {400, time.Second, nil, false},
 	} {
 		r := reading{at: c.age, size: c.size * mib}
 		for _, in := range c.takers {
@@ -47,6 +49,14 @@ func TestTheLineIsWhereMostWasTakenAndNotWhereTheJobWasLast(t *testing.T) {
 	seen.add(at(20), 70*mib)
 	if best, _ := seen.heaviest(); placeOf(best.frames) != "app/jobs/a_job.rb:14" {
 		t.Errorf("got %v", best)
+	}
+}
+
+func TestADeepStackKeepsTheAppsFrames(t *testing.T) {
+	stack := slices.Repeat([]rubystack.Frame{{Path: "/usr/lib/ruby/3.3.0/csv.rb", Line: 1, Method: "<<"}}, 2*maxFrames)
+	stack = append(stack, rubystack.Frame{Path: "app/jobs/a_job.rb", Line: 3, Method: "take"}, rubystack.Frame{Path: "app/jobs/base.rb", Line: 7, Method: "perform"})
+	if got := textOf(stack)[maxFrames:]; !slices.Equal(got, []string{"app/jobs/a_job.rb:3 in take", "app/jobs/base.rb:7 in perform"}) {
+		t.Error(got)
 	}
 }
 

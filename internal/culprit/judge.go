@@ -19,9 +19,12 @@ const (
 	// A culprit has taken leadFactor times as much as the next, and a tenth of its worker's size.
 	leadFactor     = 3
 	leastSizeShare = 0.1
-	// It has also taken two thirds of the worker's growth meanwhile or, where that is not known, a third of its size.
-	leastGrowthShare  = 2.0 / 3
+	// It has also taken half of the worker's growth meanwhile or, where that is not known, a third of its size.
+	// More cannot be asked, since the other threads are the first to touch many of the pages that Ruby adds for its objects.
+	leastGrowthShare  = 0.5
 	leastShareUnknown = 1.0 / 3
+	// leastFileShare is how much of a thread's growth must be in one file, where its job is not known.
+	leastFileShare = 2.0 / 3
 )
 
 // taker is a thread with the memory that it has taken.
@@ -69,7 +72,7 @@ func (r reading) standsOut() bool {
 	return grown >= leastGrowthShare*(size-float64(top.workerBefore))
 }
 
-// place is a stack at which a thread has been seen, with the memory that it had taken since the sight before.
+// place is a stack at which a thread has been seen, with a measure of what it took there.
 type place struct {
 	frames []rubystack.Frame
 	weight int64

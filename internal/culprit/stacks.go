@@ -41,20 +41,13 @@ func (s *stackReader) close() {
 	}
 }
 
-// textOf keeps the innermost frames and one of the app's beyond those: its job's own, or else the first.
+// textOf keeps the innermost frames, and the first of the app's own beyond those.
 func textOf(frames []rubystack.Frame) []string {
 	text := []string{}
-	var outermost string
 	for i, frame := range frames {
-		_, inApp := rubystack.AppFrame(frames[i : i+1])
-		if i < maxFrames {
+		if _, inApp := rubystack.AppFrame(frames[i : i+1]); i < maxFrames || inApp && len(text) < maxFrames+maxOuterFrames {
 			text = append(text, shorten(frame.String()))
-		} else if inApp && outermost == "" || inApp && frame.Method == "perform" {
-			outermost = shorten(frame.String())
 		}
-	}
-	if outermost != "" {
-		text = append(text, outermost)
 	}
 	return text
 }

@@ -104,6 +104,20 @@ func Faults(pid int) map[int]uint64 {
 	return faults
 }
 
+// ThreadFaults is the count of one thread, or 0 for one that has ended.
+func ThreadFaults(pid, tid int) uint64 {
+	fs, err := procfs.NewFS(path(pid, "task"))
+	if err != nil {
+		return 0
+	}
+	thread, err := fs.Proc(tid)
+	if err != nil {
+		return 0
+	}
+	stat, _ := thread.Stat()
+	return uint64(stat.MinFlt)
+}
+
 // Args reads a process's arguments. A title that has replaced them is the first and only one.
 // The kernel reads them from the process's memory, so this blocks while the process is thrashing.
 func Args(pid int) ([]string, error) {

@@ -22,7 +22,7 @@ import (
 
 var (
 	spikes    = flag.Int("spikes", 100, "how many spikes TestCulprit makes")
-	firstSeed = flag.Uint64("first-seed", 1000, "the seed of the first of them; those below 1000 are for tuning")
+	firstSeed = flag.Uint64("first-seed", 2000, "the seed of the first of them; those below 2000 are for tuning")
 )
 
 // spikeFiles has, for each class, the file with the line that grows.
@@ -49,8 +49,8 @@ func TestCulprit(t *testing.T) {
 			const spikeSerial = 1 << 20
 			found := agent.awaitCulprit(t, startSpike(t, rng, spike[0], spikeSerial))
 			switch {
-			case found == nil:
-				t.Log(spike[0], "has not been named")
+			case found == nil || found.JID == "":
+				t.Logf("%s has not been named: %+v", spike[0], found)
 			case found.JID != fmt.Sprintf("%024x", spikeSerial):
 				wrongJob++
 				t.Logf("%s: wrong job: %+v", spike[0], found)

@@ -57,7 +57,7 @@ func blameWhileLeaking(t *testing.T, s *rig.Scenario, agent *rig.Agent, app *rig
 	var output bytes.Buffer
 	command.Stdout, command.Stderr = &output, progress
 	s.Must(command.Start())
-	s.WaitFor("blame's progress", func() bool { return strings.Contains(s.ReadFile(progress.Name()), "Watching "+name) })
+	s.WaitFor("blame's progress", func() bool { return strings.Contains(s.ReadFile(progress.Name()), "Watching ") })
 
 	// One job at a time, beside a slow one, keeps the leaks apart even when the guest is slow.
 	// The order is random because classes that always run together cannot be told apart.

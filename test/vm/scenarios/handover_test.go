@@ -48,7 +48,7 @@ func TestLongCoreKilledAgentGoesOnFromEveryPhase(t *testing.T) {
 	s.WriteFile("agent.pid", strconv.Itoa(agent.MainPID()))
 	s.Try(agent.Command("resume")...) // The agent may die before it has answered.
 	agent.WaitProperty("ActiveState", "failed")
-	s.Contains(s.ReadFile(stateFiles(s, agent)[0]), `"version":2`, `"state":"quiet"`)
+	s.Contains(s.ReadFile(stateFiles(s, agent)[0]), `"version":3`, `"state":"quiet"`)
 	agent.Systemctl("start")
 	agent.Wait("resumed_drain", "state=quiet", sequence)
 

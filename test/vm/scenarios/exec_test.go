@@ -86,8 +86,9 @@ func TestLongExecReplacesAWorkerThatTheKernelHasKilled(t *testing.T) {
 }
 
 // gVisor shows a limit and enforces none, so the limit is given, as on a platform that hides it.
+// It has the guest to itself, since gVisor under emulation needs both CPUs for the guard to poll at all.
 func TestLongExecUnderGVisor(t *testing.T) {
-	s := rig.New(t)
+	s := rig.Exclusive(t)
 	app := s.NewApp(rig.Options{})
 	sandbox := fmt.Sprintf("/usr/bin/runsc --root %s/runsc --network none --host-uds open --ignore-cgroups --overlay2 none --file-access shared do --force-overlay=false --cwd %s "+
 		"/usr/bin/setpriv --reuid app --regid app --clear-groups %s exec --memory 250MiB", s.Dir, app.Dir, copyProgram(s))

@@ -122,7 +122,7 @@ func statusOf(t loop.TargetSnapshot, titles map[int]string) control.Unit {
 	sizes, _ := t.Measuring.Read(watch.Proc{}) // a target with no worker has no size
 	unit := control.Unit{
 		Name: target.Name, User: target.Labels[workload.LabelUser], OwnerUID: target.UID, Service: target.Labels[workload.LabelService],
-		Rule: m.Limits.Rule, Kind: m.Limits.Kind, Measure: string(m.Limits.Measure), Handler: string(m.Limits.Handler),
+		Rule: m.Limits.Rule, Kind: m.Limits.Kind, Measure: string(m.Limits.Measure), Handler: string(m.Limits.Handler), Supervisor: target.Commanded().Supervisor,
 		State: string(m.State()), Waiting: report.WaitWords(m.Waiting), Deadline: ahead(m.Deadline()), DryRun: m.Limits.DryRun,
 		Size: sizes.Total, SoftLimit: m.Limits.Soft, HardLimit: m.Limits.Hard, MemoryCurrent: t.Measuring.Current(watch.Proc{}),
 		Restarts: m.Restarts, RestartsSince: process.WallTime(m.CountedSince), PausedUntil: ahead(m.PausedUntil), BackoffUntil: ahead(m.BackoffUntil), Workers: []control.Worker{},

@@ -76,6 +76,8 @@ type Unit struct {
 	Kind    string `json:"kind"`
 	Measure string `json:"measure"`
 	Handler string `json:"handler"`
+	// Supervisor is what the agent asks for a restart.
+	Supervisor string `json:"supervisor,omitempty"`
 	// State is one of States.
 	State string `json:"state"`
 	// Waiting is what holds the restart up, as a noun: "a free slot".

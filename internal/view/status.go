@@ -19,7 +19,6 @@ const (
 )
 
 var handlers = map[string]string{
-	"unit":   "restarted by systemd",
 	"signal": "signalled, and replaced by their supervisor",
 	"report": "only reported, since nothing would replace them",
 }
@@ -27,6 +26,8 @@ var handlers = map[string]string{
 func handlerWords(u control.Unit) string {
 	if u.Handler == "unit" && u.Workload != "" {
 		return "restarted with their container"
+	} else if u.Handler == "unit" {
+		return "restarted by " + u.Supervisor
 	}
 	return cmp.Or(handlers[u.Handler], u.Handler)
 }

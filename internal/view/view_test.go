@@ -55,7 +55,7 @@ func busyHost() control.Status {
 		Version: "1.0.0", Started: noon.Add(-192 * time.Minute), Events: true, Policy: "/etc/memkiller/policy.yaml", LastReload: noon.Add(-5 * time.Minute),
 		Units: []control.Unit{
 			{
-				Name: "mailers.service", Rule: "mailers", Kind: "sidekiq", Measure: "rss", Handler: "unit", State: "grace", Deadline: noon.Add(750 * time.Second),
+				Name: "mailers.service", Rule: "mailers", Kind: "sidekiq", Measure: "rss", Handler: "unit", Supervisor: "systemd", State: "grace", Deadline: noon.Add(750 * time.Second),
 				Size: 812 << 20, SoftLimit: 800 << 20, HardLimit: 1536 << 20, MemoryCurrent: 900 << 20, BootSize: 120 << 20, Restarts: 2, RestartsSince: noon.Add(-3 * time.Hour),
 				Workers:  []control.Worker{worker(4321, 812, "sidekiq 7.3.2 app [2 of 5 busy]")},
 				Settings: []policy.Setting{{Key: "soft_limit", Value: "800 MiB", Source: "rule mailers"}, {Key: "grace_time", Value: "15m", Source: "built in"}},

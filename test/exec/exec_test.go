@@ -29,7 +29,7 @@ func TestWorkerIsReplacedInPlaceAndTheCommandsWork(t *testing.T) {
 	report := r.hold()
 	r.enqueue("LeakJob", step{"grow", 100})
 	r.await("stderr", "TSTP to pid")
-	r.contains(r.ask("status", "worker"), "quiet", "ReportJob "+report)
+	r.contains(r.ask("status", "worker"), "quiet", "ReportJob "+report, "restarted by memkiller exec")
 	r.release(report)
 	r.await("stderr", "is ready again")
 	r.contains(r.ask("restart", "worker"), "is ready again")

@@ -53,7 +53,7 @@ type spike struct {
 	namedAt time.Duration
 	// threads holds the places of those that grow, by thread.
 	threads map[int]*sightings
-	// faults and base are from the first reading of a spike that is known by its page faults.
+	// faults and base are from the first reading of a spike.
 	faults map[int]uint64
 	base   reading
 	// byClass holds the last place at which a job of each class has grown.
@@ -137,10 +137,7 @@ func (t *Tracker) read(w *workload.Worker, s *spike) (r reading, lives bool) {
 	for i, taker := range r.takers {
 		r.takers[i].subprocess = int64(process.SubprocessMemory(w.PID, taker.tid, taker.since))
 	}
-	if r.takers == nil {
-		r.takers = s.takersByFaults(process.Faults(w.PID), r)
-	}
-	return r.sorted(), true
+	return r.with(s.takersByFaults(process.Faults(w.PID), r)).sorted(), true
 }
 
 func (t *Tracker) jobTakers(w *workload.Worker) (takers []taker) {

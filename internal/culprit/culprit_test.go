@@ -39,6 +39,16 @@ func TestOnlyAJobThatExplainsTheSizeStandsOut(t *testing.T) {
 	}
 }
 
+func TestAThreadWhoseJobIsNotKnownCountsAgainstTheOthers(t *testing.T) {
+	r := reading{at: time.Second, size: 200 * mib, takers: []taker{{tid: 1, own: 70 * mib, workerBefore: 107 * mib}}}
+	if !r.with([]taker{{tid: 1, own: 60 * mib}, {tid: 2, own: mib}}).sorted().standsOut() {
+		t.Error("a job counts against itself")
+	}
+	if r.with([]taker{{tid: 2, own: 29 * mib}}).sorted().standsOut() {
+		t.Error("one of two has been named")
+	}
+}
+
 func TestTheLineIsWhereMostWasTakenAndNotWhereTheJobWasLast(t *testing.T) {
 	at := func(line int) []rubystack.Frame {
 		return []rubystack.Frame{{Path: "/usr/lib/ruby/3.3.0/csv.rb", Line: 1, Method: "<<"}, {Path: "app/jobs/a_job.rb", Line: line, Method: "perform"}}

@@ -54,6 +54,17 @@ func (r reading) sorted() reading {
 	return r
 }
 
+// with adds the threads for which the probe knows no job. It may have missed the start of one, which must still count against the others.
+func (r reading) with(byFaults []taker) reading {
+	counted := r.takers
+	for _, other := range byFaults {
+		if !slices.ContainsFunc(counted, func(t taker) bool { return t.tid == other.tid }) {
+			r.takers = append(r.takers, other)
+		}
+	}
+	return r
+}
+
 // standsOut says whether the first taker alone explains the worker's size.
 func (r reading) standsOut() bool {
 	if len(r.takers) == 0 {

@@ -175,6 +175,8 @@ func (m *Machine) decideRescue(t *Target, w *Worker) {
 		m.killSaved(t, w, JobNeedsPlacing)
 	case saved.Safe && (r.cause.TooFast || t.Limits.HasJobs && !r.cause.outlasts(t.Limits.Timeout)):
 		m.killSaved(t, w, GrowsTooFast)
+	case saved.Safe && t.Limits.HasJobs && t.Restart.StopSentAt != 0 && r.since >= t.Restart.StopSentAt+t.Limits.KillAfter:
+		m.killSaved(t, w, MemoryIsOut) // it has had all its time to shut down, and only its jobs kept it from KILL
 	case !r.toldToStop && !saved.ShuttingDown:
 		if r.toldToStop = true; t.Restart.StopSentAt == 0 {
 			m.stop(t, r.why(MemoryIsOut))

@@ -100,7 +100,8 @@ func TestLongJobWaitsForItsRedis(t *testing.T) {
 // Ruby runs no signal handler while a job keeps the logger's lock.
 func TestLongJobThatFloodsTheLogIsNotKilled(t *testing.T) {
 	s := rig.New(t)
-	worker := s.StartWorker(rig.Options{Args: "-t 2", Unit: []string{"StandardOutput=null"}})
+	// It takes TSTP and TERM at once, so its timeout has to outlast the fetch of its free thread.
+	worker := s.StartWorker(rig.Options{Args: "-t 5", Unit: []string{"StandardOutput=null"}})
 	agent := s.StartAgent("hard_limit: 80MiB", "shutdown_wait: 3s")
 	steady := occupy(worker, "ReportJob")
 	// The lock is held outright: how long a flood starves the main thread depends on the machine.

@@ -53,7 +53,11 @@ needs neither root nor a running agent.`,
 				path = args[0]
 			}
 			p, problems := loadAsService(cmd, path, envFile)
-			result := checkResult{Policy: cmp.Or(path, policy.DefaultPath), Rules: []string{}, Problems: append(policy.Problems{}, problems...)}
+			result := checkResult{
+				Policy:   cmp.Or(path, policy.DefaultPath),
+				Rules:    []string{},
+				Problems: append(policy.Problems{}, problems...),
+			}
 			if p != nil && quiet {
 				return nil
 			}
@@ -61,7 +65,8 @@ needs neither root nor a running agent.`,
 				result.Valid, result.Policy, result.Rules, result.policy = true, p.Path, p.Describe(), p
 				result.DropIns = p.DropIns
 				var inTime bool
-				if result.Workers, inTime = coverageOf(p); !inTime {
+				result.Workers, inTime = coverageOf(p)
+				if !inTime {
 					complain(cmd.ErrOrStderr(), "the running workers are not listed, because one of them cannot be read just now")
 				}
 			}
@@ -133,7 +138,8 @@ func loadAsService(cmd *cobra.Command, path, envFile string) (*policy.Policy, po
 	p, err := policy.Load(path, variables, registry.Kinds)
 	var ofPolicy policy.Problems
 	errors.As(err, &ofPolicy)
-	if problems = append(problems, ofPolicy...); len(problems) > 0 {
+	problems = append(problems, ofPolicy...)
+	if len(problems) > 0 {
 		return nil, problems
 	}
 	return p, nil

@@ -41,14 +41,21 @@ func coverageOf(p *policy.Policy) (covered []view.Covered, inTime bool) {
 	covered = []view.Covered{}
 	for i, w := range workers {
 		if t := w.Target; i == 0 || t.Key != workers[i-1].Target.Key || w.Kind != workers[i-1].Kind {
-			next := view.Covered{Unit: t.Unit(), Container: t.ContainerName(), User: t.Labels[workload.LabelUser], Service: t.Labels[workload.LabelService], Kind: w.Kind.Name}
+			next := view.Covered{
+				Unit:      t.Unit(),
+				Container: t.ContainerName(),
+				User:      t.Labels[workload.LabelUser],
+				Service:   t.Labels[workload.LabelService],
+				Kind:      w.Kind.Name,
+			}
 			if rule := p.RuleFor(t, w.Kind.Name); rule != nil {
 				next.Rule = &rule.Name
 			}
 			covered = append(covered, next)
 		}
 		last := &covered[len(covered)-1]
-		if last.PIDs = append(last.PIDs, w.PID); w.Kind.Declared != nil && last.Command == "" {
+		last.PIDs = append(last.PIDs, w.PID)
+		if w.Kind.Declared != nil && last.Command == "" {
 			args, _ := process.Args(w.PID) // one that has exited meanwhile has none
 			last.Command = strings.TrimSpace(strings.Join(args, " "))
 		}

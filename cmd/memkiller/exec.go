@@ -42,7 +42,7 @@ Each flag is also a variable: --hard-limit is MEMKILLER_HARD_LIMIT. A policy is
 read only if --policy names one, as for kinds of your own.`,
 		Example: `  memkiller exec -- bundle exec sidekiq
   memkiller exec --memory 1GiB --standby -- bundle exec sidekiq
-  memkiller exec --hard-limit 80% -- celery -A shop worker`,
+  memkiller exec --hard-limit 80% -- bin/worker`,
 		Args: arguments(1, math.MaxInt, "command"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			config, err := execConfig(cmd)

@@ -39,7 +39,13 @@ A bar is full at the unit's limit. If it has two limits, │ marks the soft one.
 		Args:              arguments(0, 1, "unit"),
 		ValidArgsFunction: opts.completeUnit,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			c := statusCommand{agent: opts.agent(), unit: unitArgument(args), asJSON: asJSON, stacks: stacks, screen: display.NewScreen(cmd.OutOrStdout())}
+			c := statusCommand{
+				agent:  opts.agent(),
+				unit:   unitArgument(args),
+				asJSON: asJSON,
+				stacks: stacks,
+				screen: display.NewScreen(cmd.OutOrStdout()),
+			}
 			if stacks && c.unit == "" {
 				return usageError{errors.New("--stacks needs a unit")}
 			}
@@ -77,7 +83,8 @@ func (c statusCommand) read(ctx context.Context) (control.Status, error) {
 	}
 	for _, unit := range status.Units {
 		for i := range unit.Workers {
-			if unit.Workers[i].Running = running[unit.Workers[i].PID]; err != nil {
+			unit.Workers[i].Running = running[unit.Workers[i].PID]
+			if err != nil {
 				unit.Workers[i].Running = &control.Running{Source: "none", Problem: err.Error()}
 			}
 		}

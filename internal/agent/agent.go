@@ -110,7 +110,10 @@ func Run(config Config) error {
 	}
 	defer host.Close()
 	a := newAgent(ctx, config, host, eventlog.New(config.Log), ports{
-		kernel: host, store: store, processes: allProcesses, record: func(r history.Record) error { return history.Append(config.StateDir, r) },
+		kernel:    host,
+		store:     store,
+		processes: allProcesses,
+		record:    func(r history.Record) error { return history.Append(config.StateDir, r) },
 	})
 	defer a.log.Close()
 	defer a.hooks.Close()
@@ -170,7 +173,15 @@ func allProcesses() []int {
 }
 
 func newAgent(ctx context.Context, config Config, host *watch.Host, log *eventlog.Logger, ports ports) *agent {
-	a := &agent{Config: config, ports: ports, ctx: ctx, started: time.Now(), host: host, results: make(chan loop.Result, 64), calls: make(chan func())}
+	a := &agent{
+		Config:  config,
+		ports:   ports,
+		ctx:     ctx,
+		started: time.Now(),
+		host:    host,
+		results: make(chan loop.Result, 64),
+		calls:   make(chan func()),
+	}
 	a.tasks = task.NewRunner(ctx, task.Config{
 		Finder: discover.Finder{Registry: config.Registry}, Owner: config.RuntimeDir, Results: a.results, Processes: ports.processes,
 		JobThreads: host.JobThreads, LoadPolicy: a.loadPolicy, OwnRun: config.OwnRun, Notify: a.notify,
@@ -178,7 +189,13 @@ func newAgent(ctx context.Context, config Config, host *watch.Host, log *eventlo
 	a.log, a.hooks = log, hook.New(a.hookRan)
 	a.metrics = metrics.New(func(ctx context.Context) (control.Status, error) { return a.statusOfTargets(ctx, "") })
 	a.reporter = &report.Reporter{Log: a.log, Hooks: a.hooks, Metrics: a.metrics, Record: a.record, Announce: a.announce}
-	a.loop = loop.New(loop.Ports{Kernel: ports.kernel, Tasks: a.tasks, Store: ports.store, Reporter: a.reporter, Random: rand.Float64}, config.Registry.Kinds)
+	a.loop = loop.New(loop.Ports{
+		Kernel:   ports.kernel,
+		Tasks:    a.tasks,
+		Store:    ports.store,
+		Reporter: a.reporter,
+		Random:   rand.Float64,
+	}, config.Registry.Kinds)
 	return a
 }
 

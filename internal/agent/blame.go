@@ -55,7 +55,8 @@ func (a *agent) Blame(ctx context.Context, name string, d time.Duration, progres
 			maps.Copy(places, a.tasks.Culprits.Places(w.ID))
 		}
 		sofar := session.Report().With(places, arenas.Load())
-		if progress(sofar); sofar.Ended {
+		progress(sofar)
+		if sofar.Ended {
 			break
 		}
 	}

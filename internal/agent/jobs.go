@@ -66,7 +66,8 @@ func (a *agent) lookInside(targets []loop.TargetSnapshot) func() map[int]control
 
 func (a *agent) insideOf(w *workload.Worker, t *workload.Target) (inside control.Running) {
 	if finding, err := allocator.Examine(w.PID); err == nil {
-		if inside.Allocator = &finding; finding.ArenasAreLikelyCause() {
+		inside.Allocator = &finding
+		if finding.ArenasAreLikelyCause() {
 			inside.AllocatorFix = culprit.ArenaAdvice(t)
 		}
 	}
@@ -115,7 +116,11 @@ func runningOf(found workload.Running, t loop.TargetSnapshot) control.Running {
 	}
 	for i, job := range found.Jobs {
 		protect := t.Plan.Settings.Protect
-		running.Jobs[i] = control.RunningJob{Job: job, Started: found.Since[job.JID], Protected: protect != nil && protect.Covers(job.Class)}
+		running.Jobs[i] = control.RunningJob{
+			Job:       job,
+			Started:   found.Since[job.JID],
+			Protected: protect != nil && protect.Covers(job.Class),
+		}
 	}
 	return running
 }

@@ -40,7 +40,8 @@ type lastGood struct {
 
 // readPolicy changes nothing.
 func (a *agent) readPolicy() (source policy.Source, loaded loop.PolicyLoaded) {
-	if source, loaded.Err = policy.Read(a.PolicyPath); loaded.Err == nil {
+	source, loaded.Err = policy.Read(a.PolicyPath)
+	if loaded.Err == nil {
 		loaded.File = source.Digest()
 		loaded.Policy, loaded.Err = source.Parse(a.Variables, a.Registry.Kinds)
 	}

@@ -76,15 +76,19 @@ func describeGuard(status *control.Status, snapshot loop.Snapshot, name string) 
 		status.Hook = argv[0] // its arguments may hold a secret
 	}
 	for _, gap := range snapshot.Gaps {
-		if words := gap.Words(); name == "" || gap.Target != nil && policy.IsCalled(gap.Target, name) || words.Unit == "" && words.Rule == "" {
+		if words := gap.Words(); name == "" || gap.Target != nil && policy.IsCalled(gap.Target, name) ||
+			words.Unit == "" && words.Rule == "" {
 			status.Gaps = append(status.Gaps, words)
 		}
 	}
 	for _, absent := range snapshot.Absent {
 		if t := absent.Target; name == "" {
 			status.Absent = append(status.Absent, control.Absent{
-				Rule: snapshot.Policy.RuleFor(t, absent.Kind).Name,
-				Name: t.Name, User: t.Labels[workload.LabelUser], Service: t.Labels[workload.LabelService], Since: process.WallTime(absent.Since),
+				Rule:    snapshot.Policy.RuleFor(t, absent.Kind).Name,
+				Name:    t.Name,
+				User:    t.Labels[workload.LabelUser],
+				Service: t.Labels[workload.LabelService],
+				Since:   process.WallTime(absent.Since),
 			})
 		}
 	}
@@ -121,11 +125,28 @@ func statusOf(t loop.TargetSnapshot, titles map[int]string) control.Unit {
 	m, target := &t.Machine, t.Site.Target
 	sizes, _ := t.Measuring.Read(watch.Proc{}) // a target with no worker has no size
 	unit := control.Unit{
-		Name: target.Name, User: target.Labels[workload.LabelUser], OwnerUID: target.UID, Service: target.Labels[workload.LabelService],
-		Rule: m.Limits.Rule, Kind: m.Limits.Kind, Measure: string(m.Limits.Measure), Handler: string(m.Limits.Handler), Supervisor: target.Commanded().Supervisor,
-		State: string(m.State()), Waiting: report.WaitWords(m.Waiting), Deadline: ahead(m.Deadline()), DryRun: m.Limits.DryRun,
-		Size: sizes.Total, SoftLimit: m.Limits.Soft, HardLimit: m.Limits.Hard, MemoryCurrent: t.Measuring.Current(watch.Proc{}),
-		Restarts: m.Restarts, RestartsSince: process.WallTime(m.CountedSince), PausedUntil: ahead(m.PausedUntil), BackoffUntil: ahead(m.BackoffUntil), Workers: []control.Worker{},
+		Name:          target.Name,
+		User:          target.Labels[workload.LabelUser],
+		OwnerUID:      target.UID,
+		Service:       target.Labels[workload.LabelService],
+		Rule:          m.Limits.Rule,
+		Kind:          m.Limits.Kind,
+		Measure:       string(m.Limits.Measure),
+		Handler:       string(m.Limits.Handler),
+		Supervisor:    target.Commanded().Supervisor,
+		State:         string(m.State()),
+		Waiting:       report.WaitWords(m.Waiting),
+		Deadline:      ahead(m.Deadline()),
+		DryRun:        m.Limits.DryRun,
+		Size:          sizes.Total,
+		SoftLimit:     m.Limits.Soft,
+		HardLimit:     m.Limits.Hard,
+		MemoryCurrent: t.Measuring.Current(watch.Proc{}),
+		Restarts:      m.Restarts,
+		RestartsSince: process.WallTime(m.CountedSince),
+		PausedUntil:   ahead(m.PausedUntil),
+		BackoffUntil:  ahead(m.BackoffUntil),
+		Workers:       []control.Worker{},
 	}
 	if target.ContainerName() != "" {
 		unit.Unit, unit.Workload = target.Unit(), target.Workload()
@@ -149,7 +170,12 @@ func statusOf(t loop.TargetSnapshot, titles map[int]string) control.Unit {
 		unit.Warnings = append(unit.Warnings, "no replacement has come up, so its rule's soft restarts are halted")
 	}
 	for _, w := range m.Workers {
-		worker := control.Worker{PID: w.ID.PID, Title: titles[w.ID.PID], Started: process.StartTime(w.ID), Quiet: w.QuietedExternally || m.Draining(w.ID)}
+		worker := control.Worker{
+			PID:     w.ID.PID,
+			Title:   titles[w.ID.PID],
+			Started: process.StartTime(w.ID),
+			Quiet:   w.QuietedExternally || m.Draining(w.ID),
+		}
 		if i := slices.Index(t.Measuring.PIDs, w.ID.PID); i >= 0 {
 			worker.RSS = sizes.RSS[i]
 		}

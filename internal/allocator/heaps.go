@@ -36,7 +36,8 @@ func findHeaps(m memory) heaps {
 	var found heaps
 	var total uint64
 	for _, h := range locateHeaps(m) {
-		if total += h.end - h.start; total > maxHeapBytes {
+		total += h.end - h.start
+		if total > maxHeapBytes {
 			break
 		}
 		h.inRAM, h.pageSize = m.pagesInRAM(h.span), m.pageSize

@@ -128,7 +128,8 @@ func (r *reader) setAll(assignments []string, source string) {
 }
 
 func (r *reader) readFile(access confined.Access, file string, parse func(string) (map[string]string, error)) {
-	if r.files++; r.files > maxFiles {
+	r.files++
+	if r.files > maxFiles {
 		if r.files == maxFiles+1 {
 			r.report(fmt.Errorf("%s: skipped, with the rest: the limit is %d files", file, maxFiles))
 		}

@@ -68,7 +68,8 @@ func unescape(out *strings.Builder, text, stop, escapable string) string {
 		case c != '\\':
 			out.WriteByte(c)
 		case i+1 < len(text):
-			if i++; text[i] == '\n' {
+			i++
+			if text[i] == '\n' {
 				continue
 			}
 			if escapable != "" && strings.IndexByte(escapable, text[i]) < 0 {

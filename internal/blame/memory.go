@@ -46,7 +46,11 @@ func openMemory(pid int) (*memory, error) {
 		return nil, err
 	}
 	defer dir.Close()
-	m := &memory{pid: pid, pageSize: uint64(os.Getpagesize()), lines: bufio.NewReaderSize(nil, 16<<10)} //nolint:gosec // A page size is positive.
+	m := &memory{
+		pid:      pid,
+		pageSize: uint64(os.Getpagesize()),
+		lines:    bufio.NewReaderSize(nil, 16<<10),
+	} //nolint:gosec // A page size is positive.
 	for name, file := range map[string]**os.File{"maps": &m.maps, "pagemap": &m.pagemap, "statm": &m.statm} {
 		if *file, err = dir.Open(name); err != nil {
 			m.close()

@@ -19,7 +19,8 @@ func (r Report) With(places map[string]string, allocator *Advice) Report {
 	var hog *Suspect
 	for i := range r.Others {
 		if class := &r.Others[i]; class.Finding == FindingHog {
-			if class.At = places[class.WorkerClass]; hog == nil || class.PeakPerRun > hog.PeakPerRun {
+			class.At = places[class.WorkerClass]
+			if hog == nil || class.PeakPerRun > hog.PeakPerRun {
 				hog = class
 			}
 		}

@@ -65,7 +65,12 @@ type sampler struct {
 }
 
 func newSampler(space addressSpace) *sampler {
-	return &sampler{space: space, salt: rand.Uint64(), key: maphash.MakeSeed(), cell: finestCell} //nolint:gosec // Spreads samples; guards nothing.
+	return &sampler{
+		space: space,
+		salt:  rand.Uint64(),
+		key:   maphash.MakeSeed(),
+		cell:  finestCell,
+	} //nolint:gosec // Spreads samples; guards nothing.
 }
 
 // weight is the number of bytes that one sample stands for.

@@ -82,7 +82,11 @@ type timeline struct {
 }
 
 func newTimeline() *timeline {
-	return &timeline{running: make(map[uint64]mark), thinned: 1, random: rand.New(rand.NewPCG(1, 1))} //nolint:gosec // Picks ticks; guards nothing.
+	return &timeline{
+		running: make(map[uint64]mark),
+		thinned: 1,
+		random:  rand.New(rand.NewPCG(1, 1)),
+	} //nolint:gosec // Picks ticks; guards nothing.
 }
 
 func (t *timeline) addMark(m mark) {

@@ -60,7 +60,12 @@ func OwnLimit() Limit {
 
 func limitV2(group string) Limit {
 	room, _ := ReadRoom(group) // a level that is not shown has no limit
-	return Limit{Source: "cgroup v2", Bytes: room.Total, Room: func() (Room, error) { return ReadRoom(group) }, Events: path.Join(mountpoint, group, "memory.events")}
+	return Limit{
+		Source: "cgroup v2",
+		Bytes:  room.Total,
+		Room:   func() (Room, error) { return ReadRoom(group) },
+		Events: path.Join(mountpoint, group, "memory.events"),
+	}
 }
 
 func limitV1(dir string) Limit {

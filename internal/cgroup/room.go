@@ -53,7 +53,8 @@ func ReadRoom(group string) (Room, error) {
 		return host, err
 	}
 	room, high := Room{Group: group, Max: readLimit(group, "memory.max")}, readLimit(group, "memory.high")
-	if room.Total = room.Max; high != 0 && high < cmp.Or(room.Max, math.MaxUint64) {
+	room.Total = room.Max
+	if high != 0 && high < cmp.Or(room.Max, math.MaxUint64) {
 		room.Total, room.Throttles = high, true
 	}
 	if host.Swap > 0 && cgroupsSwap() {
@@ -79,7 +80,11 @@ func hostRoom() (Room, error) {
 	if info.MemAvailableBytes == nil || info.MemTotalBytes == nil {
 		return Room{}, errors.New("read the host's memory: /proc/meminfo lacks MemAvailable")
 	}
-	return Room{Free: int64(*info.MemAvailableBytes), Total: *info.MemTotalBytes, Swap: int64(*cmp.Or(info.SwapFreeBytes, new(uint64)))}, nil
+	return Room{
+		Free:  int64(*info.MemAvailableBytes),
+		Total: *info.MemTotalBytes,
+		Swap:  int64(*cmp.Or(info.SwapFreeBytes, new(uint64))),
+	}, nil
 }
 
 // Used is the memory of a cgroup that the kernel cannot drop. It comes from one file, so that page cache

@@ -67,7 +67,8 @@ func (c Client) Restart(ctx context.Context, unit string, whenSafe bool, progres
 		req.Command = commandSafeRestart
 	}
 	err = c.call(ctx, req, func(r reply) {
-		if outcome = r.Outcome; r.Progress != "" {
+		outcome = r.Outcome
+		if r.Progress != "" {
 			progress(r.Progress)
 		}
 	})

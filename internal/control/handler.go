@@ -56,9 +56,13 @@ func (s *Server) routes() http.Handler {
 		commandTestHook: {run: func(ctx context.Context, _ request, _ func(reply)) (reply, error) {
 			return reply{}, s.agent.TestHook(ctx)
 		}},
-		commandBlame: {needsUnit: true, needsDuration: true, run: func(ctx context.Context, req request, progress func(reply)) (reply, error) {
-			return reply{}, s.agent.Blame(ctx, req.Unit, req.For, func(r blame.Report) { progress(reply{Report: &r}) })
-		}},
+		commandBlame: {
+			needsUnit:     true,
+			needsDuration: true,
+			run: func(ctx context.Context, req request, progress func(reply)) (reply, error) {
+				return reply{}, s.agent.Blame(ctx, req.Unit, req.For, func(r blame.Report) { progress(reply{Report: &r}) })
+			},
+		},
 	} {
 		mux.HandleFunc("POST "+apiPrefix+name, func(w http.ResponseWriter, r *http.Request) { s.runCommand(w, r, name, c) })
 	}
@@ -97,7 +101,8 @@ func (s *Server) runCommand(w http.ResponseWriter, r *http.Request, name string,
 	replies := make(chan reply, maxQueued)
 	go func() {
 		last, err := c.run(r.Context(), request{Command: name, Unit: unit, For: d}, func(next reply) { enqueue(replies, next) })
-		if last.Last = true; err != nil {
+		last.Last = true
+		if err != nil {
 			last.Error = err.Error()
 		}
 		enqueue(replies, last)

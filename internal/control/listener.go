@@ -52,7 +52,12 @@ func (l *fairListener) Accept() (net.Conn, error) {
 		}
 		// A short answer always fits in a new socket's buffer, so this cannot block.
 		body, _ := json.Marshal(reply{Error: errTooMany.Error(), Last: true})
-		response := http.Response{ProtoMajor: 1, StatusCode: http.StatusServiceUnavailable, ContentLength: int64(len(body)), Body: io.NopCloser(strings.NewReader(string(body)))}
+		response := http.Response{
+			ProtoMajor:    1,
+			StatusCode:    http.StatusServiceUnavailable,
+			ContentLength: int64(len(body)),
+			Body:          io.NopCloser(strings.NewReader(string(body))),
+		}
 		_ = response.Write(conn)
 		_ = conn.Close()
 	}
@@ -69,7 +74,8 @@ func (l *fairListener) count(uid, change int) bool {
 	if full && change > 0 {
 		return false
 	}
-	if l.clients[uid] += change; l.clients[uid] == 0 {
+	l.clients[uid] += change
+	if l.clients[uid] == 0 {
 		delete(l.clients, uid)
 	}
 	if uid != 0 {

@@ -86,7 +86,8 @@ func (t *Tracker) Sample(w *workload.Worker) *workload.Culprit {
 	if !lives {
 		return s.recent()
 	}
-	if s.last = r; len(r.takers) > 0 {
+	s.last = r
+	if len(r.takers) > 0 {
 		s.follow(w, r.takers[0])
 	}
 	found := s.culprit()
@@ -104,7 +105,8 @@ func (t *Tracker) Last(w *workload.Worker) *workload.Culprit {
 	if r := (reading{at: process.Now(), size: s.last.size, takers: t.jobTakers(w)}).sorted(); len(r.takers) > 0 && !process.Exists(w.ID) {
 		top := r.takers[0]
 		r.size = max(r.size, top.workerBefore+top.own)
-		if s.last = r; r.standsOut() {
+		s.last = r
+		if r.standsOut() {
 			return s.culprit()
 		}
 	}
@@ -146,7 +148,13 @@ func (t *Tracker) jobTakers(w *workload.Worker) (takers []taker) {
 	}
 	for _, thread := range t.JobThreads(w.ID) {
 		if line, ok := w.Kind.ParseLine(thread.Line); ok && line.Stage == workload.Started && bytes.Count(thread.Line, []byte("\n")) == 1 {
-			takers = append(takers, taker{tid: thread.TID, job: line.Job, since: thread.Started, own: thread.Grown, workerBefore: int64(thread.WorkerSize)})
+			takers = append(takers, taker{
+				tid:          thread.TID,
+				job:          line.Job,
+				since:        thread.Started,
+				own:          thread.Grown,
+				workerBefore: int64(thread.WorkerSize),
+			})
 		}
 	}
 	return takers
@@ -164,7 +172,12 @@ func (s *spike) takersByFaults(faults map[int]uint64, now reading) (takers []tak
 	for tid, count := range faults {
 		if own := count - min(s.faults[tid], count); own > 0 {
 			share := float64(own) / float64(total)
-			takers = append(takers, taker{tid: tid, since: s.base.at, own: int64(share * float64(now.size-s.base.size)), workerBefore: s.base.size})
+			takers = append(takers, taker{
+				tid:          tid,
+				since:        s.base.at,
+				own:          int64(share * float64(now.size-s.base.size)),
+				workerBefore: s.base.size,
+			})
 		}
 	}
 	return takers
@@ -195,7 +208,8 @@ func (s *spike) follow(w *workload.Worker, top taker) {
 func (seen *sightings) watch(w *workload.Worker, tid int) {
 	var stacks stackReader
 	defer stacks.close()
-	if seen.problem = stacks.open(w); seen.problem != nil {
+	seen.problem = stacks.open(w)
+	if seen.problem != nil {
 		return
 	}
 	total := process.ThreadFaults(w.PID, tid)
@@ -206,10 +220,12 @@ func (seen *sightings) watch(w *workload.Worker, tid int) {
 		return total - earlier
 	}
 	var before uint64
-	for sight, growing, began := 0, 0, time.Now(); sight < mostSights && growing < enoughSights && time.Since(began) < longestWatch; sight++ {
+	for sight, growing, began := 0, 0, time.Now(); sight < mostSights &&
+		growing < enoughSights && time.Since(began) < longestWatch; sight++ {
 		frames, err := stacks.read(w, tid)
 		after := faultsInGap()
-		if seen.problem = err; len(frames) > 0 {
+		seen.problem = err
+		if len(frames) > 0 {
 			seen.places.add(frames, 1+weightPerFault*int64(min(before, after)))
 			growing += int(min(before, after, 1))
 		}

@@ -16,7 +16,11 @@ import (
 func (f Finder) readConfig(around *proctree.Surroundings, site *Site, earlier workload.Config) workload.Config {
 	w, wanted := around.Worker, policy.VariableNames(f.Kinds)
 	sources := appenv.Sources{
-		Worker: confined.Of(w), Manager: confined.Access(site.Start.Files), Environment: site.Start.Environment, EnvironmentFiles: site.Start.EnvironmentFiles, Wanted: wanted,
+		Worker:            confined.Of(w),
+		Manager:           confined.Access(site.Start.Files),
+		Environment:       site.Start.Environment,
+		EnvironmentFiles:  site.Start.EnvironmentFiles,
+		Wanted:            wanted,
 		EnvironmentSource: site.Start.EnvironmentSource,
 	}
 	sources.ProcessEnviron, _ = process.Environ(w.PID) // the other sources stand in for it
@@ -77,7 +81,8 @@ func changedCommandFile(around *proctree.Surroundings, site *Site) string {
 		return ""
 	}
 	for _, file := range site.Start.CommandFiles {
-		if _, err := confined.Access(site.Start.Files).Stat(file); err == nil && confined.Access(site.Start.Files).ChangedSince(file, process.StartTime(around.Top().ID).Add(workload.ReadDelay)) {
+		if _, err := confined.Access(site.Start.Files).Stat(file); err == nil &&
+			confined.Access(site.Start.Files).ChangedSince(file, process.StartTime(around.Top().ID).Add(workload.ReadDelay)) {
 			return file
 		}
 	}

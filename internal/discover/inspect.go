@@ -47,7 +47,12 @@ type Site struct {
 
 // Context is what a rule needs to know of the site.
 func (site *Site) Context() policy.Context {
-	return policy.Context{Variables: site.Config.Variables, Own: site.OwnSettings, MemoryMax: cmp.Or(site.Ceiling, site.MemoryMax), RAM: site.RAM}
+	return policy.Context{
+		Variables: site.Config.Variables,
+		Own:       site.OwnSettings,
+		MemoryMax: cmp.Or(site.Ceiling, site.MemoryMax),
+		RAM:       site.RAM,
+	}
 }
 
 // MayGoDown says whether the exit of its workers may stop the target, and so its dependents.

@@ -47,7 +47,13 @@ func (site *Site) Plan(p *policy.Policy) *Plan {
 	plan := &Plan{Rule: p.RuleFor(site.Target, kind.Name), Warnings: slices.Clone(site.Warnings)}
 	s := &plan.Settings
 	if plan.Rule == nil {
-		*s = policy.Settings{Kind: kind.Name, Measure: policy.MeasureRSS, ShutdownWait: restart.ClosingWait, WaitWithoutStandby: restart.ClosingWait, CheckInterval: unruledInterval}
+		*s = policy.Settings{
+			Kind:               kind.Name,
+			Measure:            policy.MeasureRSS,
+			ShutdownWait:       restart.ClosingWait,
+			WaitWithoutStandby: restart.ClosingWait,
+			CheckInterval:      unruledInterval,
+		}
 	} else {
 		var problems policy.Problems
 		*s, problems = plan.Rule.Resolve(site.Context())
@@ -89,7 +95,8 @@ func (site *Site) Plan(p *policy.Policy) *Plan {
 	} else if kind.Declared != nil && s.KillAfter != 0 && s.KillAfter <= site.Config.Timeout.Value {
 		plan.note("kill_after may end it before it has finished its "+kind.Work, `set "kill_after: auto" in its rule`)
 	}
-	if plan.warnOfDependents(site); site.Target.IsCopy() {
+	plan.warnOfDependents(site)
+	if site.Target.IsCopy() {
 		plan.Warnings = nil // they are its original's
 	}
 	return plan
@@ -101,7 +108,11 @@ func (plan *Plan) leaveToExec(site *Site) {
 	*s = policy.Settings{Rule: s.Rule, Kind: s.Kind, BuiltIn: s.BuiltIn, Measure: policy.MeasureRSS, CheckInterval: s.CheckInterval}
 	plan.Limits = restart.Limits{Rule: s.Rule, Kind: s.Kind}
 	plan.Limits.Measure, plan.Limits.CheckInterval, plan.Limits.Handler = s.Measure, s.CheckInterval, restart.ByNobody
-	plan.OnlyReported = workload.Warning{Check: "exec", Minor: true, Problem: fmt.Sprintf(`"memkiller exec" (pid %d) guards it, so the agent leaves it alone`, site.GuardedBy)}
+	plan.OnlyReported = workload.Warning{
+		Check:   "exec",
+		Minor:   true,
+		Problem: fmt.Sprintf(`"memkiller exec" (pid %d) guards it, so the agent leaves it alone`, site.GuardedBy),
+	}
 	if plan.Rule != nil && plan.Rule.SetsLimit() && site.Target.Container != nil {
 		plan.OnlyReported.Minor, plan.OnlyReported.Fix = false, `give "memkiller exec" the limits of its rule, or run the worker without it`
 	}
@@ -129,10 +140,17 @@ func (plan *Plan) setLimits(site *Site) {
 		},
 		Turns: restart.Turns{MaxConcurrent: s.MaxConcurrent, Lease: s.Lease != nil},
 		Shutdown: restart.Shutdown{
-			QuietPhase: site.Kind.Quiet != 0, HasJobs: site.Kind.Jobs != nil, LastFetch: site.Kind.LastFetch, StopsOnce: site.Kind.Declared != nil,
-			ShutdownWait: site.atLeastAFetch(s.ShutdownWait), WaitWithoutStandby: site.atLeastAFetch(s.WaitWithoutStandby),
-			Timeout: site.Config.Timeout.Value, KillAfter: site.killAfter(s), LongestSuspension: site.LongestSuspension,
-			Headroom: s.Headroom, CeilingKey: site.Target.Outermost().Key,
+			QuietPhase:         site.Kind.Quiet != 0,
+			HasJobs:            site.Kind.Jobs != nil,
+			LastFetch:          site.Kind.LastFetch,
+			StopsOnce:          site.Kind.Declared != nil,
+			ShutdownWait:       site.atLeastAFetch(s.ShutdownWait),
+			WaitWithoutStandby: site.atLeastAFetch(s.WaitWithoutStandby),
+			Timeout:            site.Config.Timeout.Value,
+			KillAfter:          site.killAfter(s),
+			LongestSuspension:  site.LongestSuspension,
+			Headroom:           s.Headroom,
+			CeilingKey:         site.Target.Outermost().Key,
 		},
 		Replacing: restart.Replacing{
 			Handler: handler, CanStart: site.CanStart, SafeStop: site.Stop.Safe, StartDelay: site.StartDelay,

@@ -58,7 +58,8 @@ func (f Finder) claim(w *workload.Worker) (*workload.Worker, error) {
 			w.Target = target
 		}
 	}
-	if w.JustRead = nil; w.Target == nil {
+	w.JustRead = nil
+	if w.Target == nil {
 		return nil, workload.ErrNotAWorker
 	}
 	w.Target = apartIfLone(w)

@@ -51,7 +51,8 @@ func (f Finder) Survey(ctx context.Context, p *policy.Policy) ([]*Surveyed, []er
 			continue
 		}
 		plan := site.Plan(p)
-		if site.Target = site.TargetFor(plan, occupant); sites[site.Target.Key] == nil {
+		site.Target = site.TargetFor(plan, occupant)
+		if sites[site.Target.Key] == nil {
 			sites[site.Target.Key] = &Surveyed{Site: site, Plan: plan, Embeds: f.Kinds.EmbeddedIn(w)}
 		}
 		sites[site.Target.Key].Workers = append(sites[site.Target.Key].Workers, w)

@@ -53,5 +53,6 @@ func (f *findings) hookTest(facts Facts) {
 // awaitsWorker says whether a rule has a unit that is being restarted, or may be booting.
 func (facts *Facts) awaitsWorker(rule *policy.Rule) bool {
 	starts := func(u control.Unit) bool { return u.State == "starting" && u.Rule == rule.Name }
-	return slices.ContainsFunc(facts.Agent.Units, starts) || slices.ContainsFunc(facts.Agent.Absent, func(u control.Absent) bool { return u.Rule == rule.Name })
+	return slices.ContainsFunc(facts.Agent.Units, starts) ||
+		slices.ContainsFunc(facts.Agent.Absent, func(u control.Absent) bool { return u.Rule == rule.Name })
 }

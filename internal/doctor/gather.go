@@ -138,7 +138,8 @@ func examine(ctx context.Context, finder discover.Finder, s *discover.Surveyed) 
 	}
 	sizes, _ := measuring.Read(watch.Proc{}) // a worker that has exited meanwhile counts for nothing
 	u.Size = sizes.Total
-	if room, err := cgroup.LeastRoom(s.Site.Target.Cgroup); err == nil && room.Group != "" && room.Group != s.Site.Target.Cgroup && room.Total != s.Site.MemoryMax && !room.Throttles {
+	if room, err := cgroup.LeastRoom(s.Site.Target.Cgroup); err == nil && room.Group != "" &&
+		room.Group != s.Site.Target.Cgroup && room.Total != s.Site.MemoryMax && !room.Throttles {
 		u.Slice, u.SliceMax = room.Group, room.Total
 	}
 	worker := s.Workers[0]

@@ -173,7 +173,12 @@ func (l *Logger) run() {
 	defer close(l.flushed)
 	for next := range l.queue {
 		if n := l.dropped.Swap(0); n > 0 {
-			l.write(&Entry{Time: time.Now(), Severity: Warn, Event: Warning, Message: fmt.Sprintf("%d log lines were dropped because the log was not being read", n)}, next.json)
+			l.write(&Entry{
+				Time:     time.Now(),
+				Severity: Warn,
+				Event:    Warning,
+				Message:  fmt.Sprintf("%d log lines were dropped because the log was not being read", n),
+			}, next.json)
 		}
 		if next.entry == nil {
 			return

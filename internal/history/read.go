@@ -25,7 +25,8 @@ type Filter struct {
 
 func (f *Filter) selects(r *fields) bool {
 	named := func(name string) bool { return name != "" && policy.MatchUnit(f.Unit, name) }
-	return (f.Unit == "" || named(r.Unit) || named(r.Container) || named(r.Workload)) && !r.Time.Before(f.Since) && (f.Until.IsZero() || !r.Time.After(f.Until))
+	return (f.Unit == "" || named(r.Unit) || named(r.Container) || named(r.Workload)) &&
+		!r.Time.Before(f.Since) && (f.Until.IsZero() || !r.Time.After(f.Until))
 }
 
 // Skipped counts the lines that Read could not use.
@@ -58,7 +59,8 @@ func Read(stateDir string, filter Filter, each func(r Record, line []byte) error
 		}
 	}
 	more, readErr := storeIn(stateDir, false).read(filter, func(r Record, line []byte) error {
-		if giveDryRuns(func(dry Record) bool { return dry.Time.Before(r.Time.Add(r.TotalTime)) }); err != nil {
+		giveDryRuns(func(dry Record) bool { return dry.Time.Before(r.Time.Add(r.TotalTime)) })
+		if err != nil {
 			return err
 		}
 		return each(r, line)
@@ -105,7 +107,8 @@ func (r *reader) segment(path string) error {
 		if err != nil && !errors.Is(err, io.EOF) {
 			return err
 		}
-		if line = bytes.TrimSpace(line); len(line) > 0 {
+		line = bytes.TrimSpace(line)
+		if len(line) > 0 {
 			if err := r.line(line); err != nil {
 				return err
 			}

@@ -96,7 +96,13 @@ func (l *Loop) followUp(t *target, action restart.Action, decided restart.Time) 
 	case restart.StopStandby:
 		l.start(Command{Key: t.key, Target: commanded.SiblingOfKey(action.Standby), Op: workload.Stop})
 	case restart.ReadCeiling, restart.RaiseCeiling, restart.RestoreCeiling:
-		l.start(ChangeCeiling{Key: t.key, Restart: cmp.Or(r, &restart.Restart{}).ID, Target: commanded, Verb: action.Verb, Headroom: action.Headroom})
+		l.start(ChangeCeiling{
+			Key:      t.key,
+			Restart:  cmp.Or(r, &restart.Restart{}).ID,
+			Target:   commanded,
+			Verb:     action.Verb,
+			Headroom: action.Headroom,
+		})
 	case restart.CeilingIsBack:
 		for _, w := range t.workers {
 			l.inspect(w) // its limits may be shares of the raised one

@@ -47,7 +47,8 @@ func (l *Loop) wanted(w *worker) bool {
 	key, own := w.Target.Outermost().Key, w.Target.Commanded().Key
 	return slices.ContainsFunc(l.machine.Targets(), func(m *restart.Target) bool {
 		site := l.targets[m.Key].site
-		return m.Limits.Standby.Shares(key) || m.Standby.Key == key || m.Standby.Key == own || site.Kind.Name == w.Kind.Name && site.Target.Outermost().Key == key
+		return m.Limits.Standby.Shares(key) || m.Standby.Key == key || m.Standby.Key == own ||
+			site.Kind.Name == w.Kind.Name && site.Target.Outermost().Key == key
 	})
 }
 
@@ -77,7 +78,8 @@ func (e Inspected) handle(l *Loop) {
 	switch w := l.held(e.Before.ID); {
 	case w == nil:
 	case e.Err == nil:
-		if w.Worker = e.Worker; l.wanted(w) {
+		w.Worker = e.Worker
+		if l.wanted(w) {
 			l.adopt(w, e)
 		} else {
 			w.process.EndEarlyWatch()
@@ -85,7 +87,8 @@ func (e Inspected) handle(l *Loop) {
 		l.askAgainIfProvisional(w)
 	case errors.Is(e.Err, workload.ErrNotAWorker) && w.Target.Provisional && w.target == nil:
 	default:
-		if w.retry = min(max(2*w.retry, firstRetry), slowestTry); w.retry == patientFor && w.target == nil {
+		w.retry = min(max(2*w.retry, firstRetry), slowestTry)
+		if w.retry == patientFor && w.target == nil {
 			l.report(nil, report.Unguarded{PID: w.PID, Unit: w.Target.Name, Err: e.Err})
 		}
 		if w.target != nil {
@@ -136,7 +139,8 @@ func (l *Loop) adopt(w *worker, found Inspected) {
 	// A worker that its supervisor has named at last is announced again, since what happens to it may have changed.
 	announce := isNew
 	if !isNew && t.site.Target.Provisional && !site.Target.Provisional {
-		if announce = t.key == site.Target.Key; !announce {
+		announce = t.key == site.Target.Key
+		if !announce {
 			l.enqueue(rejoin{t.key})
 		}
 	}
@@ -186,9 +190,15 @@ func (l *Loop) adopt(w *worker, found Inspected) {
 		l.checkTitle(w, titleLag) // it may have been quieted before the agent held it, and too lately for its title to show that
 	}
 	l.enqueue(w.boot)
-	l.step(restart.Ready{Key: t.key, Limits: t.plan.Limits, Program: site.Program, Formerly: site.Target.Outermost().Key, Worker: restart.Worker{
-		ID: w.ID, Born: found.Born, Group: w.Group, Instance: w.Instance, BootSize: l.bootSize(t, w), Jitter: l.Random(),
-	}}, 0)
+	l.step(restart.Ready{
+		Key:      t.key,
+		Limits:   t.plan.Limits,
+		Program:  site.Program,
+		Formerly: site.Target.Outermost().Key,
+		Worker: restart.Worker{
+			ID: w.ID, Born: found.Born, Group: w.Group, Instance: w.Instance, BootSize: l.bootSize(t, w), Jitter: l.Random(),
+		},
+	}, 0)
 	delete(l.guard.absent, t.key)
 	l.applyPause(t)
 	if isNew && t.plan.Limits.Standby.Role == workload.SharedStandby {

@@ -55,7 +55,8 @@ func (l *Loop) findCeilings(t *target) {
 			c = &ceiling{Ceiling: watch.NewCeiling(group)}
 			l.ceilings[group] = c
 		}
-		if t.ceilings[i] = c; !slices.Contains(before, c) {
+		t.ceilings[i] = c
+		if !slices.Contains(before, c) {
 			c.targets = append(c.targets, t)
 			c.Reset()
 			l.lookSoon(c)
@@ -71,7 +72,8 @@ func (l *Loop) findCeilings(t *target) {
 func (l *Loop) leave(t *target, c *ceiling) {
 	group := c.Room.Group
 	delete(t.dangers, group)
-	if c.targets = slices.DeleteFunc(c.targets, func(other *target) bool { return other == t }); len(c.targets) > 0 {
+	c.targets = slices.DeleteFunc(c.targets, func(other *target) bool { return other == t })
+	if len(c.targets) > 0 {
 		c.Reset()
 		l.lookSoon(c)
 		return
@@ -139,13 +141,15 @@ func (l *Loop) look(c *ceiling, woken bool) {
 			danger.Urgent = verdict.Leaks[at].Urgent
 		}
 		l.sampleIfGrown(t, members[i].Size())
-		if l.noteDanger(t, c, danger); c == t.ceilings[0] {
+		l.noteDanger(t, c, danger)
+		if c == t.ceilings[0] {
 			l.lookAround(t, c)
 			if woken && t.site.Kind.Declared != nil {
 				l.enqueue(measure{key: t.key}) // no band shows the growth of its children
 			}
 		}
-		if l.join(t); !l.Kernel.HasProbe() {
+		l.join(t)
+		if !l.Kernel.HasProbe() {
 			again = min(cmp.Or(again, t.plan.Limits.CheckInterval), t.plan.Limits.CheckInterval)
 		}
 	}
@@ -187,7 +191,8 @@ func (l *Loop) lookAround(t *target, own *ceiling) {
 	if m := l.machine.Target(t.key); least != t.site.Ceiling && least != t.leastMax && m != nil && m.Headroom == nil {
 		l.inspect(t.workers[0]) // for the limits that are a share of it
 	}
-	if t.leastMax = least; !l.Kernel.HasProbe() {
+	t.leastMax = least
+	if !l.Kernel.HasProbe() {
 		l.countOOMKills(t, own.Room.Group)
 	}
 }

@@ -51,10 +51,17 @@ func (l *Loop) Policy() *policy.Policy { return l.policy }
 
 // Snapshot copies the targets of this name, or all of them if the name is empty.
 func (l *Loop) Snapshot(name string) (Snapshot, error) {
-	s := Snapshot{Policy: l.policy, Rules: l.life.rules, LastReload: l.life.lastReload, ReloadError: l.life.reloadError, PausedUntil: l.machine.PausedUntil()}
+	s := Snapshot{
+		Policy:      l.policy,
+		Rules:       l.life.rules,
+		LastReload:  l.life.lastReload,
+		ReloadError: l.life.reloadError,
+		PausedUntil: l.machine.PausedUntil(),
+	}
 	s.Fallback, s.Gaps = l.life.fallback, l.findGaps()
 	for _, key := range slices.Sorted(maps.Keys(l.guard.absent)) {
-		if absent := l.guard.absent[key]; l.machine.Target(key) == nil && l.policy.RuleFor(absent.Target, absent.Kind) != nil && !l.isSucceeded(absent.Target) {
+		if absent := l.guard.absent[key]; l.machine.Target(key) == nil &&
+			l.policy.RuleFor(absent.Target, absent.Kind) != nil && !l.isSucceeded(absent.Target) {
 			s.Absent = append(s.Absent, absent)
 		}
 	}
@@ -70,14 +77,22 @@ func (l *Loop) Snapshot(name string) (Snapshot, error) {
 				jobs[w.PID] = w.jobs
 			}
 		}
-		s.Targets = append(s.Targets, TargetSnapshot{Site: t.site, Plan: t.plan, Machine: m, Measuring: t.measuring(), Workers: workers, Jobs: jobs})
+		s.Targets = append(s.Targets, TargetSnapshot{
+			Site:      t.site,
+			Plan:      t.plan,
+			Machine:   m,
+			Measuring: t.measuring(),
+			Workers:   workers,
+			Jobs:      jobs,
+		})
 	}
 	return s, err
 }
 
 // isSucceeded says whether a deploy has put another target in the place of this one.
 func (l *Loop) isSucceeded(gone *workload.Target) bool {
-	return gone.Lineage() != "" && slices.ContainsFunc(l.machine.Targets(), func(m *restart.Target) bool { return m.Limits.Lineage == gone.Lineage() })
+	return gone.Lineage() != "" &&
+		slices.ContainsFunc(l.machine.Targets(), func(m *restart.Target) bool { return m.Limits.Lineage == gone.Lineage() })
 }
 
 // named lists the targets of this name that a rule matches, or all of them if the name is empty.
@@ -146,7 +161,8 @@ func (l *Loop) Request(of *workload.Target, whenSafe bool, listener report.Liste
 		l.report(t, report.Joined(m.State()))
 		return m.State() != restart.Starting, nil
 	}
-	if l.Handle(measure{key: t.key}); m.Waiting != "" && whenSafe {
+	l.Handle(measure{key: t.key})
+	if m.Waiting != "" && whenSafe {
 		l.report(t, report.JoinedQueue(m.Waiting))
 	}
 	l.Handle(ForMachine(restart.Requested{Key: t.key, WhenSafe: whenSafe}))

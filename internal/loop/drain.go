@@ -46,7 +46,13 @@ func (t *target) drainOf(r *restart.Restart) *drain {
 }
 
 func (t *target) newDrain(r *restart.Restart) *drain {
-	d := &drain{id: r.ID, correlationID: t.correlation(), reason: r.Reason, worker: r.Worker, Drain: state.Drain{WorkerID: t.site.Target.Name}}
+	d := &drain{
+		id:            r.ID,
+		correlationID: t.correlation(),
+		reason:        r.Reason,
+		worker:        r.Worker,
+		Drain:         state.Drain{WorkerID: t.site.Target.Name},
+	}
 	t.correlationID = ""
 	if w := t.worker(r.Worker); w != nil {
 		d.WorkerID = cmp.Or(w.Config.Label, w.Label, d.WorkerID)
@@ -76,7 +82,11 @@ func (l *Loop) endDrain(t *target, action restart.Action) {
 // drained names the old workers whose jobs may have started something.
 func (t *target) drained(r *restart.Restart) discover.Drained {
 	old := t.living(r.Old)
-	drained := discover.Drained{Site: t.site, Alone: len(old) == len(t.workers), CopiesOnly: r.Handler == restart.BySupervisor && t.site.Stop.Subprocesses == workload.EndsLeftovers}
+	drained := discover.Drained{
+		Site:       t.site,
+		Alone:      len(old) == len(t.workers),
+		CopiesOnly: r.Handler == restart.BySupervisor && t.site.Stop.Subprocesses == workload.EndsLeftovers,
+	}
 	if t.endsSubprocesses() {
 		drained.PIDs = pidsOf(old)
 	}

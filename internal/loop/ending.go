@@ -49,7 +49,8 @@ func (l *Loop) noteEnding(w *worker, missed bool) {
 		return
 	}
 	l.endings = append(l.endings, e)
-	if l.after(oomEventLag, accountsDue{}); e.awaitsSources {
+	l.after(oomEventLag, accountsDue{})
+	if e.awaitsSources {
 		l.after(sourcesWait, sourcesWaitOver{})
 	}
 }
@@ -111,7 +112,8 @@ func (l *Loop) noteStopSignal(w *worker) {
 func (t *target) noteStop(action restart.Action) {
 	r := action.Restart
 	for _, w := range t.living(action.Workers) {
-		if w.killed = w.killed || action.Verb == restart.KillWorkers; !w.toldToStop {
+		w.killed = w.killed || action.Verb == restart.KillWorkers
+		if !w.toldToStop {
 			w.toldToStop, w.idleAtStop = true, !slices.Contains(r.Busy(), w.ID) && !r.StoppedByOthers()
 		}
 	}
@@ -133,8 +135,14 @@ func (a Accounted) handle(l *Loop) {
 	l.endings = slices.Delete(l.endings, i, i+1)
 	w, t := e.worker, e.worker.target
 	end := report.WorkerEnded{
-		PID: w.PID, Size: w.sizeAtOOMKill, At: e.task.Exited, Age: e.task.Exited - e.born,
-		Fates: state.Fates{Jobs: a.Jobs, NoneCut: a.NoneCut, Cause: a.Cause, Culprit: a.Named}, PushedBack: a.PushedBack, Parked: a.Parked, Problems: a.Problems,
+		PID:        w.PID,
+		Size:       w.sizeAtOOMKill,
+		At:         e.task.Exited,
+		Age:        e.task.Exited - e.born,
+		Fates:      state.Fates{Jobs: a.Jobs, NoneCut: a.NoneCut, Cause: a.Cause, Culprit: a.Named},
+		PushedBack: a.PushedBack,
+		Parked:     a.Parked,
+		Problems:   a.Problems,
 	}
 	if w.oomKilled {
 		end.Death, end.Process = state.OOMKilled, report.ProcessName(cmp.Or(w.nameAtOOMKill, w.Kind.Name))

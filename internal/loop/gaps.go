@@ -234,7 +234,8 @@ func (l *Loop) unusedRules() (names []string) {
 	}
 	for _, m := range l.machine.Targets() {
 		if t := l.targets[m.Key]; len(m.Workers) > 0 || m.Restart != nil {
-			if used[m.Limits.Rule] = true; t.plan.Settings.Standby != "" {
+			used[m.Limits.Rule] = true
+			if t.plan.Settings.Standby != "" {
 				use(&workload.Target{Name: t.plan.Settings.Standby}, m.Limits.Kind)
 			}
 		}

@@ -57,7 +57,8 @@ type Start struct {
 func (e Start) handle(l *Loop) {
 	l.putInForce(e.PolicyLoaded)
 	l.guard.fileDigest, l.life.fallback, l.life.earlier = e.File, e.Fallback, e.Earlier
-	if l.life.reloadsItself = e.ReloadsItself; e.Err != nil {
+	l.life.reloadsItself = e.ReloadsItself
+	if e.Err != nil {
 		l.life.lastReload, l.life.reloadError = e.At, e.Err.Error()
 		l.report(nil, report.Reloaded{Err: e.Err, Fallback: e.Fallback})
 	}

@@ -69,9 +69,16 @@ type Loop struct {
 // New returns a loop that guards nothing until it gets a policy.
 func New(ports Ports, kinds workload.Kinds) *Loop {
 	return &Loop{
-		Ports: ports, policy: &policy.Policy{Kinds: kinds}, search: search{candidates: map[int]candidate{}},
-		targets: map[string]*target{}, workers: map[int]*worker{}, lookups: map[string]*lookup{}, running: map[TaskID]bool{},
-		ceilings: map[string]*ceiling{}, pausedNames: map[string]restart.Time{}, guard: guard{uncovered: map[string]string{}, absent: map[string]Absent{}},
+		Ports:       ports,
+		policy:      &policy.Policy{Kinds: kinds},
+		search:      search{candidates: map[int]candidate{}},
+		targets:     map[string]*target{},
+		workers:     map[int]*worker{},
+		lookups:     map[string]*lookup{},
+		running:     map[TaskID]bool{},
+		ceilings:    map[string]*ceiling{},
+		pausedNames: map[string]restart.Time{},
+		guard:       guard{uncovered: map[string]string{}, absent: map[string]Absent{}},
 	}
 }
 

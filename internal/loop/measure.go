@@ -80,7 +80,8 @@ func (e measure) handle(l *Loop) {
 	if m.Limits.Measure == policy.MeasureRSS {
 		var hovers bool
 		measured.Size = sizes.RSS[largest]
-		if measured.Dipped, hovers = t.hover.Note(l.Kernel.Now(), m.Limits.Soft, t.processes(), sizes.RSS, e.crossing); hovers {
+		measured.Dipped, hovers = t.hover.Note(l.Kernel.Now(), m.Limits.Soft, t.processes(), sizes.RSS, e.crossing)
+		if hovers {
 			l.enqueue(reportLater{t, report.Hovering{}})
 			l.enqueue(settle{t.key})
 		}
@@ -93,7 +94,8 @@ func (e measure) handle(l *Loop) {
 		measured.Danger = l.danger(t)
 	}
 	l.step(measured, e.crossing.At)
-	if l.reconcile(t); m.Waiting == restart.ForPause {
+	l.reconcile(t)
+	if m.Waiting == restart.ForPause {
 		l.planReview(reviewDelay) // it may have passed its hard limit since
 	}
 	if !draining(m) {
@@ -159,7 +161,12 @@ func (e settle) handle(l *Loop) {
 	if left := t.hover.Settle(now); left > 0 {
 		l.after(left, e)
 	} else if m.State() == restart.Grace {
-		l.report(t, report.Action{Verb: restart.GraceStarted, Size: m.Size, Limit: m.Limits.Soft, Wait: (m.Deadline() - now).Round(time.Second)})
+		l.report(t, report.Action{
+			Verb:  restart.GraceStarted,
+			Size:  m.Size,
+			Limit: m.Limits.Soft,
+			Wait:  (m.Deadline() - now).Round(time.Second),
+		})
 	}
 }
 

@@ -53,7 +53,8 @@ func (l *Loop) applyPause(t *target) {
 // Resume ends what Pause began, and says whether there was anything to end.
 func (l *Loop) Resume(name string) (changed bool, err error) {
 	now := l.Kernel.Now()
-	if changed = l.machine.PausedUntil() > now; changed && name != "" {
+	changed = l.machine.PausedUntil() > now
+	if changed && name != "" {
 		return false, errors.New(`all units are paused; end that with "memkiller resume"`)
 	}
 	maps.DeleteFunc(l.pausedNames, func(paused string, until restart.Time) bool {

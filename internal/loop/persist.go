@@ -63,7 +63,11 @@ func (l *Loop) restore(stored state.Contents) {
 	for _, record := range stored.Targets {
 		m := record.Machine
 		// The policy may have lost its kind. It gets no signal then, but a target whose workers have gone is still started again.
-		kind := cmp.Or(l.policy.Kinds.Named(m.Limits.Kind), &workload.Kind{Name: m.Limits.Kind, Title: m.Limits.Kind, Declared: &workload.Declaration{}})
+		kind := cmp.Or(l.policy.Kinds.Named(m.Limits.Kind), &workload.Kind{
+			Name:     m.Limits.Kind,
+			Title:    m.Limits.Kind,
+			Declared: &workload.Declaration{},
+		})
 		t := &target{key: m.Key, site: &discover.Site{Target: record.Target, Kind: kind}}
 		t.site.CanStart = m.Limits.CanStart
 		t.plan = t.site.Plan(l.policy)
@@ -72,16 +76,28 @@ func (l *Loop) restore(stored state.Contents) {
 		l.targets[t.key] = t
 		for _, known := range m.Workers {
 			learnt := record.Worker(known.ID)
-			found := &workload.Worker{ID: known.ID, Kind: kind, Target: record.Target, Instance: known.Instance, Config: workload.Config{Timeout: learnt.Timeout}}
+			found := &workload.Worker{
+				ID:       known.ID,
+				Kind:     kind,
+				Target:   record.Target,
+				Instance: known.Instance,
+				Config:   workload.Config{Timeout: learnt.Timeout},
+			}
 			if w := l.hold(found); w != nil {
 				w.target, w.answeringServer, t.workers = t, learnt.AnsweringServer, append(t.workers, w)
 				w.toldToStop = m.State() == restart.Stopping
 			} else {
 				r := cmp.Or(m.Restart, &restart.Restart{})
-				gone = append(gone, &worker{Worker: found, target: t, killed: m.Draining(known.ID) && r.Killed, ranOut: m.Draining(known.ID) && r.OutOfMemory})
+				gone = append(gone, &worker{
+					Worker: found,
+					target: t,
+					killed: m.Draining(known.ID) && r.Killed,
+					ranOut: m.Draining(known.ID) && r.OutOfMemory,
+				})
 			}
 		}
-		if t.correlationID = record.CorrelationID; m.Restart != nil {
+		t.correlationID = record.CorrelationID
+		if m.Restart != nil {
 			l.restoreDrains(t, record, &lastID)
 		}
 		restored.Targets = append(restored.Targets, m)
@@ -105,7 +121,8 @@ func (l *Loop) restoreDrains(t *target, record *state.Target, lastID *restart.ID
 		*lastID++
 		r.ID, t.correlationID = *lastID, drains[i].CorrelationID
 		d := t.drainOf(r)
-		if d.Drain = drains[i].Drain; record.Machine.Worker(r.Worker) == nil {
+		d.Drain = drains[i].Drain
+		if record.Machine.Worker(r.Worker) == nil {
 			d.addUnaccounted()
 		}
 		if r == current {

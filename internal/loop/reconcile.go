@@ -77,7 +77,8 @@ func (l *Loop) reconcile(t *target) {
 		// Without the probe, only its title shows that someone else has quieted it.
 		known := m.Worker(w.ID)
 		mayBeQuieted := t.inspected && known != nil && !known.QuietedExternally && !m.Draining(w.ID)
-		l.keep(&w.tasks[titleSlot], mayBeQuieted && !l.Kernel.HasProbe() && w.Kind.ShowsQuiet != nil && limits.CheckInterval != 0, nil, func() Task {
+		l.keep(&w.tasks[titleSlot], mayBeQuieted && !l.Kernel.HasProbe() && w.Kind.ShowsQuiet != nil &&
+			limits.CheckInterval != 0, nil, func() Task {
 			return CheckTitle{Worker: w.Worker, Delay: limits.CheckInterval, Repeat: true}
 		})
 	}

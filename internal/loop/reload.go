@@ -33,7 +33,8 @@ type PolicyLoaded struct {
 
 func (e PolicyLoaded) handle(l *Loop) {
 	defer l.planReview(reviewDelay)
-	if l.life.lastReload, l.life.reloadError, l.guard.fileDigest = e.At, "", e.File; e.Err != nil {
+	l.life.lastReload, l.life.reloadError, l.guard.fileDigest = e.At, "", e.File
+	if e.Err != nil {
 		l.life.reloadError = e.Err.Error()
 		l.report(nil, report.Reloaded{Err: e.Err})
 		return

@@ -141,7 +141,8 @@ func (e JobsSaved) handle(l *Loop) {
 		release(e.Jobs)
 		return
 	}
-	if w.saves.underWay--; e.Jobs != nil {
+	w.saves.underWay--
+	if e.Jobs != nil {
 		most := keptSaves
 		if w.ranOut {
 			most = keptInRescue
@@ -166,7 +167,14 @@ func (e JobsSaved) handle(l *Loop) {
 			relieved = relieved && c.HasRoom()
 		}
 	}
-	l.tell(restart.JobsSaved{Key: t.key, Worker: w.ID, Safe: e.Safe, NeedsPlacing: e.NeedsPlacing, ShuttingDown: e.ShuttingDown, Relieved: relieved})
+	l.tell(restart.JobsSaved{
+		Key:          t.key,
+		Worker:       w.ID,
+		Safe:         e.Safe,
+		NeedsPlacing: e.NeedsPlacing,
+		ShuttingDown: e.ShuttingDown,
+		Relieved:     relieved,
+	})
 }
 
 func release(saves ...workload.SavedJobs) {
@@ -191,7 +199,8 @@ func (l *Loop) mayGuard(w *worker) bool {
 	rule := l.policy.RuleFor(w.Target, w.Kind.Name)
 	for _, m := range l.machine.Targets() {
 		// A container has no name yet, but one that is replaced in place keeps its cgroup.
-		if t := l.targets[m.Key]; rule == nil && m.State() == restart.Starting && t.site.Kind.Name == w.Kind.Name && t.site.Target.Cgroup == w.Target.Cgroup {
+		if t := l.targets[m.Key]; rule == nil && m.State() == restart.Starting &&
+			t.site.Kind.Name == w.Kind.Name && t.site.Target.Cgroup == w.Target.Cgroup {
 			rule = t.plan.Rule
 		}
 	}
@@ -225,7 +234,8 @@ func (e checkSuspended) handle(l *Loop) {
 	case c != nil && !e.looked:
 		l.look(c, false)
 		l.enqueue(checkSuspended{worker: w.ID, looked: true}) // after what the look has found
-	case c != nil && w.target != nil && !c.HasRoom() && l.inRescueUnder(c) != nil && l.Kernel.Now()-w.suspendedAt < w.target.longestSuspension(longestWait):
+	case c != nil && w.target != nil && !c.HasRoom() && l.inRescueUnder(c) != nil &&
+		l.Kernel.Now()-w.suspendedAt < w.target.longestSuspension(longestWait):
 		l.after(recheckSuspended, checkSuspended{worker: w.ID})
 	default:
 		_ = l.continueWorker(w) // it fails only if the worker has exited
@@ -252,7 +262,8 @@ func (l *Loop) continueWorker(w *worker) error {
 	now := l.Kernel.Now()
 	since := cmp.Or(w.suspendedAt, now)
 	w.suspendedAt, w.continuedAt, w.lastSuspension = 0, now, now-since
-	if w.process.EndEarlyWatch(); w.target != nil {
+	w.process.EndEarlyWatch()
+	if w.target != nil {
 		l.join(w.target) // first, so that the probe does not suspend one that is to be left alone
 		for _, c := range w.target.ceilings {
 			c.SkipTime(since, now)

@@ -53,7 +53,11 @@ func (e Started) handle(l *Loop) {
 	case len(l.search.candidates) >= maxCandidates:
 		l.scanSoon()
 	default:
-		l.search.candidates[e.PID] = candidate{task: l.startCancellable(LookAt{PID: e.PID, Kinds: l.policy.Kinds.Declared(), WhileItBoots: true})}
+		l.search.candidates[e.PID] = candidate{task: l.startCancellable(LookAt{
+			PID:          e.PID,
+			Kinds:        l.policy.Kinds.Declared(),
+			WhileItBoots: true,
+		})}
 	}
 }
 
@@ -99,7 +103,8 @@ func (Scanned) handle(l *Loop) {
 			l.noteIfUncovered(w, earlier)
 		}
 	}
-	if l.search.scanning, l.search.again, l.search.scanned = false, false, true; again {
+	l.search.scanning, l.search.again, l.search.scanned = false, false, true
+	if again {
 		l.scan()
 	}
 	l.planScan()
@@ -137,7 +142,8 @@ type Found struct {
 func (e Found) handle(l *Loop) {
 	pid := e.Worker.PID
 	c := l.dropCandidate(pid)
-	if l.releaseIfExited(pid); l.workers[pid] != nil {
+	l.releaseIfExited(pid)
+	if l.workers[pid] != nil {
 		return
 	}
 	w := l.hold(e.Worker)
@@ -146,7 +152,8 @@ func (e Found) handle(l *Loop) {
 	}
 	w.predatesAgent = !l.search.scanned
 	l.planReview(reviewDelay)
-	if w.bootRSS = c.rss; !l.Kernel.HasProbe() && e.UpFor != 0 && e.UpFor < 2*scanEvery {
+	w.bootRSS = c.rss
+	if !l.Kernel.HasProbe() && e.UpFor != 0 && e.UpFor < 2*scanEvery {
 		memory, _ := l.Kernel.Memory(pid) // one that is exiting has no boot size
 		w.bootRSS = memory.RSS
 	}
@@ -184,7 +191,8 @@ func (l *Loop) releaseIfExited(pid int) {
 	}
 	w.process.Release()
 	delete(l.workers, pid)
-	if l.planReview(reviewDelay); w.target != nil {
+	l.planReview(reviewDelay)
+	if w.target != nil {
 		if !w.target.plan.Limits.IsTemporary {
 			l.guard.absent[w.target.key] = Absent{Target: w.target.site.Target, Kind: w.Kind.Name, Since: l.Kernel.Now()}
 		}

@@ -29,7 +29,12 @@ func (l *Loop) reconcileStandby(t *target, m *restart.Target) {
 }
 
 func standbyRequest(t *target, m *restart.Target) supervise.StandbyRequest {
-	r := supervise.StandbyRequest{Role: m.Standby.Role, Original: t.site.Target.Commanded(), Size: m.Size, Grace: m.Limits.KillAfter + restart.Backstop}
+	r := supervise.StandbyRequest{
+		Role:     m.Standby.Role,
+		Original: t.site.Target.Commanded(),
+		Size:     m.Size,
+		Grace:    m.Limits.KillAfter + restart.Backstop,
+	}
 	r.Roster, _ = cmp.Or(t.jobSources()...).(supervise.Roster)
 	if key := m.Standby.LocalKey(); key != "" {
 		r.Standby = t.site.Target.SiblingOfKey(key)

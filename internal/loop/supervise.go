@@ -12,7 +12,13 @@ import (
 // reported: the state machine sees that nothing happens, and has its own way on.
 func (l *Loop) commandDuring(t *target, r *restart.Restart, op workload.Op) {
 	d := t.drainOf(r)
-	d.commands = append(d.commands, l.startCancellable(Command{Key: t.key, Restart: r.ID, Target: t.site.Target.Commanded(), Op: op, Instance: r.Instance}))
+	d.commands = append(d.commands, l.startCancellable(Command{
+		Key:      t.key,
+		Restart:  r.ID,
+		Target:   t.site.Target.Commanded(),
+		Op:       op,
+		Instance: r.Instance,
+	}))
 	l.tell(restart.RunChanged{Key: t.key, Restart: r.ID, Run: workload.Run{State: workload.RunChanging}})
 }
 

@@ -143,7 +143,13 @@ func (t *target) correlation() string {
 }
 
 func (t *target) measuring() watch.Measuring {
-	return watch.Measuring{Measure: t.plan.Limits.Measure, Target: t.site.Target, Exclusive: t.site.Exclusive, PIDs: pidsOf(t.workers), Kind: t.site.Kind}
+	return watch.Measuring{
+		Measure:   t.plan.Limits.Measure,
+		Target:    t.site.Target,
+		Exclusive: t.site.Exclusive,
+		PIDs:      pidsOf(t.workers),
+		Kind:      t.site.Kind,
+	}
 }
 
 func pidsOf(workers []*worker) []int {

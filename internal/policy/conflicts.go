@@ -16,7 +16,8 @@ func (p *parser) complete(rule *Rule, own, defaults layer) *Rule {
 	maps.DeleteFunc(rule.written, func(_ string, v value) bool { return v.set == nil })
 
 	rule.Kind = p.kinds[0]
-	if rule.Kind = p.kinds.Named(rule.merge(Context{}).Kind); rule.Kind != p.kinds[0] || len(rule.Kind.Refuses) > 0 {
+	rule.Kind = p.kinds.Named(rule.merge(Context{}).Kind)
+	if rule.Kind != p.kinds[0] || len(rule.Kind.Refuses) > 0 {
 		p.checkKind(rule, own)
 	}
 	// The agent's variables count only where the file is silent, even if what it says is bad.

@@ -54,7 +54,8 @@ func (p *parser) expandedSize(node *yaml.Node, anchors map[*yaml.Node]int) int {
 	total := 1 + len(node.Value)
 	for _, child := range node.Content {
 		part := p.expandedSize(child, anchors)
-		if total += part; total <= largestExpansion {
+		total += part
+		if total <= largestExpansion {
 			continue
 		}
 		if part <= largestExpansion || child.Kind == yaml.AliasNode { // else the child has reported it

@@ -58,7 +58,8 @@ func parseDuration(text string) (time.Duration, *Problem) {
 			return 0, refuse("write at most "+FormatDuration(longestDuration), "%s is out of range", quote(text))
 		}
 		total += time.Duration(part)
-		if rest = strings.TrimLeftFunc(rest, unicode.IsSpace); rest == "" {
+		rest = strings.TrimLeftFunc(rest, unicode.IsSpace)
+		if rest == "" {
 			return total, nil
 		}
 	}
@@ -87,7 +88,8 @@ func durationFactor(unit string) time.Duration {
 // "1h30m", "2d", "1.5s", "250ms", "0s".
 func FormatDuration(d time.Duration) string {
 	var text strings.Builder
-	if d = d.Round(time.Millisecond); d < 0 {
+	d = d.Round(time.Millisecond)
+	if d < 0 {
 		text.WriteString("-")
 		d = d.Abs()
 	}

@@ -92,7 +92,8 @@ func setTopKey(policy *Policy, key, text string) (problem *Problem) {
 	switch key {
 	case keyLogFormat:
 		var format LogFormat
-		if format, problem = oneOf("text", LogJSON)(text); format == LogJSON {
+		format, problem = oneOf("text", LogJSON)(text)
+		if format == LogJSON {
 			policy.LogFormat = format
 		}
 	case keyMetricsListen:

@@ -56,7 +56,8 @@ func (s *Selector) names(t *workload.Target) bool {
 		return false
 	}
 	own := &workload.Target{Name: c.Name}
-	return anyMatches(s.Containers, []string{path.Base(own.RuleName()), c.Workload}, matchGlob) || anyMatches(s.Pods, []string{c.Pod}, matchGlob)
+	return anyMatches(s.Containers, []string{path.Base(own.RuleName()), c.Workload}, matchGlob) ||
+		anyMatches(s.Pods, []string{c.Pod}, matchGlob)
 }
 
 func (s *Selector) fitsLabelsOf(t *workload.Target) bool {
@@ -66,7 +67,8 @@ func (s *Selector) fitsLabelsOf(t *workload.Target) bool {
 		}
 		// A slash in a value is a character like any other.
 		const slash = "\x00"
-		if value, has := t.Container.Labels[name]; !has || !matchGlob(strings.ReplaceAll(glob, "/", slash), strings.ReplaceAll(value, "/", slash)) {
+		if value, has := t.Container.Labels[name]; !has ||
+			!matchGlob(strings.ReplaceAll(glob, "/", slash), strings.ReplaceAll(value, "/", slash)) {
 			return false
 		}
 	}

@@ -76,7 +76,11 @@ func (p *parser) sortedProblems() Problems {
 		return cmp.Or(cmp.Compare(min(a.Line, 1), min(b.Line, 1)), cmp.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line), cmp.Compare(a.Error(), b.Error()))
 	})
 	if p.overflow {
-		return append(p.problems, Problem{File: p.path, Message: fmt.Sprintf("has more than %d problems", mostProblems), Suggestion: "mend these and check again"})
+		return append(p.problems, Problem{
+			File:       p.path,
+			Message:    fmt.Sprintf("has more than %d problems", mostProblems),
+			Suggestion: "mend these and check again",
+		})
 	}
 	return p.problems
 }
@@ -237,7 +241,12 @@ func (p *parser) protect(node *yaml.Node) setter {
 	if isOffNode(node) {
 		return func(d *draft) { d.Protect = nil }
 	}
-	in := section{key: keyProtect, prefix: keyProtect + ".", known: protectKeys, example: `"protect: {classes: [BackupJob], max_delay: 1h}"`}
+	in := section{
+		key:     keyProtect,
+		prefix:  keyProtect + ".",
+		known:   protectKeys,
+		example: `"protect: {classes: [BackupJob], max_delay: 1h}"`,
+	}
 	fields := p.fields(node, in)
 	protect := &Protect{MaxDelay: defaultMaxDelay}
 	if f, given := fields[keyClasses]; given {

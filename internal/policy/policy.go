@@ -80,7 +80,8 @@ func (s Source) parseWith(p *parser) (*Policy, error) {
 	p.path = s.Path
 	policy := p.policy(documents[len(s.DropIns)])
 	policy.Rules, policy.DropIns, policy.Digest = append(rules, policy.Rules...), dropIns, s.Digest()
-	if p.checkAcrossRules(policy.Rules); len(p.problems) > 0 {
+	p.checkAcrossRules(policy.Rules)
+	if len(p.problems) > 0 {
 		return nil, p.sortedProblems()
 	}
 	return policy, nil

@@ -77,8 +77,13 @@ func readDropIns(dir string, room int) (dropIns []Source, _ error) {
 		if err != nil {
 			return nil, err
 		}
-		if room -= len(dropIn.Text); room < 0 {
-			return nil, Problems{{File: dropIn.Path, Message: "takes the policy's files past " + FormatSize(largestFile) + " in all", Suggestion: "check that this is the right file"}}
+		room -= len(dropIn.Text)
+		if room < 0 {
+			return nil, Problems{{
+				File:       dropIn.Path,
+				Message:    "takes the policy's files past " + FormatSize(largestFile) + " in all",
+				Suggestion: "check that this is the right file",
+			}}
 		}
 		dropIns = append(dropIns, dropIn)
 	}

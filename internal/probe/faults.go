@@ -32,7 +32,8 @@ func (p *Probe) disarm(pid uint32) {
 	if !f.armed[pid] {
 		return
 	}
-	if delete(f.armed, pid); len(f.armed) > 0 {
+	delete(f.armed, pid)
+	if len(f.armed) > 0 {
 		return
 	}
 	if f.detach != nil {

@@ -26,7 +26,13 @@ func (p *Probe) JobThreads(pid int, born time.Duration) []JobThread {
 	for entries := p.objects.JobThreads.Iterate(); entries.Next(&tid, &entry); {
 		if started := time.Duration(entry.StartedAt); int(entry.Pid) == pid && entry.Length != 0 && started >= born {
 			line := bytes.Clone(entry.Line[:min(int(entry.Length), len(entry.Line))])
-			all = append(all, JobThread{TID: int(tid), Line: line, Started: started, Grown: entry.GrownPages * int64(pageSize), WorkerSize: entry.WorkerPages * pageSize})
+			all = append(all, JobThread{
+				TID:        int(tid),
+				Line:       line,
+				Started:    started,
+				Grown:      entry.GrownPages * int64(pageSize),
+				WorkerSize: entry.WorkerPages * pageSize,
+			})
 		}
 	}
 	return all

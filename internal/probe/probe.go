@@ -132,8 +132,13 @@ func (p *Probe) load(threadNames []string) error {
 	o := &p.objects
 	p.closers = []io.Closer{&o.bpfMaps, o.Globals, o.OnRssStat, o.OnPageAlloc, o.OnTaskRename, o.OnSignalGenerate, o.OnProcessExit, o.OnMarkVictim, o.OnProcessFork, o.OnProcessExec}
 
-	options.MapReplacements = map[string]*ebpf.Map{".bss": o.Globals, bpfMapJobThreads: o.JobThreads, bpfMapJobThreadDraft: o.JobThreadDraft}
-	if p.WhyNoJobThreads = spec.LoadAndAssign(&p.optional, &options); p.WhyNoJobThreads == nil {
+	options.MapReplacements = map[string]*ebpf.Map{
+		".bss":               o.Globals,
+		bpfMapJobThreads:     o.JobThreads,
+		bpfMapJobThreadDraft: o.JobThreadDraft,
+	}
+	p.WhyNoJobThreads = spec.LoadAndAssign(&p.optional, &options)
+	if p.WhyNoJobThreads == nil {
 		p.closers = append(p.closers, p.optional.OnWrite)
 	}
 	return nil
@@ -164,7 +169,8 @@ func (p *Probe) attach() (err error) {
 	// This one stays attached, since Linux 5.10 attaches such a program only once.
 	if p.WhyNoJobThreads == nil {
 		var attached link.Link
-		if attached, p.WhyNoJobThreads = link.AttachTracing(link.TracingOptions{Program: p.optional.OnWrite}); p.WhyNoJobThreads == nil {
+		attached, p.WhyNoJobThreads = link.AttachTracing(link.TracingOptions{Program: p.optional.OnWrite})
+		if p.WhyNoJobThreads == nil {
 			p.closers = append(p.closers, attached)
 		}
 	}

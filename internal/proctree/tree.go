@@ -107,7 +107,8 @@ func (t Tree) FirstUp() (first time.Duration) {
 // in the background before it became a worker, as in "db & exec worker".
 func (t Tree) Inherited(pid int) bool {
 	for p := range t.Lineage(pid) {
-		if parent := t[p.Parent]; parent != nil && backgrounded(p) && !backgrounded(parent) && p.Started < parent.Up.Started && p.Role == workload.NoRole {
+		if parent := t[p.Parent]; parent != nil && backgrounded(p) && !backgrounded(parent) &&
+			p.Started < parent.Up.Started && p.Role == workload.NoRole {
 			return true
 		}
 	}

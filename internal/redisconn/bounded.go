@@ -43,7 +43,8 @@ func (c *boundedConn) Read(buffer []byte) (int, error) {
 		return 0, c.err
 	}
 	n, err := c.Conn.Read(buffer)
-	if c.err = c.check(buffer[:n]); c.err != nil {
+	c.err = c.check(buffer[:n])
+	if c.err != nil {
 		return 0, c.err
 	}
 	return n, err
@@ -51,7 +52,8 @@ func (c *boundedConn) Read(buffer []byte) (int, error) {
 
 func (c *boundedConn) check(data []byte) error {
 	const longestHeader = len("$-9223372036854775808\r") + 1
-	if c.size += len(data); c.size > *c.largest+replyFraming {
+	c.size += len(data)
+	if c.size > *c.largest+replyFraming {
 		return ErrTooLarge
 	}
 	for _, next := range data {
@@ -88,7 +90,8 @@ func (c *boundedConn) checkHeader(line string) error {
 	case line[0] == '$':
 		c.payload = length + len("\r\n")
 	default:
-		if c.elements += length; c.elements > maxElements {
+		c.elements += length
+		if c.elements > maxElements {
 			return ErrTooLarge
 		}
 	}

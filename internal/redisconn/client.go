@@ -83,7 +83,8 @@ func (c *Client) scan(from func(cursor uint64) *redis.ScanCmd) ([]string, error)
 		if err != nil {
 			return nil, c.Explain(err)
 		}
-		if found, cursor = append(found, page...), next; cursor == 0 || len(found) > scanBatch {
+		found, cursor = append(found, page...), next
+		if cursor == 0 || len(found) > scanBatch {
 			break
 		}
 	}
@@ -178,7 +179,8 @@ func withoutReply(err error) error {
 		return errno
 	}
 	// From TLS 1.3 on, a server refuses a client's certificate only after the handshake.
-	if text := err.Error(); strings.HasSuffix(text, "tls: certificate required") || strings.HasSuffix(text, "tls: unknown certificate authority") {
+	if text := err.Error(); strings.HasSuffix(text, "tls: certificate required") ||
+		strings.HasSuffix(text, "tls: unknown certificate authority") {
 		return errors.New("the server wants a client certificate that it trusts")
 	}
 	for _, known := range []error{ErrTooLarge, context.Canceled, io.EOF, io.ErrUnexpectedEOF} {

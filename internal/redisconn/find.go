@@ -26,7 +26,8 @@ func Find(access confined.Access, variables appenv.Variables) (Target, error) {
 	}
 	target.Namespace = cmp.Or(target.Namespace, variables["REDIS_NAMESPACE"].Value)
 	target.skipVerify = variables["REDIS_OPENSSL_VERIFY_MODE"].Value == "none"
-	if target.ofPolicy = false; target.tls {
+	target.ofPolicy = false
+	if target.tls {
 		target.tlsSettings.addVariables(variables)
 		if target.trust, err = target.tlsSettings.read(access); err != nil {
 			return Target{}, fmt.Errorf("find Redis: %w", err)

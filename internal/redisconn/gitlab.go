@@ -52,7 +52,8 @@ func fromGitLabConfig(access confined.Access, dir string) (target Target, found 
 		redis := &config.Production.Own
 		// Many other apps have a redis.yml, so it counts only with a "queues" entry.
 		if name == "redis.yml" {
-			if redis = config.Production.Queues; redis == nil {
+			redis = config.Production.Queues
+			if redis == nil {
 				continue
 			}
 		}

@@ -120,7 +120,8 @@ func (t *Target) addPassword(password string) {
 		t.login, t.loneLogin = login{username: t.login.password}, false
 	}
 	// Kubernetes leaves $(NAME) as it is where the variable comes from a Secret's envFrom, and the app then lets the variable win.
-	if isPlaceholder := strings.HasPrefix(t.login.password, "$(") && strings.HasSuffix(t.login.password, ")"); isPlaceholder && password != "" {
+	if isPlaceholder := strings.HasPrefix(t.login.password, "$(") &&
+		strings.HasSuffix(t.login.password, ")"); isPlaceholder && password != "" {
 		t.login.password = password
 	}
 	t.login.password = cmp.Or(t.login.password, password)
@@ -140,7 +141,8 @@ func cutSentinels(text string) (rest, hosts string) {
 func splitSentinels(list, port string) []string {
 	var addresses []string
 	for address := range strings.SplitSeq(list, ",") {
-		if address = strings.TrimSpace(address); address == "" || len(addresses) == maxSentinels {
+		address = strings.TrimSpace(address)
+		if address == "" || len(addresses) == maxSentinels {
 			continue
 		}
 		if _, _, err := net.SplitHostPort(address); err != nil {

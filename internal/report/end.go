@@ -39,7 +39,9 @@ func (r *Reporter) close(s Subject, c closing) {
 		if s.Fates.Cause != "" {
 			c.entry.Message += "; " + s.Fates.Cause
 		}
-		if withFates(s, c.entry, s.Fates); s.CouldHaveStandby && c.standbyWouldHelp && c.entry.Event == eventlog.Restarted && s.Fates.Death == "" && len(workload.WithFate(s.Fates.Jobs, workload.Requeued)) > 0 {
+		withFates(s, c.entry, s.Fates)
+		if s.CouldHaveStandby && c.standbyWouldHelp && c.entry.Event == eventlog.Restarted && s.Fates.Death == "" &&
+			len(workload.WithFate(s.Fates.Jobs, workload.Requeued)) > 0 {
 			c.entry.Message += `; with "standby: auto" its jobs would have an hour to finish, and no new job would wait`
 		}
 		r.publish(s, withCulprit(c.entry, s.culprit(s.Fates)))
@@ -49,12 +51,14 @@ func (r *Reporter) close(s Subject, c closing) {
 				record.LongestJob = s.Findings.OldestJob + record.DrainTime
 			}
 			addFates(record, s, s.Fates)
-			if r.Record(*record); !c.ofStandby {
+			r.Record(*record)
+			if !c.ofStandby {
 				r.Metrics.Restarted(*record)
 			}
 		}
 		for _, l := range listeners {
-			if l.Progress(c.entry.Message); !c.continued {
+			l.Progress(c.entry.Message)
+			if !c.continued {
 				l.Done <- Result{Jobs: s.Fates.Jobs, Err: c.failure}
 			}
 		}
@@ -134,8 +138,14 @@ func (LeftBooting) report(r *Reporter, s Subject) {
 
 func recordOf(s Subject, fates state.Fates) history.Record {
 	record := history.Record{
-		CorrelationID: s.CorrelationID, Unit: s.Target.Unit(), Container: s.Target.ContainerName(), Workload: s.Target.Workload(), User: s.Target.Labels[workload.LabelUser],
-		Rule: s.Rule, Kind: s.Kind.Name, Measure: string(s.Limits.Measure),
+		CorrelationID: s.CorrelationID,
+		Unit:          s.Target.Unit(),
+		Container:     s.Target.ContainerName(),
+		Workload:      s.Target.Workload(),
+		User:          s.Target.Labels[workload.LabelUser],
+		Rule:          s.Rule,
+		Kind:          s.Kind.Name,
+		Measure:       string(s.Limits.Measure),
 	}
 	addFates(&record, s, fates)
 	return record
@@ -156,10 +166,12 @@ func restartRecord(s Subject, r *restart.Restart, outcome restart.Outcome) *hist
 	record.Time, record.Reason, record.Outcome, record.Killed = process.WallTime(r.Began), string(r.Reason), string(outcome), r.Killed
 	record.OutOfMemory, record.Free = r.OutOfMemory, r.Danger.Free
 	record.PID, record.Size, record.Limit, record.WorkerAge = r.Worker.PID, r.Size, r.Limit, r.WorkerAge
-	if record.Headroom = r.Headroom; r.Standby != "" {
+	record.Headroom = r.Headroom
+	if r.Standby != "" {
 		record.Standby = s.Target.SiblingOfKey(r.Standby).Name
 	}
-	if record.Standby = cmp.Or(record.Standby, r.Successor); r.GoneAt != 0 {
+	record.Standby = cmp.Or(record.Standby, r.Successor)
+	if r.GoneAt != 0 {
 		record.DrainTime, record.TotalTime = r.GoneAt-r.Began, process.Now()-r.Began
 	}
 	return &record

@@ -81,7 +81,8 @@ func (end WorkerEnded) entry(s Subject) *eventlog.Entry {
 	switch end.Death {
 	case state.OOMKilled:
 		e.Severity, e.Event, e.Fields = eventlog.Error, eventlog.OOMKill, []any{"process", end.Process, "is_worker", true, "memwd_rss_bytes", end.Size}
-		if e.Message = fmt.Sprintf("%s: the kernel's OOM killer killed worker %d", s.Target, end.PID); end.Size != 0 {
+		e.Message = fmt.Sprintf("%s: the kernel's OOM killer killed worker %d", s.Target, end.PID)
+		if end.Size != 0 {
 			e.Message += " at " + size(end.Size)
 		}
 	case state.KilledOrCrashed:
@@ -96,7 +97,8 @@ func (end WorkerEnded) entry(s Subject) *eventlog.Entry {
 func (end WorkerEnded) record(s Subject) history.Record {
 	record := recordOf(s, end.Fates)
 	record.Time, record.PID, record.Size, record.WorkerAge = process.WallTime(end.At), end.PID, end.Size, end.Age
-	if record.Reason, record.Outcome = string(end.Death), history.OutcomeDied; end.Death == "" {
+	record.Reason, record.Outcome = string(end.Death), history.OutcomeDied
+	if end.Death == "" {
 		record.Reason, record.Outcome = history.ReasonShutdown, history.OutcomeEnded
 	}
 	if needsOperator(end.Jobs) || end.AreUnknown() {
@@ -115,7 +117,8 @@ func withFates(s Subject, e *eventlog.Entry, fates state.Fates) *eventlog.Entry 
 	case e.Severity == eventlog.Info && (len(cut) > 0 || unknown || fates.Death != ""):
 		e.Severity = eventlog.Warn
 	}
-	if e.Fields = append(e.Fields, "jobs", fates.Jobs); fates.Death != "" {
+	e.Fields = append(e.Fields, "jobs", fates.Jobs)
+	if fates.Death != "" {
 		e.Fields = append(e.Fields, "ended_by", string(fates.Death))
 	}
 	if unknown {

@@ -106,7 +106,8 @@ type heldLine struct {
 }
 
 func (h *heldLine) writeIfKnown() (written bool) {
-	if written = h.subject.Findings != nil && (!h.needsFates || !h.subject.AwaitsFates); written {
+	written = h.subject.Findings != nil && (!h.needsFates || !h.subject.AwaitsFates)
+	if written {
 		h.write(h.subject)
 	}
 	return written

@@ -74,7 +74,8 @@ func (b Began) report(reporter *Reporter, s Subject) {
 		if len(f.Suspects) > 0 {
 			e.Fields = append(e.Fields, "suspects", f.Suspects)
 		}
-		if reporter.publish(s, e); b.OnlyReported && s.Limits.DryRun {
+		reporter.publish(s, e)
+		if b.OnlyReported && s.Limits.DryRun {
 			record := restartRecord(s, r, history.OutcomeDryRun)
 			record.DryRun, record.RunningJobs, record.Suspects = true, f.RunningJobs, f.Suspects
 			reporter.Record(*record)

@@ -34,7 +34,8 @@ func (c *CutJobs) Note(jid string, wasCulprit bool) CutJob {
 	} else if len(*c) >= rememberedJobs {
 		*c = slices.Delete(*c, 0, 1)
 	}
-	if job.Cuts++; wasCulprit {
+	job.Cuts++
+	if wasCulprit {
 		job.Culprit++
 	}
 	*c = append(*c, job)

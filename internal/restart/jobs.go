@@ -27,7 +27,8 @@ func (m *Machine) jobsAllowRestart(t *Target) bool {
 		return true
 	}
 	obstacle := m.obstacle(t)
-	if check.inTheWay = obstacle != ""; check.inTheWay {
+	check.inTheWay = obstacle != ""
+	if check.inTheWay {
 		m.wait(t, obstacle)
 	} else if check.at != 0 && m.now-check.at <= answerFresh {
 		return true

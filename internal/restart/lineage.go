@@ -9,7 +9,8 @@ import "slices"
 func (m *Machine) replaceVanished(successor *Target, e Ready) {
 	i := slices.IndexFunc(m.targets, func(t *Target) bool {
 		nameless := !t.Limits.CanStart && t.Limits.Lineage == "" && t.Limits.Rule == e.Limits.Rule
-		return (nameless || t.Key == e.Formerly) && t.State() == Starting && t.Program != "" && t.Program == e.Program && !e.Worker.predates(t.Restart)
+		return (nameless || t.Key == e.Formerly) && t.State() == Starting && t.Program != "" &&
+			t.Program == e.Program && !e.Worker.predates(t.Restart)
 	})
 	if i < 0 {
 		return

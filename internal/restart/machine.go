@@ -271,10 +271,12 @@ func (Closing) apply(m *Machine) {
 	for _, t := range m.targets {
 		if r := t.Restart; r != nil && r.State == Quiet {
 			last := m.now + ClosingWait
-			shortens := r.QuietEnds > last || r.Hold == HoldForJob && r.ProtectUntil > last || r.Hold == HoldForCutJob && r.SparedUntil > last
+			shortens := r.QuietEnds > last || r.Hold == HoldForJob && r.ProtectUntil > last ||
+				r.Hold == HoldForCutJob && r.SparedUntil > last
 			r.QuietEnds, r.ProtectUntil, r.SparedUntil = min(r.QuietEnds, last), min(r.ProtectUntil, last), min(r.SparedUntil, last)
 			r.Shortened = r.Shortened || shortens
-			if m.save(t); shortens {
+			m.save(t)
+			if shortens {
 				m.emit(t, Action{Verb: DrainShortened, Wait: ClosingWait})
 			}
 		}

@@ -32,12 +32,14 @@ func (e RunChanged) apply(m *Machine) {
 	}
 	if id := e.Run.Instance; id != "" && id != r.LastInstance {
 		r.LastInstance = id
-		if r.Boots++; r.Boots == 1 && r.State == Starting {
+		r.Boots++
+		if r.Boots == 1 && r.State == Starting {
 			r.ReadyBy = min(r.ReadyBy, m.now+StartTimeout)
 		}
 	}
 	// A new instance may still show the exit of the one before it.
-	if hasEnded := e.Run.State == workload.RunDown || e.Run.Crashed; hasEnded && e.Run.Exit != (workload.Exit{}) && e.Run.Instance != r.Instance {
+	if hasEnded := e.Run.State == workload.RunDown || e.Run.Crashed; hasEnded &&
+		e.Run.Exit != (workload.Exit{}) && e.Run.Instance != r.Instance {
 		r.LastExit = e.Run.Exit
 	}
 	if r.OperatorStopped || r.Superseded {
@@ -114,7 +116,8 @@ func (m *Machine) awaitReplacement(t *Target) {
 	switch {
 	case retry:
 		m.startAgain(t, Action{Verb: StartTarget})
-	case r.run.State == workload.RunUp && r.run.Instance == r.Instance && len(t.Workers) == 0 && t.Limits.CanStart && t.supervisorMayRestart():
+	case r.run.State == workload.RunUp && r.run.Instance == r.Instance && len(t.Workers) == 0 &&
+		t.Limits.CanStart && t.supervisorMayRestart():
 		if m.due(max(r.GoneAt+supervisorPatience, r.NextStart)) {
 			m.startAgain(t, Action{Verb: RestartTarget, Why: Why{Cause: UpWithoutWorkers}})
 		}

@@ -87,7 +87,8 @@ func (m *Machine) MayRescue(t *Target, w *Worker, now Time) bool {
 		return false
 	}
 	paused := now < max(m.pausedUntil, t.PausedUntil)
-	return t.Draining(w.ID) || t.Limits.OOMGuard && !t.Limits.DryRun && t.Limits.Handler != ByNobody && !w.QuietedExternally && !paused && !m.closing
+	return t.Draining(w.ID) ||
+		t.Limits.OOMGuard && !t.Limits.DryRun && t.Limits.Handler != ByNobody && !w.QuietedExternally && !paused && !m.closing
 }
 
 func (e OutOfMemory) apply(m *Machine) {
@@ -126,7 +127,8 @@ func (m *Machine) suspend(t *Target, w *Worker) {
 		m.cutShort(t, OOMGuard, w)
 	case !t.Draining(w.ID):
 		r := t.Restart
-		if r.Old, r.Bystanders = append(r.Old, w.ID), without(r.Bystanders, []WorkerID{w.ID}); r.State == Stopping {
+		r.Old, r.Bystanders = append(r.Old, w.ID), without(r.Bystanders, []WorkerID{w.ID})
+		if r.State == Stopping {
 			m.stop(t, w.rescue.why(MemoryIsOut))
 		}
 	}
@@ -178,7 +180,8 @@ func (m *Machine) decideRescue(t *Target, w *Worker) {
 	case saved.Safe && t.Limits.HasJobs && t.Restart.StopSentAt != 0 && r.since >= t.Restart.StopSentAt+t.Limits.KillAfter:
 		m.killSaved(t, w, MemoryIsOut) // it has had all its time to shut down, and only its jobs kept it from KILL
 	case !r.toldToStop && !saved.ShuttingDown:
-		if r.toldToStop = true; t.Restart.StopSentAt == 0 {
+		r.toldToStop = true
+		if t.Restart.StopSentAt == 0 {
 			m.stop(t, r.why(MemoryIsOut))
 		}
 		m.resume(t, w, shuttingDown, MayPushBack)
@@ -204,7 +207,8 @@ func (t *Target) endOfTimeout(now Time) Time {
 func (m *Machine) mayAwaitTimeout(t *Target, w *Worker) bool {
 	r, limits := &w.rescue, &t.Limits
 	// A supervisor's watchdog ends when it learns that the worker is stopping.
-	watched := limits.LongestSuspension != 0 && limits.LongestSuspension < t.endOfTimeout(m.now)-m.now && t.Restart.run.State != workload.RunStopping
+	watched := limits.LongestSuspension != 0 && limits.LongestSuspension < t.endOfTimeout(m.now)-m.now &&
+		t.Restart.run.State != workload.RunStopping
 	switch {
 	case r.waitedOut || watched || !limits.HasJobs || limits.ShortStopTimeout:
 		return false
@@ -220,11 +224,13 @@ func (m *Machine) resume(t *Target, w *Worker, next rescuePhase, cause Cause) {
 	m.emit(t, Action{Verb: ContinueWorkers, Workers: []WorkerID{w.ID}, Why: w.rescue.why(cause)})
 	r := t.Restart
 	// A stop signal that has come meanwhile reaches the worker only now, so its time to shut down begins now.
-	if r.continuedAt = m.now; r.StopSentAt >= w.rescue.since && r.StopSentAt < m.now && cause != TimeoutIsOver {
+	r.continuedAt = m.now
+	if r.StopSentAt >= w.rescue.since && r.StopSentAt < m.now && cause != TimeoutIsOver {
 		r.StopSentAt = m.now
 		m.save(t)
 	}
-	if w.rescue.phase, w.rescue.saved = next, (JobsSaved{}); next == notInRescue {
+	w.rescue.phase, w.rescue.saved = next, (JobsSaved{})
+	if next == notInRescue {
 		w.rescue = rescue{}
 	}
 }

@@ -53,7 +53,8 @@ func AppFrame(frames []Frame) (Frame, bool) {
 // Relative gives a copy in which the paths below appDir are relative to it. The root is no app's directory.
 func Relative(frames []Frame, appDir string) []Frame {
 	frames = slices.Clone(frames)
-	if appDir = path.Clean(appDir); appDir != "/" {
+	appDir = path.Clean(appDir)
+	if appDir != "/" {
 		for i := range frames {
 			frames[i].Path = strings.TrimPrefix(frames[i].Path, appDir+"/")
 		}

@@ -36,11 +36,13 @@ func (r *reading) snapshot(thread uint64) ([]controlFrame, error) {
 		if err != nil {
 			return nil, err
 		}
-		if copies = append(copies, frames); len(copies) < agreeingCopies {
+		copies = append(copies, frames)
+		if len(copies) < agreeingCopies {
 			continue
 		}
 		var whole bool
-		if agreed, whole = commonFrames(copies); whole {
+		agreed, whole = commonFrames(copies)
+		if whole {
 			break
 		}
 		copies = copies[1:]
@@ -100,7 +102,8 @@ func commonFrames(copies [][]controlFrame) (frames []controlFrame, whole bool) {
 		whole = whole && slices.Equal(frames, other)
 		n := 0
 		for n < min(len(frames), len(other)) && frames[n].iseq == other[n].iseq {
-			if n++; frames[n-1] != other[n-1] {
+			n++
+			if frames[n-1] != other[n-1] {
 				break
 			}
 		}

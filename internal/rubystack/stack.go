@@ -40,16 +40,19 @@ func (r *reading) frames(controls []controlFrame) (frames []Frame, err error) {
 		}
 		// The frame that a handler belongs to already points to where it goes on afterwards.
 		replaced := inHandler
-		if inHandler = code.handler; replaced {
+		inHandler = code.handler
+		if replaced {
 			continue
 		}
 		frame := Frame{Path: code.path, Method: code.label}
-		if stalePC = stalePC || innermost && r.mayBeCompiled(code); !stalePC {
+		stalePC = stalePC || innermost && r.mayBeCompiled(code)
+		if !stalePC {
 			if frame.Line, err = r.line(code, control.pc, innermost); err != nil {
 				return nil, err
 			}
 		}
-		if frames = append(frames, frame); len(frames) == maxFrames {
+		frames = append(frames, frame)
+		if len(frames) == maxFrames {
 			break
 		}
 	}

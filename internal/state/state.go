@@ -185,7 +185,8 @@ func loadTarget(path string) (*Target, error) {
 	if err := load(path, t); err != nil {
 		return nil, err
 	}
-	if t.Machine == nil || t.Target == nil || t.Target.Name == "" || t.Target.Key != t.Machine.Key || FileOf(t.Machine.Key) != filepath.Base(path) {
+	if t.Machine == nil || t.Target == nil || t.Target.Name == "" || t.Target.Key != t.Machine.Key ||
+		FileOf(t.Machine.Key) != filepath.Base(path) {
 		return nil, errors.New("it is not the record of that target")
 	}
 	return t, t.Machine.Check()

@@ -18,9 +18,15 @@ var (
 		"service": "can_start", "term_at": "stop_sent_at",
 	}
 	version1Waits = map[string]restart.Wait{
-		"the end of the pause": restart.ForPause, "the end of the back-off": restart.ForBackoff, "the agent to be started again": restart.ForAgent,
-		"a free slot": restart.ForSlot, "a failed replacement to come up": restart.ForReplacement, "the lease": restart.ForLease,
-		"the standby": restart.ForStandby, "a protected job": restart.ForJob, "an operator, since it is only reported": restart.ForOperator,
+		"the end of the pause":                   restart.ForPause,
+		"the end of the back-off":                restart.ForBackoff,
+		"the agent to be started again":          restart.ForAgent,
+		"a free slot":                            restart.ForSlot,
+		"a failed replacement to come up":        restart.ForReplacement,
+		"the lease":                              restart.ForLease,
+		"the standby":                            restart.ForStandby,
+		"a protected job":                        restart.ForJob,
+		"an operator, since it is only reported": restart.ForOperator,
 	}
 )
 

@@ -48,7 +48,12 @@ func (f *file) text(heading string, rules []*yaml.Node, footnotes []string) (str
 	var text strings.Builder
 	encoder := yaml.NewEncoder(&text)
 	encoder.SetIndent(2)
-	err := encoder.Encode(&yaml.Node{Kind: yaml.DocumentNode, Content: []*yaml.Node{f.top}, HeadComment: heading, FootComment: strings.Join(footnotes, "\n")})
+	err := encoder.Encode(&yaml.Node{
+		Kind:        yaml.DocumentNode,
+		Content:     []*yaml.Node{f.top},
+		HeadComment: heading,
+		FootComment: strings.Join(footnotes, "\n"),
+	})
 	return text.String(), errors.Join(err, encoder.Close())
 }
 

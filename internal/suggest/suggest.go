@@ -100,10 +100,12 @@ func (host *Host) groups() (groups []*group) {
 		}
 		own := &group{rule: host.Policy.Rules[i]}
 		// The units of a rule share its lease, by its name.
-		if settings, _ := own.rule.Resolve(policy.Context{}); own.rule.SelectsAll() && settings.Lease == nil && !slices.Contains(host.Policy.DropIns, own.rule.File()) {
+		if settings, _ := own.rule.Resolve(policy.Context{}); own.rule.SelectsAll() && settings.Lease == nil &&
+			!slices.Contains(host.Policy.DropIns, own.rule.File()) {
 			own.key, own.glob = selectorFor(u)
 		}
-		if i = slices.IndexFunc(groups, func(g *group) bool { return g.rule == own.rule && g.key == own.key && g.glob == own.glob }); i < 0 {
+		i = slices.IndexFunc(groups, func(g *group) bool { return g.rule == own.rule && g.key == own.key && g.glob == own.glob })
+		if i < 0 {
 			i, groups = len(groups), append(groups, own)
 		}
 		groups[i].units = append(groups[i].units, u)

@@ -13,7 +13,8 @@ func FollowByLooking(ctx context.Context, every time.Duration, again <-chan stru
 	for stopped := false; ; {
 		if run, err := look(); err == nil {
 			stopped = stopped || run.StopRequested
-			if run.StopRequested = stopped; run != last {
+			run.StopRequested = stopped
+			if run != last {
 				report(run)
 				last = run
 			}

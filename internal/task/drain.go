@@ -46,7 +46,8 @@ func (t run) watchSubprocesses(task loop.WatchSubprocesses) {
 		if !slices.Equal(seen, known) {
 			t.send(loop.SubprocessesSeen{Key: task.Key, Restart: task.Restart, All: seen})
 		}
-		if known = seen; !t.sleep(subprocessesEvery) {
+		known = seen
+		if !t.sleep(subprocessesEvery) {
 			return
 		}
 	}

@@ -19,7 +19,8 @@ type queue struct {
 func (q *queue) run(job func()) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.jobs = append(q.jobs, job); !q.working {
+	q.jobs = append(q.jobs, job)
+	if !q.working {
 		q.working = true
 		go q.work()
 	}
@@ -38,7 +39,8 @@ func (q *queue) await(job func()) {
 func (q *queue) work() {
 	for job := q.next(); job != nil; job = q.next() {
 		successor := time.AfterFunc(patience, q.work)
-		if job(); !successor.Stop() {
+		job()
+		if !successor.Stop() {
 			return
 		}
 	}
@@ -47,7 +49,8 @@ func (q *queue) work() {
 func (q *queue) next() (job func()) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.working = len(q.jobs) > 0; !q.working {
+	q.working = len(q.jobs) > 0
+	if !q.working {
 		q.jobs = nil
 		return nil
 	}

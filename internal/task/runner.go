@@ -66,9 +66,16 @@ type Runner struct {
 // NewRunner returns a Runner whose tasks end with ctx.
 func NewRunner(ctx context.Context, config Config) *Runner {
 	r := &Runner{
-		Config: config, agent: ctx, cancels: map[loop.TaskID]context.CancelCauseFunc{}, followAgain: map[loop.TaskID]chan struct{}{},
-		inspections: map[string]*queue{}, leakSlots: make(chan struct{}, maxLeakSessions), leakBudget: blame.NewBudget(), accountSlots: make(chan struct{}, maxAccounts),
-		Culprits: &culprit.Tracker{JobThreads: config.JobThreads}, saveSlots: make(chan struct{}, maxSaves),
+		Config:       config,
+		agent:        ctx,
+		cancels:      map[loop.TaskID]context.CancelCauseFunc{},
+		followAgain:  map[loop.TaskID]chan struct{}{},
+		inspections:  map[string]*queue{},
+		leakSlots:    make(chan struct{}, maxLeakSessions),
+		leakBudget:   blame.NewBudget(),
+		accountSlots: make(chan struct{}, maxAccounts),
+		Culprits:     &culprit.Tracker{JobThreads: config.JobThreads},
+		saveSlots:    make(chan struct{}, maxSaves),
 	}
 	r.lanes.group = &r.awaited
 	return r

@@ -137,7 +137,8 @@ func (t run) inspectAndPlace(task loop.Inspect) (found loop.Inspected, err error
 	switch {
 	case plan.Place:
 		var scope string
-		if scope, problem = t.Finder.Place(t.ctx, found.Worker); problem == nil {
+		scope, problem = t.Finder.Place(t.ctx, found.Worker)
+		if problem == nil {
 			found.Scope = scope
 			if found.Worker, found.Site, err = finder.Inspect(t.ctx, found.Worker); err != nil {
 				return found, err

@@ -63,7 +63,11 @@ func (t run) startStandby(key string, supervisor supervise.Supervisor, request s
 		starting.Name = request.Standby.Name
 		room, err := cgroup.LeastRoom(parentCgroup(request))
 		if err == nil && room.Spare() < request.Size {
-			fail(restart.Why{Cause: restart.StandbyHasNoRoom, Needed: request.Size, Danger: restart.Danger{Group: room.Group, Free: room.Spare()}})
+			fail(restart.Why{
+				Cause:  restart.StandbyHasNoRoom,
+				Needed: request.Size,
+				Danger: restart.Danger{Group: room.Group, Free: room.Spare()},
+			})
 			return
 		}
 	}

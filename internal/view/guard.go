@@ -89,7 +89,8 @@ func inside(running *control.Running) (lines []display.Line) {
 	if running == nil {
 		return nil
 	}
-	if lines = stacksOf(running, ""); running.WhyNoStacks != "" {
+	lines = stacksOf(running, "")
+	if running.WhyNoStacks != "" {
 		lines = append(lines, display.Yellow.Of("its stacks cannot be read: "+running.WhyNoStacks))
 	}
 	if a := running.Allocator; a != nil {

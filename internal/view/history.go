@@ -150,7 +150,8 @@ func NoHistory(filter history.Filter) string {
 	if !filter.Until.IsZero() {
 		text += " until " + filter.Until.Local().Format(clockLayout)
 	}
-	if text += " on record."; !filter.DryRuns {
+	text += " on record."
+	if !filter.DryRuns {
 		text += " --dry-run adds those that a dry run left out."
 	}
 	return text

@@ -81,9 +81,19 @@ func Notes(style display.Style, outcome control.Outcome) (lines []display.Line) 
 	return lines
 }
 
-var fateStyles = map[workload.Fate]display.Style{workload.Requeued: display.Yellow, workload.Parked: display.Red, workload.Lost: display.Red, workload.Unknown: display.Dim}
+var fateStyles = map[workload.Fate]display.Style{
+	workload.Requeued: display.Yellow,
+	workload.Parked:   display.Red,
+	workload.Lost:     display.Red,
+	workload.Unknown:  display.Dim,
+}
 
-var fateWords = map[workload.Fate]string{workload.Requeued: "cut short and requeued", workload.Parked: "parked in the dead set", workload.Lost: "LOST", workload.Unknown: "fate unknown"}
+var fateWords = map[workload.Fate]string{
+	workload.Requeued: "cut short and requeued",
+	workload.Parked:   "parked in the dead set",
+	workload.Lost:     "LOST",
+	workload.Unknown:  "fate unknown",
+}
 
 // CutJobs has a line for each job that is not known to have finished.
 func CutJobs(jobs []workload.JobFate) (lines []display.Line) {

@@ -58,7 +58,8 @@ func Arm(kernel Kernel, limits *restart.Limits, hover *Hover, workers []*Process
 				band, delays = wider, append(delays, holdOff)
 			}
 		}
-		if full = cmp.Or(w.setBand(band), full); w.polled {
+		full = cmp.Or(w.setBand(band), full)
+		if w.polled {
 			delays = append(delays, limits.CheckInterval)
 		}
 		// A worker that left the band before it was set, and then stood still, would cause no event.

@@ -90,7 +90,8 @@ func (c *Ceiling) Look(kernel Kernel, members []Member, woken bool) (Verdict, er
 	}
 	var swap int64
 	for _, m := range members {
-		if swap = max(swap, m.Swap); m.Cgroup == group || group == "" {
+		swap = max(swap, m.Swap)
+		if m.Cgroup == group || group == "" {
 			swap = room.Swap
 		}
 	}
@@ -121,7 +122,8 @@ func (c *Ceiling) Look(kernel Kernel, members []Member, woken bool) (Verdict, er
 			verdict.Again, marks.Allocated = emptyLookPause, probe.Never
 		}
 	}
-	if c.lookedAt = now; !polls {
+	c.lookedAt = now
+	if !polls {
 		kernel.Mark(group, marks)
 	}
 	return verdict, nil

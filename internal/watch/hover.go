@@ -53,7 +53,8 @@ func (h *Hover) Note(now time.Duration, soft uint64, workers []*Process, rss []u
 
 // Settle ends the hovering if the last dip is long enough ago, and otherwise says how long is left.
 func (h *Hover) Settle(now time.Duration) (left time.Duration) {
-	if left = max(h.lastDip+hoverCalm-now, 0); left == 0 {
+	left = max(h.lastDip+hoverCalm-now, 0)
+	if left == 0 {
 		h.dips = 0
 	}
 	return left

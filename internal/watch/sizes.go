@@ -68,7 +68,8 @@ func (m Measuring) Read(from Memories) (Sizes, error) {
 		s.Total = sum.RSS // its plan warns of this
 		return s, nil
 	}
-	if s.Total = memory.Owned; m.Measure == policy.MeasureCurrent {
+	s.Total = memory.Owned
+	if m.Measure == policy.MeasureCurrent {
 		s.Total = memory.Current
 	}
 	if m.Target.Placed() {

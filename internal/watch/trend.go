@@ -55,7 +55,8 @@ func (t *Trend) thin(now time.Duration) {
 func (t *Trend) leastSince(since time.Duration) int64 {
 	least := t.samples[len(t.samples)-1].size
 	for _, s := range slices.Backward(t.samples) {
-		if least = min(least, s.size); s.at <= since {
+		least = min(least, s.size)
+		if s.at <= since {
 			break
 		}
 	}

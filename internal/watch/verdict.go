@@ -91,7 +91,8 @@ func (c *Ceiling) judge(now reading, lastLeft int64) (v Verdict) {
 	if v.Finding == NothingFound && c.recent.left-now.left > max(c.recent.left/burstShare, leastReserve) {
 		v.Finding, v.Member, c.recent = Burst, largest(now.members), now
 	}
-	if v.Leaks = c.overShare(now); v.Leaks == nil {
+	v.Leaks = c.overShare(now)
+	if v.Leaks == nil {
 		v.Leaks, v.Again = c.leaks(now)
 	}
 	return v
@@ -106,13 +107,15 @@ func (c *Ceiling) judgeEdge(now reading) Verdict {
 	for i, m := range now.members {
 		others -= m.size
 		taken := m.size - c.before.members[i].size
-		if together += taken; taken > most {
+		together += taken
+		if taken > most {
 			v.Member, most = i, taken
 		}
 	}
 	lost := c.before.left - now.left
 	if together < lost/2 {
-		if v.Member = largest(now.members); now.members[v.Member].size <= others {
+		v.Member = largest(now.members)
+		if now.members[v.Member].size <= others {
 			return Verdict{Finding: Burst, Member: v.Member}
 		}
 	}
@@ -137,14 +140,17 @@ func (c *Ceiling) leaks(now reading) (due []Leak, again time.Duration) {
 	var together, most, unsettled int64
 	var restarting bool
 	for i, m := range now.members {
-		if restarting = restarting || m.Restarting; m.Restarting || !m.Guard.On || c.goesByShare(m.Guard) {
+		restarting = restarting || m.Restarting
+		if m.Restarting || !m.Guard.On || c.goesByShare(m.Guard) {
 			continue
 		}
 		var in time.Duration
-		if grown[i], in = m.Trend.lately(now.at); grown[i] > 0 {
+		grown[i], in = m.Trend.lately(now.at)
+		if grown[i] > 0 {
 			rates[i] = uint64(float64(grown[i]) / in.Seconds())
 		}
-		if together, most = together+grown[i], max(most, grown[i]); !m.Trend.settled(now.at) {
+		together, most = together+grown[i], max(most, grown[i])
+		if !m.Trend.settled(now.at) {
 			unsettled += m.Trend.total()
 		}
 	}
@@ -185,7 +191,8 @@ func (c *Ceiling) overShare(now reading) []Leak {
 			return nil
 		}
 		grown := m.Trend.total()
-		if together += grown; grown >= most && c.goesByShare(m.Guard) && c.Room.Free < c.freeAtShare(m.Guard) {
+		together += grown
+		if grown >= most && c.goesByShare(m.Guard) && c.Room.Free < c.freeAtShare(m.Guard) {
 			due, most = []Leak{{Member: i, Urgent: true}}, grown
 		}
 	}

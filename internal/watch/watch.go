@@ -107,7 +107,8 @@ func (p *Process) SignalIfCaught(signal syscall.Signal) error {
 func (p *Process) setBand(band probe.Band) error {
 	err := p.kernel.SetBand(p.pid, band)
 	wasPolled := p.polled
-	if p.band, p.polled = band, err != nil; wasPolled {
+	p.band, p.polled = band, err != nil
+	if wasPolled {
 		return nil
 	}
 	return err

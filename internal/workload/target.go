@@ -112,7 +112,14 @@ func (t *Target) Lineage() string {
 func (t *Target) Sibling(name string) *Target {
 	if own := t.Commanded(); own.Container != nil && (own.Within == nil || copyPrefix.MatchString(name)) {
 		prefix := own.Container.KeyPrefix
-		return &Target{Supervisor: own.Supervisor, Key: prefix + name, Name: name, User: own.User, UID: own.UID, Container: &Container{KeyPrefix: prefix, Name: name}}
+		return &Target{
+			Supervisor: own.Supervisor,
+			Key:        prefix + name,
+			Name:       name,
+			User:       own.User,
+			UID:        own.UID,
+			Container:  &Container{KeyPrefix: prefix, Name: name},
+		}
 	}
 	sibling := *t.Outermost()
 	sibling.Key, sibling.Name = strings.TrimSuffix(sibling.Key, sibling.Name)+name, name

@@ -94,7 +94,8 @@ func (o *output) relay(from io.Reader) {
 				o.onFirstLine(pid)
 			}
 		}
-		if isRest = errors.Is(err, bufio.ErrBufferFull); err != nil && !isRest {
+		isRest = errors.Is(err, bufio.ErrBufferFull)
+		if err != nil && !isRest {
 			return
 		}
 	}

@@ -68,7 +68,8 @@ func (w *wrapper) stop() {
 func (w *wrapper) stopChild(c *child) {
 	w.tellLoop(c, probe.ToldToStop)
 	programs := w.programsOf(c)
-	if first, err := proctree.ReadBare(c.pid); err == nil && !c.reaped && !slices.Contains(programs, c.pid) && (proctree.IsShell(first) || programs == nil) {
+	if first, err := proctree.ReadBare(c.pid); err == nil && !c.reaped && !slices.Contains(programs, c.pid) &&
+		(proctree.IsShell(first) || programs == nil) {
 		_ = syscall.Kill(c.pid, syscall.SIGTERM) // it fails only if that has just exited
 	}
 	for _, program := range programs {

@@ -95,7 +95,14 @@ func Run(config Config) int {
 	go w.supervise(signals, exits)
 
 	config.Registry.Supervisors = append([]supervise.Supervisor{supervisor{w}}, config.Registry.Supervisors...)
-	agent.RunInside(agent.Inside{Registry: config.Registry, Policy: config.Policy, Version: config.Version, Log: w.log, Kernel: &kernel{wrapper: w}, Events: w.events.out})
+	agent.RunInside(agent.Inside{
+		Registry: config.Registry,
+		Policy:   config.Policy,
+		Version:  config.Version,
+		Log:      w.log,
+		Kernel:   &kernel{wrapper: w},
+		Events:   w.events.out,
+	})
 	w.output.flush()
 	return w.status
 }

@@ -18,7 +18,12 @@ var defaultTimeout = workload.Timeout{Value: 30 * time.Second, Known: true}
 
 // Kind is Puma.
 var Kind = &workload.Kind{
-	Name: "puma", Title: "Puma", Threads: []string{"puma *"}, Stop: syscall.SIGTERM, Work: "requests", OwnKill: "Puma's worker_shutdown_timeout",
+	Name:      "puma",
+	Title:     "Puma",
+	Threads:   []string{"puma *"},
+	Stop:      syscall.SIGTERM,
+	Work:      "requests",
+	OwnKill:   "Puma's worker_shutdown_timeout",
 	Variables: []workload.VariableKey{{Name: "PUMA_WORKER_MAX_MEMORY", Key: "soft_limit", Unit: "MiB"}},
 	Refuses: map[string]string{
 		"shutdown_wait": "a Puma worker gets TERM at once, with no quiet signal before it",
@@ -38,7 +43,8 @@ var Kind = &workload.Kind{
 		Fix:     `run Puma with "workers 1" or more in its config, so that a master holds the port and replaces the worker`,
 	},
 
-	HasTitle: hasTitle, Classify: classify,
+	HasTitle: hasTitle,
+	Classify: classify,
 	ReadConfig: func(*workload.Worker, workload.Launch) workload.Config {
 		return workload.Config{Timeout: defaultTimeout}
 	},
@@ -67,7 +73,12 @@ func classify(p *workload.Process) workload.Traits {
 		return workload.Traits{}
 	}
 	master := findMaster(p, innerPID)
-	return workload.Traits{Role: workload.RoleWorker, Ready: master != 0 && serves(p.PID), Respawner: master, Label: fmt.Sprintf("puma_%d", index)}
+	return workload.Traits{
+		Role:      workload.RoleWorker,
+		Ready:     master != 0 && serves(p.PID),
+		Respawner: master,
+		Label:     fmt.Sprintf("puma_%d", index),
+	}
 }
 
 // serves says whether a worker has loaded its app; it shows its title before that.
@@ -93,7 +104,8 @@ func findMaster(worker *workload.Process, innerPID int) int {
 	namespace := process.PIDNamespace(worker.PID)
 	for _, pid := range candidates {
 		// The title is the worker's own word, so the master must be one that it could have come from.
-		if status, ok := hasPID(pid); ok && status.UID == worker.Status.UID && process.PIDNamespace(pid) == namespace && hasTitle(process.Title(pid)) {
+		if status, ok := hasPID(pid); ok && status.UID == worker.Status.UID &&
+			process.PIDNamespace(pid) == namespace && hasTitle(process.Title(pid)) {
 			return pid
 		}
 	}

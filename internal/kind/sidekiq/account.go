@@ -30,7 +30,8 @@ func (s Sources) Account(ctx context.Context, ending workload.Ending) workload.A
 	}
 	for _, job := range fetched {
 		v := inDoubt
-		if v.Job, v.unanswered = job.Job, workload.Unknown; job.wasRunning {
+		v.Job, v.unanswered = job.Job, workload.Unknown
+		if job.wasRunning {
 			v.fate = workload.Lost
 		}
 		verdicts = append(verdicts, v)
@@ -39,7 +40,8 @@ func (s Sources) Account(ctx context.Context, ending workload.Ending) workload.A
 		return account
 	}
 
-	mayHoldJobs := found.isItsRedis && len(found.saves) > 0 && slices.ContainsFunc(verdicts, func(v verdict) bool { return v.ask == isKept })
+	mayHoldJobs := found.isItsRedis && len(found.saves) > 0 &&
+		slices.ContainsFunc(verdicts, func(v verdict) bool { return v.ask == isKept })
 	err := s.settle(ctx, &found, verdicts, fetched, &account)
 	for end := time.Now().Add(redisPatience); err != nil && mayHoldJobs && time.Now().Before(end) && ctx.Err() == nil; {
 		time.Sleep(redisRetry)
@@ -63,7 +65,8 @@ func (s Sources) Account(ctx context.Context, ending workload.Ending) workload.A
 // cutJobsOf lists the jobs that had started and did not finish, by their names alone.
 func cutJobsOf(account *workload.Account, fetched []cutJob) (jobs []cutJob) {
 	for _, job := range account.Jobs {
-		if job.Fate != workload.Finished && job.JID != "" && !slices.ContainsFunc(fetched, func(f cutJob) bool { return f.JID == job.JID }) {
+		if job.Fate != workload.Finished && job.JID != "" &&
+			!slices.ContainsFunc(fetched, func(f cutJob) bool { return f.JID == job.JID }) {
 			jobs = append(jobs, cutJob{payload: payload{Job: job.Job}})
 		}
 	}
@@ -121,7 +124,8 @@ func (s Sources) collect(ctx context.Context, ending workload.Ending) (found evi
 		// Before the wait for the log, since a heartbeat expires.
 		candidates, _ = readHeartbeats(ctx, s.redis, s.identity) // a worker that has shut down in order has none
 	}
-	if found.lines = nil; s.log != nil {
+	found.lines = nil
+	if s.log != nil {
 		if err = s.log.CatchUp(ctx); err == nil {
 			found.lines, err = s.lastLines(ctx)
 		}

@@ -25,11 +25,17 @@ func (e *evidence) fetchedJobs(concurrency int) (jobs []cutJob) {
 	logIsWhole := showsStarts(e.lines) && !e.showsShutdown() && (e.heartbeat == nil || !e.logLacksAStart())
 	for jid := range last.payloads {
 		if p, _, exact := last.payloads.best(jid); p.fetched && !named[jid] && e.mayBeRecent(p, last.payloads, named) {
-			jobs = append(jobs, cutJob{payload: p, exact: exact && p.queue != "", unstarted: true, wasRunning: logIsWhole && last.stillSuspended && !p.silent})
+			jobs = append(jobs, cutJob{
+				payload:    p,
+				exact:      exact && p.queue != "",
+				unstarted:  true,
+				wasRunning: logIsWhole && last.stillSuspended && !p.silent,
+			})
 		}
 	}
 	// Each thread can hold one. More than that shows that lines are missing.
-	if slices.SortFunc(jobs, func(a, b cutJob) int { return b.enqueued.Compare(a.enqueued) }); len(jobs) > concurrency {
+	slices.SortFunc(jobs, func(a, b cutJob) int { return b.enqueued.Compare(a.enqueued) })
+	if len(jobs) > concurrency {
 		jobs = jobs[:concurrency]
 		for i := range jobs {
 			jobs[i].wasRunning = false
@@ -44,7 +50,8 @@ func (e *evidence) mayBeRecent(p payload, all payloads, named map[string]bool) b
 		return true
 	}
 	for jid := range named {
-		if other, found, _ := all.best(jid); found && other.queue == p.queue && !other.enqueued.IsZero() && !other.enqueued.After(p.enqueued) {
+		if other, found, _ := all.best(jid); found && other.queue == p.queue &&
+			!other.enqueued.IsZero() && !other.enqueued.After(p.enqueued) {
 			return true
 		}
 	}
@@ -81,5 +88,11 @@ func (e *evidence) end(setting workload.Requeue) end {
 			grown[jid] = max(grown[jid], bytes)
 		}
 	}
-	return end{setting: setting, outOfMemory: e.OutOfMemory, duringShutdown: e.ToldToStop || e.says(workload.ShutsDown), grown: grown, culprit: e.Culprit}
+	return end{
+		setting:        setting,
+		outOfMemory:    e.OutOfMemory,
+		duringShutdown: e.ToldToStop || e.says(workload.ShutsDown),
+		grown:          grown,
+		culprit:        e.Culprit,
+	}
 }

@@ -139,7 +139,13 @@ func parseWork(entry []byte) (work, bool) {
 		return work{}, false
 	}
 	job := Job{JID: payload.JID, Class: cmp.Or(payload.Wrapped, payload.Class)}
-	return work{Job: job, since: fromEpoch(outer.RunAt), silent: payload.LogLevel != nil, queue: outer.Queue, payload: outer.Payload}, job.Valid()
+	return work{
+		Job:     job,
+		since:   fromEpoch(outer.RunAt),
+		silent:  payload.LogLevel != nil,
+		queue:   outer.Queue,
+		payload: outer.Payload,
+	}, job.Valid()
 }
 
 func fromEpoch(seconds float64) time.Time {

@@ -108,7 +108,8 @@ func (id identity) find(ctx context.Context, client *redisconn.Client, prefix st
 		if id.contained && !id.exited.IsZero() && started.After(id.exited) {
 			continue
 		}
-		if found = append(found, name); len(found) > maxCandidates || !hostKnown && len(found) > 1 {
+		found = append(found, name)
+		if len(found) > maxCandidates || !hostKnown && len(found) > 1 {
 			return nil, false, nil
 		}
 	}
@@ -147,7 +148,8 @@ func (s Sources) heartbeatOfDead(ctx context.Context, candidates []heartbeat, li
 	}
 	// Where none lists a job, it is not worth a wait to learn whose they are.
 	if slices.ContainsFunc(candidates, func(beat heartbeat) bool { return len(beat.work) > 0 || !beat.onKnownHost }) {
-		if candidates = s.fallenSilent(ctx, candidates); len(candidates) == 0 {
+		candidates = s.fallenSilent(ctx, candidates)
+		if len(candidates) == 0 {
 			return nil
 		}
 	}

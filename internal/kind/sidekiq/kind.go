@@ -21,16 +21,28 @@ import (
 
 // Kind is Sidekiq.
 var Kind = &workload.Kind{
-	Name: "sidekiq", Title: "Sidekiq", Threads: threadNames, Quiet: syscall.SIGTSTP, Stop: syscall.SIGTERM, Work: "jobs",
+	Name:    "sidekiq",
+	Title:   "Sidekiq",
+	Threads: threadNames,
+	Quiet:   syscall.SIGTSTP,
+	Stop:    syscall.SIGTERM,
+	Work:    "jobs",
 	// A fetch blocks for 2 s. A thread that is inside one would take a job that is pushed back, be killed, and lose it.
 	LastFetch: 5 * time.Second,
-	Variables: gitLabVariables, RivalGems: []string{"sidekiq-worker-killer"},
+	Variables: gitLabVariables,
+	RivalGems: []string{"sidekiq-worker-killer"},
 
-	HasTitle: BeginsAsTitle, Classify: classify, ReadConfig: readConfig, WatchIdle: watchIdle, Jobs: new(sightings).locateJobs, Advise: adviseOnGitLab,
+	HasTitle:   BeginsAsTitle,
+	Classify:   classify,
+	ReadConfig: readConfig,
+	WatchIdle:  watchIdle,
+	Jobs:       new(sightings).locateJobs,
+	Advise:     adviseOnGitLab,
 	ShowsQuiet: func(pid int) bool { return ReadTitle(pid).Stopping },
 	EmbeddedIn: func(pid int) bool { return beats(threadsOf(pid)) },
 
-	CrashesOnSignals: lacksScheduler, ParseLine: joblog.Parse,
+	CrashesOnSignals: lacksScheduler,
+	ParseLine:        joblog.Parse,
 }
 
 func classify(p *workload.Process) workload.Traits {
@@ -127,9 +139,19 @@ func watchIdle(w *workload.Worker) func() bool {
 
 func (seen *sightings) locateJobs(w *workload.Worker, settings workload.JobSettings) workload.JobSource {
 	worker := Worker{
-		Access: confined.Of(w), InnerPID: w.Status.InnerPID(), Started: process.StartTime(w.ID), ID: w.ID, Concurrency: w.Concurrency,
-		Variables: w.Config.Variables, RedisURL: settings.RedisURL, LogFile: settings.LogFile, Recovers: w.Config.App == gitLab, Requeue: settings.Requeue,
-		Output: w.Output, Resolve: w.Resolve, Peers: seen.peersOf(w.Target.Key),
+		Access:      confined.Of(w),
+		InnerPID:    w.Status.InnerPID(),
+		Started:     process.StartTime(w.ID),
+		ID:          w.ID,
+		Concurrency: w.Concurrency,
+		Variables:   w.Config.Variables,
+		RedisURL:    settings.RedisURL,
+		LogFile:     settings.LogFile,
+		Recovers:    w.Config.App == gitLab,
+		Requeue:     settings.Requeue,
+		Output:      w.Output,
+		Resolve:     w.Resolve,
+		Peers:       seen.peersOf(w.Target.Key),
 	}
 	if unit := w.Target.Outermost(); unit.Journal {
 		worker.Unit, worker.UserUnit, worker.OwnerUID = unit.Name, unit.User, unit.UID

@@ -109,7 +109,8 @@ func (e end) plan(jobs []cutJob) []placement {
 	}
 	for i, job := range jobs {
 		p, rank := &plan[i], slices.Index(suspects, job.JID)
-		if p.payload = job.payload; rank >= 0 {
+		p.payload = job.payload
+		if rank >= 0 {
 			p.deaths = max(e.deaths[job.JID], 0) + 1
 		}
 		switch cautious := e.setting == workload.RequeueAuto; {

@@ -60,7 +60,8 @@ func (e *evidence) cutJobs(fates []workload.JobFate, fetched []cutJob) (jobs []c
 			cut = fetched[i]
 		case job.Fate == workload.Lost, job.Fate == workload.Unknown && e.abrupt() && !e.showsEnd(job.JID):
 			var found bool
-			if cut.payload, found, cut.exact = payloadOf(job.JID, beat, e.saves); !found {
+			cut.payload, found, cut.exact = payloadOf(job.JID, beat, e.saves)
+			if !found {
 				continue
 			}
 		default:

@@ -145,7 +145,8 @@ func (s Sources) gather(ctx context.Context, at time.Time) gathered {
 		redis.Go(func() { candidates, found.redisErr = readHeartbeats(ctx, s.redis, s.identity) })
 	}
 	found.lines, found.logErr = s.readLog(ctx, at)
-	if redis.Wait(); errors.Is(found.redisErr, errNoHeartbeat) {
+	redis.Wait()
+	if errors.Is(found.redisErr, errNoHeartbeat) {
 		found.heartbeat.prefix, found.isItsRedis = s.seen.prefixOf(s.seenAs)
 	}
 	if found.redisErr != nil {
@@ -207,7 +208,8 @@ func (s Sources) readLog(ctx context.Context, at time.Time) ([]JobLine, error) {
 		lines = slices.DeleteFunc(tail, func(line JobLine) bool {
 			return line.At.IsZero() || line.At.Before(s.identity.started.Add(-startSlack)) || line.Notice.IsWarning()
 		})
-		if caughtUp = caughtUp || len(lines) > 0 && lines[len(lines)-1].At.After(at); !caughtUp {
+		caughtUp = caughtUp || len(lines) > 0 && lines[len(lines)-1].At.After(at)
+		if !caughtUp {
 			select {
 			case <-time.After(logLagCheck):
 			case <-ctx.Done():

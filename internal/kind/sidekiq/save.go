@@ -91,7 +91,8 @@ func (s Sources) Save(ctx context.Context, request workload.SaveRequest) (result
 		result.Problems = append(result.Problems, errRequeueOff)
 	default:
 		var why error
-		if result.NeedsPlacing, why = s.checkSaved(ctx, append(ownSaves(request.Earlier), saved), &found, onThreads); why != nil {
+		result.NeedsPlacing, why = s.checkSaved(ctx, append(ownSaves(request.Earlier), saved), &found, onThreads)
+		if why != nil {
 			result.Problems = append(result.Problems, why)
 		}
 		result.Safe = why == nil
@@ -113,7 +114,8 @@ func (s Sources) fill(ctx context.Context, saved *savedJobs, running map[string]
 	if err != nil {
 		return err
 	}
-	if saved.payloads = findPayloads(ctx, heap, inRAM, wanted); !saved.stillSuspended {
+	saved.payloads = findPayloads(ctx, heap, inRAM, wanted)
+	if !saved.stillSuspended {
 		return nil
 	}
 	saved.connections, saved.connectionsErr = process.Connections(s.process)
@@ -177,7 +179,8 @@ func payloadOf(jid string, beat *heartbeat, saves []*savedJobs) (p payload, foun
 		}
 	}
 	for _, saved := range slices.Backward(saves) {
-		if p, found, certain = saved.payloads.best(jid); found {
+		p, found, certain = saved.payloads.best(jid)
+		if found {
 			return p, true, certain && p.queue != ""
 		}
 	}

@@ -83,7 +83,8 @@ func (s *search) searchPiece(ctx context.Context, piece []byte, start int64, spa
 		if i < 0 {
 			return
 		}
-		if at += i; at > 0 && piece[at-1] == '"' {
+		at += i
+		if at > 0 && piece[at-1] == '"' {
 			s.takeJobAround(start+int64(at-1), span)
 		}
 	}

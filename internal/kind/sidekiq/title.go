@@ -65,7 +65,8 @@ func IsSwarm(args []string) bool { return strings.TrimSuffix(scriptOf(args), ","
 func scriptOf(args []string) string {
 	// Bundler rewrites the title, which leaves all the arguments in the first.
 	for word := range strings.FieldsSeq(strings.Join(args, " ")) {
-		if name := path.Base(word); !strings.HasPrefix(name, "ruby") && name != "bundle" && word != "exec" && !strings.HasPrefix(word, "-") {
+		if name := path.Base(word); !strings.HasPrefix(name, "ruby") && name != "bundle" &&
+			word != "exec" && !strings.HasPrefix(word, "-") {
 			return name
 		}
 	}

@@ -60,7 +60,8 @@ func (s session) setLimit(ctx context.Context, c *container.InspectResponse, to 
 
 // withMemory keeps the container's allowance of swap, which the engine counts together with its memory.
 func withMemory(c *container.InspectResponse, limit uint64) (memory, withSwap int64) {
-	if withSwap = c.HostConfig.MemorySwap; withSwap > 0 {
+	withSwap = c.HostConfig.MemorySwap
+	if withSwap > 0 {
 		withSwap += int64(limit) - c.HostConfig.Memory
 	}
 	return int64(limit), withSwap

@@ -86,7 +86,13 @@ func (s *Supervisor) Claim(w *workload.Worker, outer *workload.Target) (*workloa
 		}
 	}
 	c := &workload.Container{KeyPrefix: s.keyPrefix(at.owner), ID: at.id}
-	t := &workload.Target{Supervisor: s.name, Key: c.KeyPrefix + at.id, Name: s.name + "-" + at.id[:12], User: at.owner.isUser, UID: at.owner.uid}
+	t := &workload.Target{
+		Supervisor: s.name,
+		Key:        c.KeyPrefix + at.id,
+		Name:       s.name + "-" + at.id[:12],
+		User:       at.owner.isUser,
+		UID:        at.owner.uid,
+	}
 	if outer != nil {
 		t, c.Unit = outer.Inside(s.name), outer.Name
 	}
@@ -136,7 +142,8 @@ func (s *Supervisor) targetOf(claim *workload.Target, c *container.InspectRespon
 // label, so a label counts only where the container's name, which whoever started it chose, bears it out.
 func namesOf(name string, labels map[string]string) (own, lasting string) {
 	// Compose puts the old id before the name of a container that it is replacing.
-	if _, rest, _ := strings.Cut(name, "_"); labels["com.docker.compose.replace"] != "" && strings.Index(name, "_") == 12 && isHex(name[:12]) {
+	if _, rest, _ := strings.Cut(name, "_"); labels["com.docker.compose.replace"] != "" &&
+		strings.Index(name, "_") == 12 && isHex(name[:12]) {
 		return rest, rest
 	}
 	// Dokku starts shop.worker.1 as shop.worker.1.upcoming-1234, and renames it once more when it retires.

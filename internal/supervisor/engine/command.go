@@ -96,7 +96,8 @@ func (c command) runs(of *container.InspectResponse) bool {
 	case "start":
 		return c.hasFlag("a", "--attach") && slices.ContainsFunc(c.Args, func(arg string) bool { return arg == own || arg == of.ID })
 	case "run":
-		return !c.hasFlag("d", "--detach") && (name == own || !isNamed && of.Config.AttachStdout && slices.Contains(c.Args, of.Config.Image))
+		return !c.hasFlag("d", "--detach") &&
+			(name == own || !isNamed && of.Config.AttachStdout && slices.Contains(c.Args, of.Config.Image))
 	}
 	return false
 }
@@ -104,7 +105,8 @@ func (c command) runs(of *container.InspectResponse) bool {
 // hasFlag also finds the short form in a group, as in -dit. It looks only at the flags that follow the verb directly, or stand alone.
 func (c command) hasFlag(short, long string) bool {
 	next := slices.Index(c.Args, c.verb()) + 1
-	inGroup := next < len(c.Args) && strings.HasPrefix(c.Args[next], "-") && !strings.HasPrefix(c.Args[next], "--") && strings.Contains(c.Args[next], short)
+	inGroup := next < len(c.Args) && strings.HasPrefix(c.Args[next], "-") &&
+		!strings.HasPrefix(c.Args[next], "--") && strings.Contains(c.Args[next], short)
 	return inGroup || slices.Contains(c.Args, long)
 }
 

@@ -99,7 +99,8 @@ func copyOptions(c *container.InspectResponse, ofImage map[string]string, owner 
 
 	options := client.ContainerCreateOptions{Config: &config, HostConfig: &host}
 	names := slices.Sorted(maps.Keys(c.NetworkSettings.Networks))
-	if mode := host.NetworkMode; mode.IsHost() || mode.IsNone() || mode.IsContainer() || len(names) == 0 || slices.Equal(names, []string{string(mode)}) && !mode.IsUserDefined() {
+	if mode := host.NetworkMode; mode.IsHost() || mode.IsNone() || mode.IsContainer() || len(names) == 0 ||
+		slices.Equal(names, []string{string(mode)}) && !mode.IsUserDefined() {
 		return options, nil
 	}
 	// With no aliases and no fixed address, so that nothing meant for the original reaches it.
@@ -180,7 +181,14 @@ func (s *Supervisor) LeftStandbys(ctx context.Context, of string) (copies []supe
 			for _, c := range list.Items {
 				for _, name := range c.Names {
 					own := &workload.Container{KeyPrefix: s.keyPrefix(o), ID: c.ID, Name: strings.TrimPrefix(name, "/")}
-					t := &workload.Target{Supervisor: s.name, Key: own.KeyPrefix + own.Name, Name: own.Name, User: o.isUser, UID: o.uid, Container: own}
+					t := &workload.Target{
+						Supervisor: s.name,
+						Key:        own.KeyPrefix + own.Name,
+						Name:       own.Name,
+						User:       o.isUser,
+						UID:        o.uid,
+						Container:  own,
+					}
 					if t.IsCopy() && isPlainName(t.Name) {
 						copies = append(copies, supervise.StandbyRequest{Role: workload.TemporaryStandby, Standby: t})
 					}

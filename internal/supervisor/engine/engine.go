@@ -136,7 +136,12 @@ func (s *Supervisor) task(ctx context.Context, o owner, timeout time.Duration, d
 		return err
 	}
 	defer api.Close()
-	err = do(ctx, session{Client: api, Supervisor: s, owner: o, http: &http.Client{Transport: &http.Transport{DialContext: dial, DisableKeepAlives: true}}})
+	err = do(ctx, session{
+		Client:     api,
+		Supervisor: s,
+		owner:      o,
+		http:       &http.Client{Transport: &http.Transport{DialContext: dial, DisableKeepAlives: true}},
+	})
 	switch cause := dialErr.Load(); {
 	case err == nil:
 		return nil

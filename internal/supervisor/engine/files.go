@@ -41,7 +41,8 @@ func (s session) addedFiles(ctx context.Context, c *container.InspectResponse) (
 		if err != nil || !info.Mode().IsRegular() || info.ModTime().Nanosecond() != 0 || isMounted(c, change.Path) {
 			continue
 		}
-		if room -= info.Size(); room < 0 || len(files) == maxAddedFiles {
+		room -= info.Size()
+		if room < 0 || len(files) == maxAddedFiles {
 			return nil, fmt.Errorf("more than %d files or %d MiB have been put into it from outside", maxAddedFiles, maxAddedBytes>>20)
 		}
 		file, err := s.getFile(ctx, c.ID, change.Path)
@@ -55,7 +56,8 @@ func (s session) addedFiles(ctx context.Context, c *container.InspectResponse) (
 
 func isMounted(c *container.InspectResponse, file string) bool {
 	isInit := slices.Contains([]string{"/usr/sbin/docker-init", "/sbin/docker-init", "/run/podman-init"}, file)
-	return isInit || slices.ContainsFunc(c.Mounts, func(m container.MountPoint) bool { return strings.HasPrefix(file+"/", m.Destination+"/") })
+	return isInit ||
+		slices.ContainsFunc(c.Mounts, func(m container.MountPoint) bool { return strings.HasPrefix(file+"/", m.Destination+"/") })
 }
 
 // getFile names the file by its whole path, so that the engine makes the directories which the copy lacks.

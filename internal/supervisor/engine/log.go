@@ -21,7 +21,12 @@ type containerLog struct {
 func (l containerLog) String() string { return "the log of container " + l.name }
 
 func (l containerLog) Read(ctx context.Context, last int, followFrom time.Time, to io.Writer) error {
-	options, timeout := client.ContainerLogsOptions{ShowStdout: true, ShowStderr: true, Timestamps: true, Tail: strconv.Itoa(last)}, askTimeout
+	options, timeout := client.ContainerLogsOptions{
+		ShowStdout: true,
+		ShowStderr: true,
+		Timestamps: true,
+		Tail:       strconv.Itoa(last),
+	}, askTimeout
 	if !followFrom.IsZero() {
 		// The tail spares the engine reading a long log from its start.
 		options.Follow, options.Since, options.Tail, timeout = true, followFrom.Format(time.RFC3339Nano), "5000", 0

@@ -114,7 +114,8 @@ func (r *resolver) find(ctx context.Context, api session, host, lastID string) (
 	var likely, others []string
 	for _, c := range list.Items {
 		switch {
-		case c.NetworkSettings == nil || !slices.ContainsFunc(r.networks, func(name string) bool { return c.NetworkSettings.Networks[name] != nil }):
+		case c.NetworkSettings == nil ||
+			!slices.ContainsFunc(r.networks, func(name string) bool { return c.NetworkSettings.Networks[name] != nil }):
 		case slices.ContainsFunc(c.Names, func(name string) bool { return strings.Contains(name, host) }):
 			likely = append(likely, c.ID)
 		default:

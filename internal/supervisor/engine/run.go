@@ -101,7 +101,11 @@ func (s session) wasStopped(ctx context.Context, c *container.InspectResponse) (
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	past := s.Events(ctx, client.EventsListOptions{Since: c.State.StartedAt, Until: time.Now().Format(time.RFC3339Nano), Filters: eventsOf(c.ID)})
+	past := s.Events(ctx, client.EventsListOptions{
+		Since:   c.State.StartedAt,
+		Until:   time.Now().Format(time.RFC3339Nano),
+		Filters: eventsOf(c.ID),
+	})
 	for {
 		select {
 		case event := <-past.Messages:

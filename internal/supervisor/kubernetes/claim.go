@@ -71,7 +71,11 @@ func (s *Supervisor) Identify(ctx context.Context, _ *workload.Worker, claim *wo
 
 func targetOf(pod *core.Pod, container string) *workload.Target {
 	c := &workload.Container{
-		KeyPrefix: keyPrefix, App: pod.Namespace, Pod: pod.Namespace + "/" + pod.Name, PodUID: uidOnNode(pod), Labels: supervise.KeepLabels(pod.Labels),
+		KeyPrefix:  keyPrefix,
+		App:        pod.Namespace,
+		Pod:        pod.Namespace + "/" + pod.Name,
+		PodUID:     uidOnNode(pod),
+		Labels:     supervise.KeepLabels(pod.Labels),
 		Workload:   path.Join(pod.Namespace, workloadOf(pod), container),
 		LogCommand: fmt.Sprintf("kubectl -n %s logs %s -c %s --previous", pod.Namespace, pod.Name, container),
 	}

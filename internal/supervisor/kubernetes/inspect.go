@@ -93,8 +93,10 @@ func describe(pod *core.Pod, container string) workload.Supervision {
 		}
 		if c.ImagePullPolicy == core.PullAlways {
 			s.Warnings = append(s.Warnings, workload.Warning{
-				Check: "image_pull", Minor: true, Problem: "its imagePullPolicy is Always, so a restart in place waits for the registry, and may start newer code",
-				Fix: "give its image a tag that never moves, and set imagePullPolicy: IfNotPresent",
+				Check:   "image_pull",
+				Minor:   true,
+				Problem: "its imagePullPolicy is Always, so a restart in place waits for the registry, and may start newer code",
+				Fix:     "give its image a tag that never moves, and set imagePullPolicy: IfNotPresent",
 			})
 		}
 		if probe := c.LivenessProbe; probe != nil {
@@ -119,8 +121,9 @@ func quietProbeWarnings(worker confined.Access, environment []string) []workload
 		return nil
 	}
 	return []workload.Warning{{
-		Check: "liveness_probe", Problem: "sidekiq_alive fails its liveness probe after about three minutes of a drain, and kubelet then cuts its jobs short",
-		Fix: "give its container the variable " + variable + "=7200",
+		Check:   "liveness_probe",
+		Problem: "sidekiq_alive fails its liveness probe after about three minutes of a drain, and kubelet then cuts its jobs short",
+		Fix:     "give its container the variable " + variable + "=7200",
 	}}
 }
 

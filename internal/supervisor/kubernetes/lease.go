@@ -97,7 +97,11 @@ func (s slot) claim(ctx context.Context, takeFree bool) (bool, error) {
 	if !s.holds(&lease) && (!free || !takeFree) {
 		return false, nil
 	}
-	lease.Name, lease.Spec = s.object, coordination.LeaseSpec{HolderIdentity: &s.holder, LeaseDurationSeconds: new(int32(leaseSeconds)), RenewTime: new(meta.NowMicro())}
+	lease.Name, lease.Spec = s.object, coordination.LeaseSpec{
+		HolderIdentity:       &s.holder,
+		LeaseDurationSeconds: new(int32(leaseSeconds)),
+		RenewTime:            new(meta.NowMicro()),
+	}
 	err = s.call(ctx, nil, func(c clients) *rest.Request {
 		if missing {
 			return s.request(c, "POST").Body(&lease)

@@ -70,8 +70,11 @@ func essentials(object any) (any, error) {
 	})
 	spec := pod.Spec
 	pod.Spec = core.PodSpec{
-		RestartPolicy: spec.RestartPolicy, TerminationGracePeriodSeconds: spec.TerminationGracePeriodSeconds, ActiveDeadlineSeconds: spec.ActiveDeadlineSeconds,
-		Containers: spec.Containers, InitContainers: spec.InitContainers,
+		RestartPolicy:                 spec.RestartPolicy,
+		TerminationGracePeriodSeconds: spec.TerminationGracePeriodSeconds,
+		ActiveDeadlineSeconds:         spec.ActiveDeadlineSeconds,
+		Containers:                    spec.Containers,
+		InitContainers:                spec.InitContainers,
 	}
 	for _, list := range [][]core.Container{spec.Containers, spec.InitContainers} {
 		for i, c := range list {
@@ -83,7 +86,13 @@ func essentials(object any) (any, error) {
 	}
 	for _, list := range [][]core.ContainerStatus{pod.Status.ContainerStatuses, pod.Status.InitContainerStatuses} {
 		for i, c := range list {
-			list[i] = core.ContainerStatus{Name: c.Name, ContainerID: c.ContainerID, State: c.State, LastTerminationState: c.LastTerminationState, RestartCount: c.RestartCount}
+			list[i] = core.ContainerStatus{
+				Name:                 c.Name,
+				ContainerID:          c.ContainerID,
+				State:                c.State,
+				LastTerminationState: c.LastTerminationState,
+				RestartCount:         c.RestartCount,
+			}
 		}
 	}
 	return pod, nil

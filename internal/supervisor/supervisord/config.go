@@ -38,7 +38,11 @@ func (s *server) readConfig(file string) (configFile, bool) {
 		return configFile{}, false
 	}
 	parsed, err := ini.LoadSources(ini.LoadOptions{
-		AllowPythonMultilineValues: true, SpaceBeforeInlineComment: true, PreserveSurroundedQuote: true, IgnoreContinuation: true, SkipUnrecognizableLines: true,
+		AllowPythonMultilineValues: true,
+		SpaceBeforeInlineComment:   true,
+		PreserveSurroundedQuote:    true,
+		IgnoreContinuation:         true,
+		SkipUnrecognizableLines:    true,
 	}, text)
 	return configFile{parsed, file}, err == nil
 }

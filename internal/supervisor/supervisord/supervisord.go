@@ -165,7 +165,12 @@ func (Supervisor) Inspect(ctx context.Context, t *workload.Target, _ *proctree.S
 
 // replacementWith is given the event listener that hears of exits, or "".
 func replacementWith(listener string) workload.Replacement {
-	r := workload.Replacement{CanStart: true, OneProgram: true, Respawns: listener == "", Obstacle: workload.Obstacle{Why: "supervisord runs it"}}
+	r := workload.Replacement{
+		CanStart:   true,
+		OneProgram: true,
+		Respawns:   listener == "",
+		Obstacle:   workload.Obstacle{Why: "supervisord runs it"},
+	}
 	if listener != "" {
 		r.Obstacle = workload.Obstacle{
 			Why: "the event listener " + listener + " of supervisord hears of its exit, and may end the other programs",

@@ -41,7 +41,8 @@ func Contract(t *testing.T, stage Stage) {
 	c.Start("second")
 	w, site := c.find("first", nil)
 	neighbour, _ := c.find("second", nil)
-	if name := c.Registry.Supervisors[len(c.Registry.Supervisors)-1].Name(); w.Target.Supervisor != name || w.Target.Name == "" || w.Target.Key == neighbour.Target.Key {
+	if name := c.Registry.Supervisors[len(c.Registry.Supervisors)-1].Name(); w.Target.Supervisor != name ||
+		w.Target.Name == "" || w.Target.Key == neighbour.Target.Key {
 		t.Fatalf("want two targets of %s, got %+v and %+v", name, w.Target, neighbour.Target)
 	}
 	if members, _ := cgroup.Processes(w.Target.Cgroup); w.Target.Cgroup != "" && !slices.Contains(members, w.PID) {
@@ -116,7 +117,8 @@ func (c contract) find(name string, replaced *workload.Worker) (*workload.Worker
 	c.Helper()
 	pid := c.PID(name)
 	for start := time.Now(); replaced != nil && pid == replaced.PID; pid = c.PID(name) {
-		if time.Sleep(50 * time.Millisecond); time.Since(start) > patience {
+		time.Sleep(50 * time.Millisecond)
+		if time.Since(start) > patience {
 			c.Fatalf("worker %d is not replaced", pid)
 		}
 	}

@@ -38,7 +38,14 @@ func (s Supervisor) Claim(w *workload.Worker, _ *workload.Target) (*workload.Tar
 }
 
 func (s Supervisor) targetOf(unit Unit) *workload.Target {
-	t := &workload.Target{Supervisor: s.Name(), Key: unit.String(), Name: unit.Name, User: unit.Manager.User, UID: unit.Manager.UID, Journal: true}
+	t := &workload.Target{
+		Supervisor: s.Name(),
+		Key:        unit.String(),
+		Name:       unit.Name,
+		User:       unit.Manager.User,
+		UID:        unit.Manager.UID,
+		Journal:    true,
+	}
 	if t.User {
 		owner := strconv.Itoa(t.UID)
 		if account, err := user.LookupId(owner); err == nil {
@@ -62,7 +69,8 @@ func originOf(w *workload.Worker) (unit Unit, root string, found bool) {
 		if err != nil || statErr != nil {
 			return Unit{}, "", false
 		}
-		if unit, root, found = UnitAt(group); !unit.isPlacement() {
+		unit, root, found = UnitAt(group)
+		if !unit.isPlacement() {
 			return unit, root, found && unit.IsService() && !unit.Manager.User
 		}
 		pid = info.Parent

@@ -40,7 +40,11 @@ func (u Unit) Dependents(ctx context.Context) (found []workload.Dependent, err e
 				if state == "inactive" || state == "failed" || state == "deactivating" {
 					continue
 				}
-				found = append(found, workload.Dependent{Name: names[i], Up: state != "activating", Empty: strings.HasSuffix(names[i], ".target")})
+				found = append(found, workload.Dependent{
+					Name:  names[i],
+					Up:    state != "activating",
+					Empty: strings.HasSuffix(names[i], ".target"),
+				})
 			}
 			for _, name := range dependentsIn(properties) {
 				if !slices.Contains(names, name) {

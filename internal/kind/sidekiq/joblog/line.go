@@ -123,7 +123,13 @@ func parseJSON(text []byte) (Line, bool) {
 		if entry.Wrapped != "" {
 			job.Class = entry.Wrapped
 		}
-		return Line{At: parseTime(cmp.Or(entry.Time, entry.Timestamp)), Job: job, PID: entry.PID, Thread: entry.SidekiqTID, Stage: stageOf(entry.Status)}, true
+		return Line{
+			At:     parseTime(cmp.Or(entry.Time, entry.Timestamp)),
+			Job:    job,
+			PID:    entry.PID,
+			Thread: entry.SidekiqTID,
+			Stage:  stageOf(entry.Status),
+		}, true
 	}
 	message, _ := entry.Message.(string)
 	job := Job{JID: entry.Context.JID, Class: entry.Context.Class}

@@ -32,7 +32,8 @@ type splitter struct {
 
 func (s *splitter) Write(chunk []byte) (int, error) {
 	for piece := range bytes.Lines(chunk) {
-		if s.dropping = s.dropping || len(s.partial)+len(piece) > s.limit; !s.dropping {
+		s.dropping = s.dropping || len(s.partial)+len(piece) > s.limit
+		if !s.dropping {
 			s.partial = append(s.partial, piece...)
 		}
 		if piece[len(piece)-1] != '\n' {

@@ -2,13 +2,11 @@ package kubernetes
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 	"time"
 
 	core "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
@@ -68,10 +66,4 @@ func (s *Supervisor) sendEvents() chan<- announcement {
 		}
 	}()
 	return queue
-}
-
-// mayPass says that a call has failed, and not because the server has refused it.
-func mayPass(err error) bool {
-	answer, answered := errors.AsType[*apierrors.StatusError](err)
-	return err != nil && (!answered || answer.ErrStatus.Code >= 500 || apierrors.IsTooManyRequests(err))
 }

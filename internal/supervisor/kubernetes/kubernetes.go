@@ -6,12 +6,12 @@ package kubernetes
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -30,8 +30,6 @@ import (
 const (
 	name      = "kubernetes"
 	keyPrefix = name + ":"
-	// callTimeout bounds one call to the API server.
-	callTimeout = 15 * time.Second
 )
 
 // Config says where the agent runs.
@@ -50,6 +48,8 @@ type Supervisor struct {
 	clients func() (clients, error)
 	pods    func() (*podCache, error)
 	events  func() chan<- announcement
+	// lastOutage is when a call last found the API server away, or nil.
+	lastOutage atomic.Pointer[time.Time]
 }
 
 var (
@@ -115,23 +115,6 @@ func (s *Supervisor) newClients() (c clients, err error) {
 func clientFor(config rest.Config, shared *http.Client, path string, version schema.GroupVersion) (rest.Interface, error) {
 	config.APIPath, config.GroupVersion = path, &version
 	return rest.RESTClientForConfigAndClient(&config, shared)
-}
-
-// call runs one request, and decodes its answer into a pointer unless that is nil.
-// It is not cancelled half-way, or a write could reach the server after the next one.
-func (s *Supervisor) call(ctx context.Context, into any, request func(clients) *rest.Request) error {
-	c, err := s.clients()
-	if err != nil {
-		return err
-	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), callTimeout)
-	defer cancel()
-	result := request(c).Do(ctx)
-	if err := result.Error(); err != nil || into == nil {
-		return err
-	}
-	body, _ := result.Raw() // its error is the same
-	return json.Unmarshal(body, into)
 }
 
 // pause waits, and says whether ctx has lasted.

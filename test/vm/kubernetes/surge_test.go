@@ -51,7 +51,11 @@ func TestASurgeCostsTheJobsNothing(t *testing.T) {
 		time.Sleep(250 * time.Millisecond)
 	}
 	replacement := k.waitNoOrphan(app)
-	k.wait("restarted", "message~has been replaced by "+k.Namespace+"/"+replacement, "message~1 job finished")
+	k.wait("restarted", "message~has been replaced by "+k.Namespace+"/"+replacement, "jobs~"+long.JID)
+	// One of the short jobs may have been running too when the drain began.
+	if closing := k.log[k.lines("restarted")[0]]; !closing.Has("message~; 1 job finished") && !closing.Has("message~; 2 jobs finished") {
+		t.Errorf("not all of its jobs have finished: %s", closing.Message)
+	}
 	if long.WaitDoneOnce().Host != old || k.Boots(app) != 2 {
 		t.Errorf("the long job has not finished in its pod, or there were %d boots", k.Boots(app))
 	}

@@ -2,7 +2,6 @@ package process
 
 import (
 	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -30,16 +29,23 @@ func SubprocessMemory(pid, tid int, since time.Duration) (total uint64) {
 }
 
 func children(pid, tid int) (all []int) {
-	thread := "*"
-	if tid != 0 {
-		thread = strconv.Itoa(tid)
+	threads := []string{strconv.Itoa(tid)}
+	if tid == 0 {
+		threads = threadNames(pid)
 	}
-	files, _ := filepath.Glob(path(pid, "task/"+thread+"/children")) // the pattern is valid
-	for _, file := range files {
-		text, _ := os.ReadFile(file) // a thread that has ended has no children
+	for _, thread := range threads {
+		text, _ := os.ReadFile(path(pid, "task/"+thread+"/children")) // a thread that has ended has no children
 		all = append(all, numbers(string(text))...)
 	}
 	return slices.DeleteFunc(all, isThread)
+}
+
+func threadNames(pid int) (names []string) {
+	entries, _ := os.ReadDir(path(pid, "task")) // a process that is gone has none
+	for _, entry := range entries {
+		names = append(names, entry.Name())
+	}
+	return names
 }
 
 // isThread is needed because gVisor lists each thread of a child as a child.

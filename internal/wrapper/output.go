@@ -27,6 +27,8 @@ const (
 	longestLine = 16 << 10
 	// flushWait is how long the end of the output may take, which a process that outlives the command can hold open.
 	flushWait = 2 * time.Second
+	// batchTime is how long the lines of a busy worker collect in its pipe, so that each of its writes does not have to wake the wrapper.
+	batchTime = 2 * time.Millisecond
 	// followLinesEvery spaces the looks of a follower, which exists only while a restart is near.
 	followLinesEvery = 20 * time.Millisecond
 )
@@ -79,9 +81,25 @@ func (o *output) newPipe() (*os.File, error) {
 	}
 	o.readers.Go(func() {
 		defer from.Close()
-		o.relay(from)
+		o.relay(&batchingReader{from: from})
 	})
 	return to, nil
+}
+
+// batchingReader waits after a read that has found little. A pipe that fills quickly is read with no wait.
+type batchingReader struct {
+	from io.Reader
+	next time.Time
+}
+
+func (r *batchingReader) Read(into []byte) (int, error) {
+	const little = chunkSize / 4
+	time.Sleep(time.Until(r.next))
+	n, err := r.from.Read(into)
+	if n < little {
+		r.next = time.Now().Add(batchTime)
+	}
+	return n, err
 }
 
 func (o *output) relay(from io.Reader) {

@@ -28,7 +28,7 @@ test-long: guest-tools
 	RELEASED=1 $(GUEST) test -suite trixie -run '^TestLong' -parallel 4 -timeout 3h -also ./internal/probe $(PKG)
 
 test-sidekiq8: guest-tools
-	$(GUEST) test -suite trixie -run '$(ON_SIDEKIQ_8)' -env RIG_SIDEKIQ=8 $(PKG)
+	$(GUEST) test -suite trixie -run '$(ON_SIDEKIQ_8)' -parallel 4 -env RIG_SIDEKIQ=8 $(PKG)
 
 test-old-releases: guest-tools
 	$(GUEST) test -suite bookworm -run '^Test(Long)?Core' -skip '$(WHAT_DIFFERS)' $(PKG)

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -110,9 +111,16 @@ func (f *follower) since(index int) []Line {
 
 func (f *follower) length() int { return len(f.since(0)) }
 
+var colours = regexp.MustCompile("\x1b\\[[0-9;]*m")
+
 func parseLine(text []byte) Line {
 	fields := map[string]string{}
 	addFields(fields, text)
+	// journalctl gives a message with control characters, such as Sidekiq 8's colours, as an array of bytes.
+	var coloured []byte
+	if strings.HasPrefix(fields["message"], "[") && json.Unmarshal([]byte(fields["message"]), &coloured) == nil {
+		fields["message"] = colours.ReplaceAllString(string(coloured), "")
+	}
 	message := fields["message"]
 	if strings.HasPrefix(message, "{") {
 		addFields(fields, []byte(message))

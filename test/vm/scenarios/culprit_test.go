@@ -26,12 +26,12 @@ func TestLongCulpritIsInTheLogTheHookTheHistoryAndTheMetrics(t *testing.T) {
 	address, calls := fmt.Sprint("127.0.0.1:", rig.FreePort()), s.WriteFile("calls", "")
 	hook := s.WriteFile("hook", "#!/bin/sh\ncat >>"+calls+"\n")
 	agent := s.StartAgentWith(rig.AgentOptions{
-		Policy: s.Policy("hard_limit: 200MiB") + fmt.Sprintf("metrics_listen: %s\non_event: [%s]\n", address, hook), Unit: []string{"ReadWritePaths=" + s.Dir},
+		Policy: s.Policy("hard_limit: 400MiB") + fmt.Sprintf("metrics_listen: %s\non_event: [%s]\n", address, hook), Unit: []string{"ReadWritePaths=" + s.Dir},
 	})
 	agent.Wait("discovered")
-	export := worker.Enqueue("ExportJob", rig.Block, rig.Ruby("60.times { App.grow(4) }"), rig.Sleep(0))
+	export := worker.Enqueue("ExportJob", rig.Block, rig.Ruby("110.times { App.grow(4) }"), rig.Sleep(0))
 	export.Wait("blocked")
-	// The culprit is neither the youngest job nor the busiest.
+	// The culprit is neither the youngest job nor the busiest. That one holds up to 80 MiB of garbage, and the limit lets the export take three times as much.
 	busy := worker.Enqueue("BusyJob", rig.Ruby(`"x" * 300_000 until File.exist?("#{App::DIR}/enough")`))
 	busy.Wait("start")
 	s.Contains(agent.Run("status", worker.Name, "--stacks"), "ExportJob "+export.JID, " in step_block", "allocator: glibc")
@@ -48,7 +48,7 @@ func TestLongCulpritIsInTheLogTheHookTheHistoryAndTheMetrics(t *testing.T) {
 
 	// Two jobs that grow alike have no culprit.
 	worker.WaitReady()
-	twins := []*rig.Job{worker.Enqueue("AJob", rig.Grow(70), rig.Block, rig.Grow(30)), worker.Enqueue("BJob", rig.Grow(70), rig.Block, rig.Grow(30))}
+	twins := []*rig.Job{worker.Enqueue("AJob", rig.Grow(165), rig.Block, rig.Grow(50)), worker.Enqueue("BJob", rig.Grow(165), rig.Block, rig.Grow(50))}
 	for _, job := range twins {
 		job.Wait("blocked")
 	}

@@ -63,7 +63,11 @@ func TestCoreBurstCostsNoJob(t *testing.T) {
 	agent := guard(s)
 	expectBurstCostsNoJob(t, s, agent, worker.App, rig.Grow(400))
 	agent.Never(eventlog.OOMKill)
-	expectCulprit(s, agent.Events("restarted")[0], "ExportJob took ", lineOfGrow)
+	place := lineOfGrow
+	if version := s.Run("ruby", "--disable-gems", "-e", "print RUBY_VERSION"); strings.HasPrefix(version, "2.") {
+		place = "this version of Ruby, " + version + ", is not understood"
+	}
+	expectCulprit(s, agent.Events("restarted")[0], "ExportJob took ", place)
 	if suspects := s.Redis().Do("KEYS", "memkiller:deaths:*").([]any); len(suspects) != 1 {
 		t.Errorf("one job has taken the memory, and these are suspected: %v", suspects)
 	}

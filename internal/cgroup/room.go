@@ -34,6 +34,8 @@ type Room struct {
 	Free int64
 	// Swap is what swap can still take from this cgroup.
 	Swap int64
+	// GuardNeeds is what a guard that runs under this ceiling itself has to keep free for its own work.
+	GuardNeeds int64
 }
 
 // Spare is what can be given to something new, such as a standby. It leaves a tenth of a cgroup's

@@ -60,7 +60,7 @@ type Leak struct {
 }
 
 func (c *Ceiling) reserve() int64 {
-	return min(max(int64(c.Room.Total)/reservesPerCeiling, leastReserve), largestReserve)
+	return min(max(int64(c.Room.Total)/reservesPerCeiling, leastReserve), largestReserve) + c.Room.GuardNeeds
 }
 
 // HasRoom says that the last look has found the edge to be far off.

@@ -18,6 +18,7 @@ type slice struct {
 	now                  time.Duration
 	total, swap, foreign float64 // in MiB, as are the sizes
 	sizes                []float64
+	guardNeeds           int64
 }
 
 func (s *slice) Now() time.Duration { return s.now }
@@ -34,7 +35,7 @@ func (s *slice) Room(group string) (cgroup.Room, error) {
 	}
 	// What does not fit goes to swap.
 	swapped := min(max(-free, 0), s.swap)
-	return cgroup.Room{Group: group, Total: uint64(s.total * megabyte), Free: int64((free + swapped) * megabyte), Swap: int64((s.swap - swapped) * megabyte)}, nil
+	return cgroup.Room{GuardNeeds: s.guardNeeds, Group: group, Total: uint64(s.total * megabyte), Free: int64((free + swapped) * megabyte), Swap: int64((s.swap - swapped) * megabyte)}, nil
 }
 
 // course gives a size in MiB for each second.
@@ -75,6 +76,13 @@ func follow(s slice, guard policy.OOMGuard, foreign course, passOver string, wor
 		}
 	}
 	return outcome{what: "nothing"}
+}
+
+func TestAGuardUnderTheCeilingActsWhileItHasRoomToSaveTheJobs(t *testing.T) {
+	got := follow(slice{total: 300, guardNeeds: 8 * megabyte}, policy.OOMGuard{On: true}, flat(0), "", ramp(40, 40, math.Inf(1)))
+	if got.what != "out" || got.size < 284 || got.size > 288 {
+		t.Errorf("got %+v, want it to be out of memory with 16 MiB left", got)
+	}
 }
 
 func TestWhatEachCourseOfGrowthLeadsTo(t *testing.T) {

@@ -9,8 +9,12 @@ import (
 	"github.com/memkiller/memkiller/internal/watch"
 )
 
-// recountAfter is how much the used memory has to change before the processes are counted anew.
-const recountAfter = 512 << 10
+const (
+	// recountAfter is how much the used memory has to change before the processes are counted anew.
+	recountAfter = 512 << 10
+	// roomToSave is for the wrapper's own buffers as it saves a worker's jobs, and for a poll that comes late.
+	roomToSave = 8 << 20
+)
 
 // limitOf takes a given limit in place of a higher one that it finds.
 func limitOf(given uint64) cgroup.Limit {
@@ -50,6 +54,7 @@ type kernel struct {
 
 func (k *kernel) Room(string) (cgroup.Room, error) {
 	room, err := k.wrapper.room()
+	room.GuardNeeds = roomToSave
 	k.free = room.Free + room.Swap
 	return room, err
 }

@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/prometheus/procfs"
 )
 
 // maxDescendants bounds a walk down the tree of processes.
@@ -29,23 +31,15 @@ func SubprocessMemory(pid, tid int, since time.Duration) (total uint64) {
 }
 
 func children(pid, tid int) (all []int) {
-	threads := []string{strconv.Itoa(tid)}
+	threads := procfs.Procs{{PID: tid}}
 	if tid == 0 {
-		threads = threadNames(pid)
+		threads, _ = procfs.AllThreads(pid) // a process that is gone has none
 	}
 	for _, thread := range threads {
-		text, _ := os.ReadFile(path(pid, "task/"+thread+"/children")) // a thread that has ended has no children
+		text, _ := os.ReadFile(path(pid, "task/"+strconv.Itoa(thread.PID)+"/children")) // a thread that has ended has no children
 		all = append(all, numbers(string(text))...)
 	}
 	return slices.DeleteFunc(all, isThread)
-}
-
-func threadNames(pid int) (names []string) {
-	entries, _ := os.ReadDir(path(pid, "task")) // a process that is gone has none
-	for _, entry := range entries {
-		names = append(names, entry.Name())
-	}
-	return names
 }
 
 // isThread is needed because gVisor lists each thread of a child as a child.

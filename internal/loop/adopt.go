@@ -191,10 +191,11 @@ func (l *Loop) adopt(w *worker, found Inspected) {
 	}
 	l.enqueue(w.boot)
 	l.step(restart.Ready{
-		Key:      t.key,
-		Limits:   t.plan.Limits,
-		Program:  site.Program,
-		Formerly: site.Target.Outermost().Key,
+		Key:       t.key,
+		Limits:    t.plan.Limits,
+		Program:   site.Program,
+		Formerly:  site.Target.Outermost().Key,
+		OnRequest: site.OnRequest,
 		Worker: restart.Worker{
 			ID: w.ID, Born: found.Born, Group: w.Group, Instance: w.Instance, BootSize: l.bootSize(t, w), Jitter: l.Random(),
 		},

@@ -21,6 +21,8 @@ type Ready struct {
 	Program string
 	// Formerly is the key that the target had while its supervisor had not named it.
 	Formerly string
+	// OnRequest says that someone has asked the supervisor for the worker's instance.
+	OnRequest bool
 }
 
 // Configured gives a target new limits. Its timers keep running.

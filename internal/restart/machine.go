@@ -184,6 +184,7 @@ func (e Ready) apply(m *Machine) {
 		t.reported = nil
 		m.checkBootSize(t, e.Worker)
 		m.joinDrain(t, e.Worker)
+		m.noteMissedDeploy(t, e)
 	}
 	m.save(t)
 	m.askSize(t)

@@ -48,6 +48,18 @@ func (e RunChanged) apply(m *Machine) {
 	m.save(t)
 }
 
+// noteMissedDeploy goes by the replacement, since a deploy can be over before the supervisor has told the agent of it.
+func (m *Machine) noteMissedDeploy(t *Target, e Ready) {
+	r := t.Restart
+	if t.State() != Starting || !e.OnRequest || e.Worker.Instance == r.Instance {
+		return
+	}
+	if byAgent := r.AskedAt != 0 || r.StopSentAt != 0 || r.Starts > 0; !byAgent {
+		r.Superseded = true
+		m.stopTemporaryStandbys(t)
+	}
+}
+
 // drained follows the exit of the last old worker.
 func (m *Machine) drained(t *Target) {
 	r := t.Restart

@@ -232,7 +232,10 @@ func (p *player) ready(unit string, pid int, args []string) {
 	if p.blind = slices.Contains(args, "unmeasured"); p.sizes[w.ID] == 0 {
 		p.sizes[w.ID] = w.BootSize
 	}
-	p.step(restart.Ready{Key: unit, Limits: p.limits, Worker: w, Program: option(args, "program", ""), Formerly: option(args, "formerly", "")})
+	p.step(restart.Ready{
+		Key: unit, Limits: p.limits, Worker: w,
+		Program: option(args, "program", ""), Formerly: option(args, "formerly", ""), OnRequest: slices.Contains(args, "on_request"),
+	})
 }
 
 func (p *player) measure(event restart.Measured) {

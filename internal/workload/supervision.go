@@ -10,6 +10,8 @@ import (
 type Supervision struct {
 	// Instance names this run of the target.
 	Instance string
+	// OnRequest says that someone has asked for this run, so the supervisor did not begin it by itself after an exit.
+	OnRequest bool
 	// MainPID is the process that the outermost supervisor has started, or 0.
 	MainPID int
 	Replacement

@@ -119,7 +119,7 @@ func longestSuspensionOf(check *container.HealthConfig) time.Duration {
 // throughUnit is the supervision of a container that is restarted through the unit that runs it.
 func throughUnit(s, unit workload.Supervision, c *container.InspectResponse, around *proctree.Surroundings) workload.Supervision {
 	first, isQuadlet := around.Tree[c.State.Pid], c.Config.Labels[unitLabel] != ""
-	s.Instance, s.WhyEnded = unit.Instance, unit.WhyEnded
+	s.Instance, s.OnRequest, s.WhyEnded = unit.Instance, unit.OnRequest, unit.WhyEnded
 	s.Replacement = workload.Replacement{CanStart: unit.CanStart, DependentsFix: unit.DependentsFix, Obstacle: s.Obstacle}
 	s.Standby = workload.StandbyOffer{WhyNot: "a copy of its unit would replace its container"}
 	if isQuadlet {

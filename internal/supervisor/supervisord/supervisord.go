@@ -142,7 +142,7 @@ func (Supervisor) Inspect(ctx context.Context, t *workload.Target, _ *proctree.S
 	}
 	files := server.configs()
 	program := server.programOf(files, info.text("group"), info.text("name"))
-	s.Instance = instanceOf(info)
+	s.Instance, s.OnRequest = instanceOf(info), false // supervisord does not say who started a program
 	s.Replacement = replacementWith(server.exitListener(files))
 	s.Start = server.startRuleOf(files, program, s.Start)
 	s.Stop = workload.StopRule{Advice: "set stopwaitsecs=%.0f in [program:" + strings.ReplaceAll(program, "%", "%%") + "]", Subprocesses: outer.Stop.Subprocesses}

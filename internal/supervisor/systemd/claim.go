@@ -93,6 +93,7 @@ func supervisionOf(t *workload.Target, around *proctree.Surroundings, p *Propert
 	unit, invocation := unitOf(t), p.Invocation
 	s := workload.Supervision{
 		Instance:    invocation,
+		OnRequest:   p.OnRequest,
 		MainPID:     p.MainPID,
 		Replacement: workload.Replacement{CanStart: unit.IsService(), Obstacle: workload.Obstacle{Why: whyShared(t, around, p)}},
 		Stop:        stopRuleOf(around, p),

@@ -52,7 +52,9 @@ func UnitAt(cgroup string) (unit Unit, root string, ok bool) {
 // Those of a user's unit say whatever the user likes.
 type Properties struct {
 	Invocation string
-	MainPID    int
+	// OnRequest says that a start or a restart has begun this invocation, and not the unit's own Restart=.
+	OnRequest bool
+	MainPID   int
 	// ControlPID is that of a running ExecStartPost= or the like.
 	ControlPID int
 	Cgroup     string
@@ -139,6 +141,7 @@ func decodeProperties(all map[string]any) Properties {
 	}
 	p := Properties{
 		Invocation:        hex.EncodeToString(as[[]byte](all["InvocationID"])),
+		OnRequest:         all["NRestarts"] == any(uint32(0)), // such a request resets the count
 		MainPID:           int(as[uint32](all["MainPID"])),
 		ControlPID:        int(as[uint32](all["ControlPID"])),
 		Cgroup:            as[string](all["ControlGroup"]),

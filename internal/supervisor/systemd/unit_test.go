@@ -41,7 +41,7 @@ func TestUnitAt(t *testing.T) {
 func TestProperties(t *testing.T) {
 	const infinity = uint64(math.MaxUint64)
 	got := decodeProperties(map[string]any{
-		"InvocationID": []byte{0xab, 0x01}, "MainPID": uint32(7), "TimeoutStopUSec": infinity,
+		"InvocationID": []byte{0xab, 0x01}, "MainPID": uint32(7), "NRestarts": uint32(0), "TimeoutStopUSec": infinity,
 		"MemoryMax": infinity, "MemorySwapMax": infinity, "CPUQuotaPerSecUSec": infinity, "TasksMax": uint64(4915),
 		"ExecStart":        [][]any{{"/bin/sh", []string{"sh", "-c", "sidekiq"}, false}},
 		"EnvironmentFiles": [][]any{{"/etc/app.env", true}, {}},
@@ -49,7 +49,7 @@ func TestProperties(t *testing.T) {
 		"Type": 5, "Environment": "A=1",
 	})
 	want := Properties{
-		Invocation: "ab01", MainPID: 7, StopTimeout: Forever, TasksMax: 4915,
+		Invocation: "ab01", OnRequest: true, MainPID: 7, StopTimeout: Forever, TasksMax: 4915,
 		ExecStart: [][]string{{"sh", "-c", "sidekiq"}}, EnvironmentFiles: []string{"/etc/app.env"},
 	}
 	if diff := cmp.Diff(want, got); diff != "" {

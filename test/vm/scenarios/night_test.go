@@ -16,8 +16,7 @@ import (
 // One night of a unit like Mastodon's, whose stop timeout ends before Sidekiq's.
 func TestCoreHistoryHasTheFateOfEveryJobOfANight(t *testing.T) {
 	s := rig.New(t)
-	// The agent knows a deploy by systemd's job, so that has to last until a starved guest lets the agent ask for its type.
-	worker := s.StartWorker(rig.Options{Args: "-t 16", Unit: []string{"Restart=always", "TimeoutStopSec=10", "MemoryMax=250M", "MemorySwapMax=0"}})
+	worker := s.StartWorker(rig.Options{Args: "-t 8", Unit: []string{"Restart=always", "TimeoutStopSec=3", "MemoryMax=250M", "MemorySwapMax=0"}})
 	metricsAddr := fmt.Sprint("127.0.0.1:", rig.FreePort())
 	more := fmt.Sprintf("log_format: json\nmetrics_listen: %s\non_event: [%s]\n", metricsAddr, s.WriteFile("hook", "#!/bin/sh\ncat >>\"$STATE_DIRECTORY/events\"\n"))
 	policy := func(wait string, keys ...string) string {

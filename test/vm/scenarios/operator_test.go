@@ -22,7 +22,7 @@ func TestLongOperatorWinsDuringADrain(t *testing.T) {
 		"stop with no agent":   {command: "stop", agentDown: true, event: []string{"restart_abandoned", "outcome=stopped"}},
 		"deploy while quiet":   {command: "restart", event: []string{"restart_abandoned", "outcome=superseded"}},
 		"deploy after TERM":    {command: "restart", afterTERM: true, event: []string{"restarted"}},
-		"deploy with no agent": {command: "restart", agentDown: true, event: []string{"restarted"}},
+		"deploy with no agent": {command: "restart", agentDown: true, event: []string{"restart_abandoned", "outcome=superseded"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := rig.New(t)
@@ -41,8 +41,8 @@ func TestLongOperatorWinsDuringADrain(t *testing.T) {
 			}
 
 			worker.Systemctl(c.command, "--no-block")
-			if slices.Contains(c.event, "outcome=superseded") {
-				// A deploy that is over before the agent has heard of it looks like the agent's own restart.
+			if slices.Contains(c.event, "outcome=superseded") && !c.agentDown {
+				// If the job ended first, the agent would ask for the restart too, and count it as its own.
 				s.WaitFor("the agent to see the deploy", func() bool {
 					return strings.Contains(s.ReadFile(stateFiles(s, agent)[0]), `"superseded":true`)
 				})

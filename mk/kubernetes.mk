@@ -9,7 +9,7 @@ KUBERNETES_TOOLS := $(TOOLS)/kubernetes-$(KUBERNETES_VERSION)-$(firstword $(shel
 
 # KEEP_CLUSTER=1 uses the cluster that is up in the guest, and leaves it up. CGROUP_DRIVER is systemd or cgroupfs.
 test-k8s: $(KUBERNETES_TOOLS) guest-tools
-	@WITH_CHART=1 $(GUEST) test -suite trixie -run '$(value RUN)' -programs $(KUBERNETES_TOOLS) $(if $(JOURNAL),-env RIG_JOURNAL=1) \
+	@WITH_CHART=1 $(GUEST) test -suite trixie -run '$(value RUN)' -timeout 2h -programs $(KUBERNETES_TOOLS) $(if $(JOURNAL),-env RIG_JOURNAL=1) \
 		-env RIG_SIDEKIQ=$(SIDEKIQ) -env KEEP_CLUSTER=$(KEEP_CLUSTER) -env CGROUP_DRIVER=$(CGROUP_DRIVER) ./test/vm/kubernetes
 
 cluster-down:

@@ -69,6 +69,8 @@ type follower struct {
 
 	mu    sync.Mutex
 	lines []Line
+	// silentSince is when the last line was read, or the last nudge sent.
+	silentSince time.Time
 }
 
 var journal follower
@@ -98,8 +100,21 @@ func (f *follower) read(output *bufio.Reader) {
 		}
 		line := parseLine(text)
 		f.mu.Lock()
-		f.lines = append(f.lines, line)
+		f.lines, f.silentSince = append(f.lines, line), time.Now()
 		f.mu.Unlock()
+	}
+}
+
+// nudge writes to a journal that has fallen silent, since journalctl may hold the last line back until another is written.
+func (f *follower) nudge() {
+	f.mu.Lock()
+	silent := time.Since(f.silentSince) > 10*time.Second
+	if silent {
+		f.silentSince = time.Now()
+	}
+	f.mu.Unlock()
+	if silent {
+		_ = journald.Send("rig nudge", journald.PriDebug, nil) // A failure is tried again after the next silence.
 	}
 }
 

@@ -130,6 +130,7 @@ func (u *Unit) WaitLine(conditions ...string) (found Line) {
 			}
 			next++
 		}
+		journal.nudge()
 		return false
 	})
 	return found

@@ -6,7 +6,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/memkiller/memkiller/internal/policy"
 	"github.com/memkiller/memkiller/internal/report"
 	"github.com/memkiller/memkiller/internal/restart"
 	"github.com/memkiller/memkiller/internal/watch"
@@ -34,8 +33,6 @@ const (
 	keptInRescue = 8
 	// recheckSuspended spaces the looks at a worker that waits for another to give memory back.
 	recheckSuspended = 50 * time.Millisecond
-	// inspectionWait bounds the suspension of a new worker that grows fast before its inspection has ended.
-	inspectionWait = 4 * time.Second
 	// continueAgain is when CONT is repeated, in case it has overtaken the probe's STOP.
 	continueAgain = time.Second
 )
@@ -64,6 +61,7 @@ func (l *Loop) meetShortage(c *ceiling, t *target, w *worker, verdict watch.Verd
 		danger.Urgent = true
 		sizes, _ := t.measuring().Read(l.Kernel) // without one, the last size stands
 		l.tell(restart.OutOfMemory{Key: t.key, Danger: danger, Size: sizes.Total, TooFast: verdict.TooFast, Polled: !l.Kernel.HasProbe()})
+		l.suspendUninspected(c)
 		return
 	}
 	// No signal holds a worker within one large system call, or its subprocess, or another program. So its jobs are saved in advance.
@@ -194,24 +192,7 @@ func (e dropSaves) handle(l *Loop) {
 	}
 }
 
-// mayGuard says whether oom_guard applies to a worker, as far as that is known before its inspection.
-func (l *Loop) mayGuard(w *worker) bool {
-	rule := l.policy.RuleFor(w.Target, w.Kind.Name)
-	for _, m := range l.machine.Targets() {
-		// A container has no name yet, but one that is replaced in place keeps its cgroup.
-		if t := l.targets[m.Key]; rule == nil && m.State() == restart.Starting &&
-			t.site.Kind.Name == w.Kind.Name && t.site.Target.Cgroup == w.Target.Cgroup {
-			rule = t.plan.Rule
-		}
-	}
-	if rule == nil {
-		return false
-	}
-	settings, _ := rule.Resolve(policy.Context{}) // its problems are reported after the inspection
-	return settings.OOMGuard.On && !settings.DryRun
-}
-
-// noteSuspended follows the probe's own STOP. The look at the room says whether the worker is out of memory.
+// noteSuspended follows a STOP that the state machine has not asked for. The look at the room says whether the worker is out of memory.
 func (l *Loop) noteSuspended(w *worker) {
 	w.suspendedAt = cmp.Or(w.suspendedAt, l.Kernel.Now())
 	l.enqueue(checkSuspended{worker: w.ID})
@@ -229,7 +210,7 @@ func (e checkSuspended) handle(l *Loop) {
 	}
 	c := l.ceilings[w.process.Joined()]
 	switch {
-	case w.target == nil && l.Kernel.Now()-w.suspendedAt < inspectionWait:
+	case w.target == nil && l.keepsUninspected(w):
 		l.after(recheckSuspended, e)
 	case c != nil && !e.looked:
 		l.look(c, false)
@@ -261,7 +242,7 @@ func (l *Loop) continueWorker(w *worker) error {
 	release(w.saves.kept...)
 	now := l.Kernel.Now()
 	since := cmp.Or(w.suspendedAt, now)
-	w.suspendedAt, w.continuedAt, w.lastSuspension = 0, now, now-since
+	w.suspendedAt, w.continuedAt, w.lastSuspension, w.waitsUnder = 0, now, now-since, nil
 	w.process.EndEarlyWatch()
 	if w.target != nil {
 		l.join(w.target) // first, so that the probe does not suspend one that is to be left alone

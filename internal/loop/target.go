@@ -80,7 +80,9 @@ type worker struct {
 	// continuedAt and lastSuspension are the end and the length of the suspension before.
 	continuedAt    restart.Time
 	lastSuspension time.Duration
-	saves          saves
+	// waitsUnder is the ceiling for whose room it has been suspended before its inspection, or nil.
+	waitsUnder *ceiling
+	saves      saves
 	// retry is the delay after its last inspection, if that failed.
 	retry        time.Duration
 	retryPlanned bool

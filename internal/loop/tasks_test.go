@@ -74,7 +74,7 @@ func (a *agent) Start(id loop.TaskID, task loop.Task) {
 	case loop.LookAt:
 		within(10*time.Millisecond, loop.Found{Worker: a.procOf(task.PID).worker()})
 	case loop.Inspect:
-		a.send(id, w.upTo(time.Second), func() loop.Event { return a.inspect(task) })
+		a.send(id, w.inspectionLag+w.upTo(time.Second), func() loop.Event { return a.inspect(task) })
 	case loop.CheckTitle:
 		a.send(id, task.Delay+1, func() loop.Event {
 			return loop.TitleChecked{Worker: task.Worker.ID, Quiet: a.procOf(task.Worker.PID).foreign}

@@ -43,6 +43,8 @@ type world struct {
 	// runsJobs says that the workers run the jobs of jobs_test.go. Otherwise a drain's jobs end at a random time.
 	runsJobs, agentStaysUp, leaks bool
 	jobs                          []*job
+	// These add to the usual time of each inspection and each save.
+	inspectionLag, saveLag time.Duration
 
 	redisAwayUntil restart.Time
 	// supervisorsAwayUntil is for the container engine and the API server.

@@ -78,6 +78,8 @@ func (s Sources) Save(ctx context.Context, request workload.SaveRequest) (result
 		saved.grown = grown
 	}
 	found := s.gather(ctx, time.Now().Add(sourceTimeout)) // ahead, so that nothing is waited for; this also notes its Redis as seen
+	// Redis is asked while the search still runs, so that its answer does not lengthen the suspension.
+	hasDied := request.Suspended && placesJobs && found.isItsRedis && s.suspectHasDied(ctx, &found, onThreads, grown)
 	searching.Wait()
 	result.Jobs, result.ShuttingDown = saved, slices.ContainsFunc(found.lines, func(line JobLine) bool { return line.Notice == workload.ShutsDown })
 	if searchErr != nil {
@@ -90,12 +92,11 @@ func (s Sources) Save(ctx context.Context, request workload.SaveRequest) (result
 	case !placesJobs:
 		result.Problems = append(result.Problems, errRequeueOff)
 	default:
-		var why error
-		result.NeedsPlacing, why = s.checkSaved(ctx, append(ownSaves(request.Earlier), saved), &found, onThreads)
+		needsLock, why := s.checkSaved(ctx, append(ownSaves(request.Earlier), saved), &found, onThreads)
 		if why != nil {
 			result.Problems = append(result.Problems, why)
 		}
-		result.Safe = why == nil
+		result.Safe, result.NeedsPlacing = why == nil, why == nil && (needsLock || hasDied)
 	}
 	return result
 }
@@ -134,8 +135,8 @@ func addSwapped(ctx context.Context, heap *process.Heap, inRAM []process.Span, w
 	return err
 }
 
-// checkSaved says why a kill would lose a job, and whether one of them needs the agent to place it.
-func (s Sources) checkSaved(ctx context.Context, saves []*savedJobs, found *gathered, onThreads []Job) (needsPlacing bool, why error) {
+// checkSaved says why a kill would lose a job, and whether one of them has a lock that the agent must see to.
+func (s Sources) checkSaved(ctx context.Context, saves []*savedJobs, found *gathered, onThreads []Job) (needsLock bool, why error) {
 	saved := saves[len(saves)-1]
 	if !found.isItsRedis {
 		return false, cmp.Or(found.redisErr, errSharedName)
@@ -143,31 +144,45 @@ func (s Sources) checkSaved(ctx context.Context, saves []*savedJobs, found *gath
 	if !found.showsStarts() && len(onThreads) == 0 {
 		return false, errors.Join(errors.New("which jobs it runs is not known"), found.logProblem())
 	}
-	jobs := onThreads
-	for _, running := range found.jobsAt(time.Now().Add(sourceTimeout)) {
-		if !slices.ContainsFunc(jobs, func(job Job) bool { return job.JID == running.JID }) {
-			jobs = append(jobs, running.Job)
-		}
-	}
+	jobs := found.runningWith(onThreads)
 	if saved.connectionsErr != nil && len(jobs) < s.concurrency && !ReadTitle(s.process.PID).Stopping {
 		return false, fmt.Errorf("a job may be on its way to one of its free threads: %w", saved.connectionsErr)
 	}
-	var jids []string
 	for _, job := range jobs {
 		p, has, _ := payloadOf(job.JID, &found.heartbeat, saves)
 		// The log can lag, so only a thread proves that a job which has left no trace still runs.
 		if _, onThread := saved.grown[job.JID]; !has && (onThread || len(onThreads) == 0 || ctx.Err() != nil) {
 			return false, fmt.Errorf("%s %s was not found in its memory", job.Class, job.JID)
 		}
-		jids, needsPlacing = append(jids, job.JID), needsPlacing || p.needsLock && s.requeue == workload.RequeueAuto
+		needsLock = needsLock || p.needsLock && s.requeue == workload.RequeueAuto
 	}
-	// The time for the suspension may be used up by now, and this answer is needed all the same.
+	return needsLock, nil
+}
+
+// runningWith adds the running jobs that the log and the heartbeat show to those that the probe knows.
+func (g *gathered) runningWith(onThreads []Job) []Job {
+	jobs := slices.Clone(onThreads)
+	for _, running := range g.jobsAt(time.Now().Add(sourceTimeout)) {
+		if !slices.ContainsFunc(jobs, func(job Job) bool { return job.JID == running.JID }) {
+			jobs = append(jobs, running.Job)
+		}
+	}
+	return jobs
+}
+
+// suspectHasDied says whether a job that may have taken the memory has run out of it before.
+func (s Sources) suspectHasDied(ctx context.Context, found *gathered, onThreads []Job, grown map[string]int64) bool {
+	var jids []string
+	for _, job := range found.runningWith(onThreads) {
+		jids = append(jids, job.JID)
+	}
+	// The log may have used up the time for the suspension, and this answer is needed all the same.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 	defer cancel()
 	client := s.redis.Open()
 	defer client.Close()
-	deaths, _ := client.Numbers(ctx, found.heartbeat.prefix+deathsKey, suspectsAmong(jids, saved.grown)) // without an answer, this counts as the first
-	return needsPlacing || len(deaths) > 0, nil
+	deaths, _ := client.Numbers(ctx, found.heartbeat.prefix+deathsKey, suspectsAmong(jids, grown)) // without an answer, this counts as the first
+	return len(deaths) > 0
 }
 
 // payloadOf takes a job from the heartbeat, whose copy cannot be damaged, or else from the latest save that has it.

@@ -41,8 +41,7 @@ func (u Unit) followConnected(ctx context.Context, again <-chan struct{}, report
 
 	// From here on the state comes from the signals alone. A query would run ahead of those that
 	// are still queued, and could show a unit down before the signal that tells who stopped it.
-	for {
-		last := state
+	for reported := state; ; {
 		select {
 		case <-again:
 			now, err := u.state(ctx, conn)
@@ -57,25 +56,30 @@ func (u Unit) followConnected(ctx context.Context, again <-chan struct{}, report
 			if !open {
 				return
 			}
-			u.apply(&state, signal, func(job dbus.ObjectPath) string { return jobType(ctx, conn, job) })
-			if state != last {
+			whole := u.apply(&state, signal, func(job dbus.ObjectPath) string { return jobType(ctx, conn, job) })
+			if whole && state != reported {
+				reported = state
 				report(state)
 			}
 		}
 	}
 }
 
-// apply brings a state up to date with one signal, which may be about any unit.
-func (u Unit) apply(state *State, signal *dbus.Signal, typeOf func(dbus.ObjectPath) string) {
+// apply brings a state up to date with one signal, which may be about any unit. It says whether the state is
+// whole: systemd tells each change first of the service and then of the unit, and between the two its activity is old news.
+func (u Unit) apply(state *State, signal *dbus.Signal, typeOf func(dbus.ObjectPath) string) (whole bool) {
 	const jobID, jobResult = 0, 3
 	switch of := as[string](at(signal.Body, 0)); {
 	case signal.Path == u.path() && (of == unitInterface || of == serviceInterface):
 		state.update(as[map[string]dbus.Variant](at(signal.Body, 1)), typeOf)
+		return of == unitInterface
 	case signal.Name == busName+".Manager.JobRemoved" && state.jobID != 0 && as[uint32](at(signal.Body, jobID)) == state.jobID:
 		state.Job, state.jobID = "", 0
 		// A job may be over before its type can be read. Only a stop succeeds and leaves the unit down.
 		state.StopRequested = state.StopRequested || state.Down() && as[string](at(signal.Body, jobResult)) == "done"
+		return true
 	}
+	return false
 }
 
 func at(values []any, i int) any {

@@ -6,6 +6,20 @@ import (
 	"github.com/godbus/dbus/v5"
 )
 
+func TestAUnitThatHasBeenStartedIsNotSaidToBeDown(t *testing.T) {
+	unit, state := Unit{Name: "jobs.service"}, State{Active: "inactive", mainCode: 1}
+	apply := func(of, property string, value any) bool {
+		signal := &dbus.Signal{Path: unit.path(), Body: []any{of, map[string]dbus.Variant{property: dbus.MakeVariant(value)}}}
+		return unit.apply(&state, signal, nil)
+	}
+	if apply(serviceInterface, "ExecMainCode", int32(0)) {
+		t.Errorf("half of the start is reported: %+v", state)
+	}
+	if !apply(unitInterface, "ActiveState", "active") || state != (State{Active: "active"}) {
+		t.Errorf("the whole start is not reported: %+v", state)
+	}
+}
+
 // A follower that lags finds every job over, and has only the order of the signals to go by.
 func TestAStopIsToldFromOtherJobsWhoseTypeWasMissed(t *testing.T) {
 	unit := Unit{Name: "jobs.service"}

@@ -135,10 +135,10 @@ func (s *Scenario) StartDecoys() *Decoys {
 	return d
 }
 
-// FillRing causes more records than the ring of a frozen agent holds.
+// FillRing causes half as many records again as the ring of a frozen agent holds.
 func (d *Decoys) FillRing() {
 	d.s.t.Helper()
-	for range ringRecords/decoyCount + 1 {
+	for range ringRecords * 3 / 2 / decoyCount {
 		for _, pid := range d.pids {
 			d.s.Must(syscall.Kill(pid, syscall.SIGTSTP))
 		}

@@ -59,42 +59,6 @@ func TestSimulationOfCeilings(t *testing.T) {
 	}
 }
 
-// On a starved host, a replacement runs jobs long before its supervisor has answered for it, and a save takes long too.
-func TestAnUninspectedReplacementStandsStillWhileAnotherWorkerIsSaved(t *testing.T) {
-	sum, runs := simulateAll(t, 100, func(seed uint64, sum *tally, trace func(string, ...any)) *violation {
-		w := newWorld(rand.New(rand.NewPCG(seed, 2)), sum, trace)
-		w.runsJobs, w.agentStaysUp, w.calm, w.sliceMax = true, true, true, 600*mib
-		for _, name := range []string{"bursts.service", "replaced.service"} {
-			u := &unit{name: name, kind: quietKind, size: 1, fat: 40 * mib, inSlice: true, runBy: bySystemd, restartAlways: true, limits: restart.Limits{
-				Rule: "all", Replacing: restart.Replacing{Handler: restart.BySupervisor, SafeStop: true}, Turns: restart.Turns{MaxConcurrent: 1},
-				Shutdown: restart.Shutdown{KillAfter: 27 * time.Second, KillLeeway: restart.Backstop},
-			}}
-			w.units = append(w.units, u)
-			w.start(u)
-		}
-		bursts, replaced := w.units[0], w.units[1]
-		w.apps, w.rules["all"] = len(w.units), "name: all"
-		w.reload()
-		w.startAgent()
-		w.after(time.Minute, func() {
-			w.inspectionLag, w.saveLag = 90*time.Second, 10*time.Second
-			const restartCommand = 12
-			w.command(replaced, restartCommand)
-		})
-		w.after(2*time.Minute, func() {
-			w.inspectionLag = 0
-			w.enqueue(replaced, job{peak: 60 * mib, rate: 4 * mib, fits: true})
-			w.enqueue(bursts, job{peak: 1 << 40, rate: 200 * mib})
-		})
-		w.play(w.now + calmLength)
-		w.judgeJobs()
-		return w.broken
-	})
-	if sum.oomKills > 0 || sum.parked != int(runs) {
-		t.Errorf("%d runs had %d OOM kills and %d parked jobs; want none, and the burst of each", runs, sum.oomKills, sum.parked)
-	}
-}
-
 func simulateJobs(seed uint64, sum *tally, trace func(string, ...any)) *violation {
 	w := newWorld(rand.New(rand.NewPCG(seed, 1)), sum, trace)
 	w.runsJobs, w.agentStaysUp, w.leaks = true, w.chance(75), w.chance(50)
@@ -294,6 +258,10 @@ func (a *agent) saveJobs(task loop.SaveJobs) {
 	})
 	a.send(0, length, func() loop.Event {
 		guilty := culprit(p.running)
+		if task.Suspended && a.w.killsAtSave {
+			a.w.killsAtSave = false
+			a.w.exit(p)
+		}
 		return loop.JobsSaved{Worker: task.Worker, Suspended: task.Suspended, Saved: workload.Saved{
 			Jobs: saved, Safe: task.Suspended && !p.dead, ShuttingDown: p.termAt != 0, NeedsPlacing: guilty != nil && guilty.deaths > 0,
 		}}

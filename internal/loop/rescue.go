@@ -157,7 +157,8 @@ func (e JobsSaved) handle(l *Loop) {
 		l.after(savedFor, dropSaves{w.ID})
 		return
 	}
-	t, relieved := w.target, true
+	// The room that a worker leaves by dying is no relief: its jobs have still run out of memory.
+	t, relieved := w.target, !l.Kernel.Dying(w.PID)
 	l.report(t, report.JobsSaved{PID: w.PID, After: l.Kernel.Now() - w.suspendedAt, Safe: e.Safe, Problems: e.Problems})
 	for _, c := range slices.Clone(t.ceilings) {
 		if !c.HasRoom() {

@@ -45,6 +45,8 @@ type world struct {
 	jobs                          []*job
 	// These add to the usual time of each inspection and each save.
 	inspectionLag, saveLag time.Duration
+	// killsAtSave has the next suspended worker killed just before its save answers, as by a watchdog.
+	killsAtSave bool
 
 	redisAwayUntil restart.Time
 	// supervisorsAwayUntil is for the container engine and the API server.

@@ -1,0 +1,65 @@
+package loop_test
+
+import (
+	"math/rand/v2"
+	"testing"
+	"time"
+
+	"github.com/memkiller/memkiller/internal/restart"
+)
+
+// This file stages what happens on a host that is short of CPU, where the agent's own work takes seconds.
+
+// stageInSlice plays an incident on hosts with two units in one slice, from a minute after their start.
+func stageInSlice(t *testing.T, incident func(w *world, first, second *unit)) (tally, int) {
+	sum, runs := simulateAll(t, 100, func(seed uint64, sum *tally, trace func(string, ...any)) *violation {
+		w := newWorld(rand.New(rand.NewPCG(seed, 2)), sum, trace)
+		w.runsJobs, w.agentStaysUp, w.calm, w.sliceMax = true, true, true, 600*mib
+		limits := restart.Limits{
+			Rule: "all", Replacing: restart.Replacing{Handler: restart.BySupervisor, SafeStop: true}, Turns: restart.Turns{MaxConcurrent: 1},
+			Shutdown: restart.Shutdown{KillAfter: 27 * time.Second, KillLeeway: restart.Backstop},
+		}
+		for _, name := range []string{"first.service", "second.service"} {
+			u := &unit{name: name, kind: quietKind, size: 1, fat: 40 * mib, inSlice: true, runBy: bySystemd, restartAlways: true, limits: limits}
+			w.units = append(w.units, u)
+			w.start(u)
+		}
+		w.apps, w.rules["all"] = len(w.units), "name: all"
+		w.reload()
+		w.startAgent()
+		w.after(time.Minute, func() { incident(w, w.units[0], w.units[1]) })
+		w.play(w.now + calmLength)
+		w.judgeJobs()
+		return w.broken
+	})
+	return sum, int(runs)
+}
+
+var endlessBurst = job{peak: 1 << 40, rate: 200 * mib}
+
+func TestAnUninspectedReplacementStandsStillWhileAnotherWorkerIsSaved(t *testing.T) {
+	sum, runs := stageInSlice(t, func(w *world, bursts, replaced *unit) {
+		const restartCommand = 12
+		w.inspectionLag, w.saveLag = 90*time.Second, 10*time.Second
+		w.command(replaced, restartCommand)
+		w.after(time.Minute, func() {
+			w.inspectionLag = 0
+			w.enqueue(replaced, job{peak: 60 * mib, rate: 4 * mib, fits: true})
+			w.enqueue(bursts, endlessBurst)
+		})
+	})
+	if sum.oomKills > 0 || sum.parked != runs {
+		t.Errorf("%d runs had %d OOM kills and %d parked jobs; want none, and the burst of each", runs, sum.oomKills, sum.parked)
+	}
+}
+
+func TestTheRoomThatAWorkerLeavesByDyingIsNoRelief(t *testing.T) {
+	sum, runs := stageInSlice(t, func(w *world, u, _ *unit) {
+		w.killsAtSave = true
+		w.enqueue(u, job{works: time.Minute, fits: true})
+		w.enqueue(u, endlessBurst)
+	})
+	if sum.parked != runs {
+		t.Errorf("%d runs had %d parked jobs; want only the burst of each", runs, sum.parked)
+	}
+}

@@ -125,7 +125,8 @@ func (s Sources) fill(ctx context.Context, saved *savedJobs, running map[string]
 
 // addSwapped searches the swap too, unless each running job is known to have been found in RAM.
 func addSwapped(ctx context.Context, heap *process.Heap, inRAM []process.Span, wanted map[string]bool, found payloads) error {
-	if len(wanted) > 0 && found.hasAll(wanted) {
+	// Even the listing takes time, which a worker with a watchdog may no longer have.
+	if len(wanted) > 0 && found.hasAll(wanted) || ctx.Err() != nil {
 		return nil
 	}
 	all, err := heap.WithSwap()

@@ -218,7 +218,11 @@ func (w *world) finish(p *proc, j *job) {
 
 // killSubprocess ends its job with an error of its own.
 func (w *world) killSubprocess(p *proc) {
-	w.finish(p, p.running[slices.IndexFunc(p.running, func(j *job) bool { return j.bySubprocess })])
+	if i := slices.IndexFunc(p.running, func(j *job) bool { return j.bySubprocess }); i >= 0 {
+		w.finish(p, p.running[i])
+	} else {
+		p.subprocess = 0 // its job has been pushed back already
+	}
 }
 
 // shutDown follows TERM. The timeout runs on while the worker is suspended.

@@ -41,7 +41,7 @@ type Network struct {
 	peers     *Peers
 }
 
-// NetworkOf notes the worker's connections of this moment. The resolver may be nil.
+// NetworkOf notes the worker's connections of this moment.
 func NetworkOf(worker process.ID, resolve workload.Resolver, peers *Peers) *Network {
 	n := &Network{resolve: resolve, peers: peers, connected: func() []netip.AddrPort {
 		now, _ := process.Peers(worker) // one that is gone has none
@@ -90,10 +90,14 @@ func (n *Network) route(ctx context.Context, address string) (string, error) {
 	if len(peers) == 0 {
 		return "", ErrNotConnected // before any lookup, which would carry a name of the worker's choice out of its network
 	}
+	// No lookup could lead elsewhere, and an engine that is short of memory itself may take longer to answer than the dial may last.
+	if len(peers) == 1 && !n.resolve.NeedsPublished {
+		return peers[0].String(), nil
+	}
 	route := workload.Route{Address: address}
-	if n.resolve != nil {
+	if n.resolve.Find != nil {
 		var err error
-		if route, err = n.resolve(ctx, address); err != nil {
+		if route, err = n.resolve.Find(ctx, address); err != nil {
 			return "", err
 		}
 	}

@@ -26,7 +26,7 @@ func TestOnlyAServerThatTheWorkerIsConnectedToIsDialled(t *testing.T) {
 		"localhost:6379": ErrPrivateLoopback.Error(), "[::ffff:127.0.0.1]:6380": ErrPrivateLoopback.Error(),
 	} {
 		network := networkWith("10.0.0.2:6379", "10.0.0.3:6379", "10.0.0.4:6380")
-		network.resolve = func(_ context.Context, address string) (workload.Route, error) {
+		network.resolve.Find = func(_ context.Context, address string) (workload.Route, error) {
 			host, port, _ := net.SplitHostPort(address)
 			if ip, listed := InHostsFile(hosts, host); listed {
 				address = net.JoinHostPort(ip.String(), port)
@@ -40,6 +40,27 @@ func TestOnlyAServerThatTheWorkerIsConnectedToIsDialled(t *testing.T) {
 		if got != want {
 			t.Errorf("%s: got %s", address, got)
 		}
+	}
+}
+
+func TestTheOnlyServerOnAPortIsReachedWhileItsNameCannotBeLookedUp(t *testing.T) {
+	network := networkWith("10.0.0.2:6379", "10.0.0.3:5432")
+	network.resolve.Find = func(context.Context, string) (workload.Route, error) {
+		t.Error("the name was looked up, which takes the dial's whole time if the engine hangs")
+		return workload.Route{}, context.DeadlineExceeded
+	}
+	if got, err := network.route(t.Context(), "redis:6379"); got != "10.0.0.2:6379" {
+		t.Errorf("got %q, %v", got, err)
+	}
+}
+
+func TestTheOnlyServerOnARootlessNetworkIsReachedByItsPublishedPort(t *testing.T) {
+	network := networkWith("10.0.0.2:6379")
+	network.resolve = workload.Resolver{NeedsPublished: true, Find: func(context.Context, string) (workload.Route, error) {
+		return workload.Route{Address: "10.0.0.2:6379", Published: "127.0.0.1:40001"}, nil
+	}}
+	if got, err := network.route(t.Context(), "redis:6379"); got != "127.0.0.1:40001" {
+		t.Errorf("got %q, %v", got, err)
 	}
 }
 

@@ -19,8 +19,13 @@ type Environment struct {
 	All Variables
 }
 
-// Resolver turns a HOST:PORT that only a worker's own network knows into an address. It returns any other as it is.
-type Resolver func(ctx context.Context, address string) (Route, error)
+// Resolver finds the servers that a worker knows by names which mean nothing on the host.
+type Resolver struct {
+	// Find turns such a HOST:PORT into an address, and returns any other as it is. It may be nil.
+	Find func(ctx context.Context, address string) (Route, error)
+	// NeedsPublished says that the host reaches the worker's neighbours only through the ports that they publish.
+	NeedsPublished bool
+}
 
 // Route is a server's HOST:PORT for the worker. Published is that for the agent, where it differs.
 type Route struct{ Address, Published string }

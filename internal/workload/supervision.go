@@ -21,7 +21,7 @@ type Supervision struct {
 	Start       StartRule
 	OwnSettings OwnSettings
 	Output      Output
-	// Resolve finds the servers that the worker knows by names which mean nothing on the host. It may be nil.
+	// Resolve is zero where the worker's names for servers are the host's.
 	Resolve Resolver
 	// WhyEnded says why the supervisor itself has ended this run, or returns "". It may be nil.
 	WhyEnded func(context.Context) string

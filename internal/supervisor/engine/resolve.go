@@ -47,10 +47,10 @@ type resolved struct {
 
 func (s *Supervisor) resolver(o owner, c *container.InspectResponse) workload.Resolver {
 	if c.HostConfig.NetworkMode.IsHost() {
-		return nil
+		return workload.Resolver{}
 	}
 	r := &resolver{engine: s, owner: o, networks: slices.Sorted(maps.Keys(c.NetworkSettings.Networks)), hostsFile: c.HostsPath}
-	return r.resolve
+	return workload.Resolver{Find: r.resolve, NeedsPublished: o.isUser}
 }
 
 func (r *resolver) resolve(ctx context.Context, address string) (workload.Route, error) {

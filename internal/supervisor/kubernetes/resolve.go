@@ -57,8 +57,8 @@ func resolverOf(worker confined.Access) workload.Resolver {
 		}
 		return last.(string), nil
 	}
-	return func(ctx context.Context, address string) (workload.Route, error) {
+	return workload.Resolver{Find: func(ctx context.Context, address string) (workload.Route, error) {
 		found, err := lookUp(ctx, address)
 		return workload.Route{Address: found}, err
-	}
+	}}
 }

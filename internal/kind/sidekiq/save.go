@@ -78,8 +78,9 @@ func (s Sources) Save(ctx context.Context, request workload.SaveRequest) (result
 		saved.grown = grown
 	}
 	found := s.gather(ctx, time.Now().Add(sourceTimeout)) // ahead, so that nothing is waited for; this also notes its Redis as seen
+	running := found.runningWith(onThreads)
 	// Redis is asked while the search still runs, so that its answer does not lengthen the suspension.
-	hasDied := request.Suspended && placesJobs && found.isItsRedis && s.suspectHasDied(ctx, &found, onThreads, grown)
+	hasDied := request.Suspended && placesJobs && found.isItsRedis && s.suspectHasDied(ctx, found.heartbeat.prefix, running, grown)
 	searching.Wait()
 	result.Jobs, result.ShuttingDown = saved, slices.ContainsFunc(found.lines, func(line JobLine) bool { return line.Notice == workload.ShutsDown })
 	if searchErr != nil {
@@ -92,7 +93,7 @@ func (s Sources) Save(ctx context.Context, request workload.SaveRequest) (result
 	case !placesJobs:
 		result.Problems = append(result.Problems, errRequeueOff)
 	default:
-		needsLock, why := s.checkSaved(ctx, append(ownSaves(request.Earlier), saved), &found, onThreads)
+		needsLock, why := s.checkSaved(ctx, append(ownSaves(request.Earlier), saved), &found, running, len(onThreads) > 0)
 		if why != nil {
 			result.Problems = append(result.Problems, why)
 		}
@@ -137,22 +138,21 @@ func addSwapped(ctx context.Context, heap *process.Heap, inRAM []process.Span, w
 }
 
 // checkSaved says why a kill would lose a job, and whether one of them has a lock that the agent must see to.
-func (s Sources) checkSaved(ctx context.Context, saves []*savedJobs, found *gathered, onThreads []Job) (needsLock bool, why error) {
+func (s Sources) checkSaved(ctx context.Context, saves []*savedJobs, found *gathered, jobs []Job, knowsThreads bool) (needsLock bool, why error) {
 	saved := saves[len(saves)-1]
 	if !found.isItsRedis {
 		return false, cmp.Or(found.redisErr, errSharedName)
 	}
-	if !found.showsStarts() && len(onThreads) == 0 {
+	if !found.showsStarts() && !knowsThreads {
 		return false, errors.Join(errors.New("which jobs it runs is not known"), found.logProblem())
 	}
-	jobs := found.runningWith(onThreads)
 	if saved.connectionsErr != nil && len(jobs) < s.concurrency && !ReadTitle(s.process.PID).Stopping {
 		return false, fmt.Errorf("a job may be on its way to one of its free threads: %w", saved.connectionsErr)
 	}
 	for _, job := range jobs {
 		p, has, _ := payloadOf(job.JID, &found.heartbeat, saves)
 		// The log can lag, so only a thread proves that a job which has left no trace still runs.
-		if _, onThread := saved.grown[job.JID]; !has && (onThread || len(onThreads) == 0 || ctx.Err() != nil) {
+		if _, onThread := saved.grown[job.JID]; !has && (onThread || !knowsThreads || ctx.Err() != nil) {
 			return false, fmt.Errorf("%s %s was not found in its memory", job.Class, job.JID)
 		}
 		needsLock = needsLock || p.needsLock && s.requeue == workload.RequeueAuto
@@ -172,9 +172,9 @@ func (g *gathered) runningWith(onThreads []Job) []Job {
 }
 
 // suspectHasDied says whether a job that may have taken the memory has run out of it before.
-func (s Sources) suspectHasDied(ctx context.Context, found *gathered, onThreads []Job, grown map[string]int64) bool {
+func (s Sources) suspectHasDied(ctx context.Context, prefix string, running []Job, grown map[string]int64) bool {
 	var jids []string
-	for _, job := range found.runningWith(onThreads) {
+	for _, job := range running {
 		jids = append(jids, job.JID)
 	}
 	// The log may have used up the time for the suspension, and this answer is needed all the same.
@@ -182,7 +182,7 @@ func (s Sources) suspectHasDied(ctx context.Context, found *gathered, onThreads 
 	defer cancel()
 	client := s.redis.Open()
 	defer client.Close()
-	deaths, _ := client.Numbers(ctx, found.heartbeat.prefix+deathsKey, suspectsAmong(jids, grown)) // without an answer, this counts as the first
+	deaths, _ := client.Numbers(ctx, prefix+deathsKey, suspectsAmong(jids, grown)) // without an answer, this counts as the first
 	return len(deaths) > 0
 }
 

@@ -42,10 +42,7 @@ func (l *Loop) placeUnderCeilings(t *target) {
 func (l *Loop) findCeilings(t *target) {
 	var groups []string
 	if len(t.workers) > 0 && t.inspected {
-		if own := t.site.Target.Cgroup; own != "" {
-			groups = append([]string{own}, l.Kernel.CeilingsAbove(own)...)
-		}
-		groups = append(groups, "")
+		groups = watch.CeilingsOver(l.Kernel, t.site.Target.Cgroup)
 	}
 	before := t.ceilings
 	t.ceilings, t.ceilingsFoundAt = make([]*ceiling, len(groups)), l.Kernel.Now()

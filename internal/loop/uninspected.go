@@ -6,6 +6,7 @@ import (
 
 	"github.com/memkiller/memkiller/internal/policy"
 	"github.com/memkiller/memkiller/internal/restart"
+	"github.com/memkiller/memkiller/internal/watch"
 )
 
 // This file guards a new worker that runs jobs before its supervisor has answered, and so has not joined a ceiling.
@@ -56,8 +57,7 @@ func (l *Loop) suspendUninspected(c *ceiling) {
 }
 
 func (l *Loop) isUnder(w *worker, c *ceiling) bool {
-	group, own := c.Room.Group, w.Target.Cgroup
-	return group == "" || group == own || slices.Contains(l.Kernel.CeilingsAbove(own), group)
+	return slices.Contains(watch.CeilingsOver(l.Kernel, w.Target.Cgroup), c.Room.Group)
 }
 
 // keepsUninspected says whether such a worker stays suspended. It is taken to have the watchdog of the one that it replaces.

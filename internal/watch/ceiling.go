@@ -65,6 +65,14 @@ type reading struct {
 // NewCeiling returns that of a cgroup, or of the host if group is empty.
 func NewCeiling(group string) *Ceiling { return &Ceiling{Room: cgroup.Room{Group: group}} }
 
+// CeilingsOver lists the groups whose room a worker in a cgroup takes: its own, those above it that have a limit, and the host.
+func CeilingsOver(kernel Kernel, own string) []string {
+	if own == "" {
+		return []string{""}
+	}
+	return slices.Concat([]string{own}, kernel.CeilingsAbove(own), []string{""})
+}
+
 // Reset is called when the members or their workers have changed.
 func (c *Ceiling) Reset() { c.before, c.recent, c.mostFree = reading{}, reading{}, 0 }
 

@@ -132,7 +132,7 @@ func (p *Process) SuspendAtHalfItsRoom(group string) {
 		return
 	}
 	least := int64(math.MaxInt64)
-	for _, level := range append(p.kernel.CeilingsAbove(group), group, "") {
+	for _, level := range CeilingsOver(p.kernel, group) {
 		if room, err := p.kernel.Room(level); err == nil && room.Total != 0 {
 			least = min(least, room.Free+room.Swap)
 		}

@@ -77,6 +77,14 @@ func simulateJobs(seed uint64, sum *tally, trace func(string, ...any)) *violatio
 	return w.broken
 }
 
+// builtInLimits are those of a Sidekiq whose rule sets no limit of its own.
+func builtInLimits() restart.Limits {
+	return restart.Limits{
+		Rule: "all", Replacing: restart.Replacing{Handler: restart.BySupervisor}, Turns: restart.Turns{MaxConcurrent: 1},
+		Shutdown: restart.Shutdown{KillAfter: 27 * time.Second, KillLeeway: restart.Backstop},
+	}
+}
+
 func (w *world) populateUnderCeilings() {
 	shape := pick(w, "own", "own", "slice", "host")
 	switch shape {
@@ -85,10 +93,7 @@ func (w *world) populateUnderCeilings() {
 	case "host":
 		w.ram = 1024 * mib
 	}
-	limits := restart.Limits{
-		Rule: "all", Replacing: restart.Replacing{Handler: restart.BySupervisor}, Turns: restart.Turns{MaxConcurrent: 1},
-		Shutdown: restart.Shutdown{KillAfter: 27 * time.Second, KillLeeway: restart.Backstop},
-	}
+	limits := builtInLimits()
 	keys := "name: all" + pick(w, "", "", "", ", standby: auto", ", headroom: 100MiB")
 	if w.chance(25) {
 		limits.Soft, limits.Grace, keys = 100*mib, 10*time.Second, keys+", soft_limit: 100MiB, grace_time: 10s"

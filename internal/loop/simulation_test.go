@@ -352,7 +352,12 @@ func (w *world) command(u *unit, kind int) {
 		}
 		a.call(func() { must(a.loop.Resume("")) })
 	default:
-		a.call(func() { _, _ = a.loop.Request(w.disk[u.name].Target, false, report.Listener{}) })
+		w.requestRestart(u)
 	}
 	w.after(pause+time.Millisecond, func() {}) // a moment at which to judge the hard limits
+}
+
+func (w *world) requestRestart(u *unit) {
+	a := w.agent
+	a.call(func() { _, _ = a.loop.Request(w.disk[u.name].Target, false, report.Listener{}) })
 }

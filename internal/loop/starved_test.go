@@ -4,8 +4,6 @@ import (
 	"math/rand/v2"
 	"testing"
 	"time"
-
-	"github.com/memkiller/memkiller/internal/restart"
 )
 
 // This file stages what happens on a host that is short of CPU, where the agent's own work takes seconds.
@@ -15,10 +13,8 @@ func stageInSlice(t *testing.T, incident func(w *world, first, second *unit)) (t
 	sum, runs := simulateAll(t, 100, func(seed uint64, sum *tally, trace func(string, ...any)) *violation {
 		w := newWorld(rand.New(rand.NewPCG(seed, 2)), sum, trace)
 		w.runsJobs, w.agentStaysUp, w.calm, w.sliceMax = true, true, true, 600*mib
-		limits := restart.Limits{
-			Rule: "all", Replacing: restart.Replacing{Handler: restart.BySupervisor, SafeStop: true}, Turns: restart.Turns{MaxConcurrent: 1},
-			Shutdown: restart.Shutdown{KillAfter: 27 * time.Second, KillLeeway: restart.Backstop},
-		}
+		limits := builtInLimits()
+		limits.SafeStop = true
 		for _, name := range []string{"first.service", "second.service"} {
 			u := &unit{name: name, kind: quietKind, size: 1, fat: 40 * mib, inSlice: true, runBy: bySystemd, restartAlways: true, limits: limits}
 			w.units = append(w.units, u)
@@ -39,9 +35,8 @@ var endlessBurst = job{peak: 1 << 40, rate: 200 * mib}
 
 func TestAnUninspectedReplacementStandsStillWhileAnotherWorkerIsSaved(t *testing.T) {
 	sum, runs := stageInSlice(t, func(w *world, bursts, replaced *unit) {
-		const restartCommand = 12
 		w.inspectionLag, w.saveLag = 90*time.Second, 10*time.Second
-		w.command(replaced, restartCommand)
+		w.requestRestart(replaced)
 		w.after(time.Minute, func() {
 			w.inspectionLag = 0
 			w.enqueue(replaced, job{peak: 60 * mib, rate: 4 * mib, fits: true})

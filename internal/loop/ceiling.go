@@ -170,6 +170,7 @@ func (l *Loop) memberOf(t *target) watch.Member {
 	return watch.Member{
 		Trend: &t.trend, Guard: t.plan.Settings.OOMGuard, Workers: t.processes(),
 		Cgroup: t.site.Target.Cgroup, Exclusive: t.site.Exclusive, Swap: t.ceilings[0].Room.Swap, Restarting: m != nil && m.Restart != nil,
+		RunsChecks: t.site.RunsChecks,
 	}
 }
 

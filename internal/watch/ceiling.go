@@ -38,6 +38,8 @@ type Member struct {
 	Swap int64
 	// Restarting says that it is about to give memory back, or has just done so.
 	Restarting bool
+	// RunsChecks is as in workload.Bounds.
+	RunsChecks bool
 
 	size  int64
 	sizes []int64 // of its workers
@@ -49,6 +51,8 @@ type Ceiling struct {
 	Room cgroup.Room
 	// mostFree is the most that has been free since its members last changed.
 	mostFree int64
+	// keptForChecks is the part of the reserve that no worker gets, since a health check may need it at any moment.
+	keptForChecks int64
 	// before is the last reading at which all was well, and recent one from a few seconds ago.
 	before, recent reading
 	lookedAt       time.Duration
@@ -97,7 +101,11 @@ func (c *Ceiling) Look(kernel Kernel, members []Member, woken bool) (Verdict, er
 		return Verdict{}, err
 	}
 	var swap int64
+	c.keptForChecks = 0
 	for _, m := range members {
+		if m.RunsChecks {
+			c.keptForChecks = checkNeeds
+		}
 		swap = max(swap, m.Swap)
 		if m.Cgroup == group || group == "" {
 			swap = room.Swap

@@ -13,6 +13,8 @@ const (
 	reservesPerCeiling = 64
 	leastReserve       = 8 << 20
 	largestReserve     = 64 << 20
+	// checkNeeds is what a health check takes in a container. Most of that is runc, which has 6 MiB before it starts the command.
+	checkNeeds = 8 << 20
 	// With this many reserves left, all is well.
 	ampleReserves = 4
 	// signalTime is how long a Ruby whose job keeps it busy may take to act on a signal.
@@ -60,7 +62,7 @@ type Leak struct {
 }
 
 func (c *Ceiling) reserve() int64 {
-	return min(max(int64(c.Room.Total)/reservesPerCeiling, leastReserve), largestReserve) + c.Room.GuardNeeds
+	return min(max(int64(c.Room.Total)/reservesPerCeiling, leastReserve+c.keptForChecks), largestReserve) + c.Room.GuardNeeds
 }
 
 // HasRoom says that the last look has found the edge to be far off.
@@ -69,7 +71,7 @@ func (c *Ceiling) HasRoom() bool { return c.Room.Total == 0 || c.Left() >= 2*c.r
 // edge is the room at which memory has run out. That is the reserve, or half of what was left when all was
 // last well. So memory that stands still within the reserve is no emergency, and each further half is one again.
 func (c *Ceiling) edge() int64 {
-	return min(c.reserve(), c.before.left-max(c.before.left/2, leastStep))
+	return min(c.reserve(), c.before.left-max((c.before.left-c.keptForChecks)/2, leastStep))
 }
 
 // judge is given the room of the look before, too.
@@ -120,7 +122,7 @@ func (c *Ceiling) judgeEdge(now reading) Verdict {
 		}
 	}
 	rate := float64(lost) / max(now.at-c.before.at, time.Microsecond).Seconds()
-	v.Rate, v.TooFast = uint64(rate), rate*signalTime.Seconds() > float64(c.reserve())
+	v.Rate, v.TooFast = uint64(rate), rate*signalTime.Seconds() > float64(c.reserve()-c.keptForChecks)
 	return v
 }
 

@@ -2,6 +2,7 @@ package watch
 
 import (
 	"math"
+	"slices"
 	"testing"
 	"time"
 
@@ -82,6 +83,22 @@ func TestAGuardUnderTheCeilingActsWhileItHasRoomToSaveTheJobs(t *testing.T) {
 	got := follow(slice{total: 300, guardNeeds: 8 * megabyte}, policy.OOMGuard{On: true}, flat(0), "", ramp(40, 40, math.Inf(1)))
 	if got.what != "out" || got.size < 284 || got.size > 288 {
 		t.Errorf("got %+v, want it to be out of memory with 16 MiB left", got)
+	}
+}
+
+// A worker is suspended at the edge, may run on to shut down, and is suspended again at each further edge.
+func TestAWorkerThatRunsOnLeavesRoomForAHealthCheck(t *testing.T) {
+	s, c := &slice{total: 250, sizes: []float64{40}}, NewCeiling("/app.slice")
+	member := Member{Trend: new(Trend), Guard: policy.OOMGuard{On: true}, Workers: []*Process{{pid: 0}}, RunsChecks: true}
+	var left []float64
+	for ; len(left) < 3 && s.sizes[0] < s.total; s.sizes[0]++ {
+		s.now += 100 * time.Millisecond
+		if verdict, _ := c.Look(s, []Member{member}, false); verdict.Finding == OutOfMemory {
+			left = append(left, s.total-s.sizes[0])
+		}
+	}
+	if want := []float64{16, 12, 10}; !slices.Equal(left, want) {
+		t.Errorf("it is out of memory with %v MiB left, want %v", left, want)
 	}
 }
 

@@ -100,6 +100,8 @@ type Bounds struct {
 	MemoryMax, MemoryHigh uint64
 	// LongestSuspension is how long a worker can stand still before a watchdog or a health check may act, or 0 if it has none.
 	LongestSuspension time.Duration
+	// RunsChecks says that a health check starts a process beside the worker, under the same limit, even while that is suspended.
+	RunsChecks bool
 	// HasCeilingToItself says that a target with no cgroup is all that runs under the ceiling which stands for the host.
 	HasCeilingToItself bool
 	// Movable says that the workers can be moved into a cgroup of their own without being freed of a limit or an owner.

@@ -64,9 +64,12 @@ func supervisionOf(c *container.InspectResponse, around *proctree.Surroundings) 
 		Instance:    instanceOf(c),
 		Replacement: workload.Replacement{CanStart: true},
 		Stop:        workload.StopRule{Signal: stopSignalOf(c), FirstOnly: true},
-		Bounds:      workload.Bounds{MemoryMax: uint64(max(c.HostConfig.Memory, 0)), LongestSuspension: longestSuspensionOf(c.Config.Healthcheck)},
+		Bounds:      workload.Bounds{MemoryMax: uint64(max(c.HostConfig.Memory, 0))},
 		Start:       workload.StartRule{Environment: c.Config.Env, EnvironmentSource: "the container's environment"},
 		OwnSettings: supervise.SettingsIn(c.Config.Labels, settingPrefix, "label"),
+	}
+	if check := c.Config.Healthcheck; check != nil && len(check.Test) > 0 && check.Test[0] != "NONE" {
+		s.RunsChecks, s.LongestSuspension = true, longestSuspensionOf(check)
 	}
 	if why := around.WhySharedUnder(around.Tree[c.State.Pid]); why != "" {
 		s.Obstacle = workload.Obstacle{Why: why, Fix: "give the worker a container of its own, or run it under supervisord or runit"}
@@ -107,12 +110,9 @@ func stopSignalOf(c *container.InspectResponse) syscall.Signal {
 	return cmp.Or(unix.SignalNum("SIG"+name), syscall.Signal(number))
 }
 
-// longestSuspensionOf is the least time in which a health check can fail often enough to count, or 0 if there is none.
+// longestSuspensionOf is the least time in which a health check can fail often enough to count.
 func longestSuspensionOf(check *container.HealthConfig) time.Duration {
 	const defaultInterval, defaultTimeout, defaultRetries = 30 * time.Second, 30 * time.Second, 3
-	if check == nil || len(check.Test) == 0 || check.Test[0] == "NONE" {
-		return 0
-	}
 	return supervise.TimeToFail(cmp.Or(check.Interval, defaultInterval), cmp.Or(check.Timeout, defaultTimeout), cmp.Or(check.Retries, defaultRetries))
 }
 

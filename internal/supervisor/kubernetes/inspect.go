@@ -99,6 +99,7 @@ func describe(pod *core.Pod, container string) workload.Supervision {
 				Fix:     "give its image a tag that never moves, and set imagePullPolicy: IfNotPresent",
 			})
 		}
+		s.RunsChecks = slices.ContainsFunc([]*core.Probe{c.LivenessProbe, c.ReadinessProbe}, func(p *core.Probe) bool { return p != nil && p.Exec != nil })
 		if probe := c.LivenessProbe; probe != nil {
 			s.LongestSuspension = supervise.TimeToFail(time.Duration(probe.PeriodSeconds)*time.Second, time.Duration(probe.TimeoutSeconds)*time.Second, int(probe.FailureThreshold))
 		}

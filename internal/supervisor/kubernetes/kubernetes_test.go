@@ -119,6 +119,18 @@ func TestAReplacementTakesWorkOnlyByEvidence(t *testing.T) {
 	}
 }
 
+func TestOnlyAProbeThatRunsACommandNeedsMemory(t *testing.T) {
+	for probe, want := range map[string]bool{
+		"livenessProbe: {exec: {command: [pgrep, ruby]}}": true, "readinessProbe: {exec: {command: [cat, started]}}": true,
+		"livenessProbe: {httpGet: {port: 7433}}": false, "startupProbe: {exec: {command: [cat, started]}}": false,
+	} {
+		cached, _ := essentials(podFrom(t, "spec: {containers: [{name: w, "+probe+"}]}"))
+		if got := describe(cached.(*core.Pod), "w").RunsChecks; got != want {
+			t.Errorf("%s: got %t", probe, got)
+		}
+	}
+}
+
 func TestWhatCanSpoilARestartInPlaceIsKeptAndNamed(t *testing.T) {
 	cached, _ := essentials(podFrom(t, "spec: {containers: [{name: w, imagePullPolicy: Always, livenessProbe: {periodSeconds: 10, timeoutSeconds: 1, failureThreshold: 3}}]}"))
 	got := describe(cached.(*core.Pod), "w")

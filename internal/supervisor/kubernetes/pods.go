@@ -80,7 +80,7 @@ func essentials(object any) (any, error) {
 		for i, c := range list {
 			list[i] = core.Container{
 				Name: c.Name, RestartPolicy: c.RestartPolicy, Command: c.Command, Args: c.Args,
-				ImagePullPolicy: c.ImagePullPolicy, LivenessProbe: c.LivenessProbe, Lifecycle: c.Lifecycle,
+				ImagePullPolicy: c.ImagePullPolicy, LivenessProbe: c.LivenessProbe, ReadinessProbe: c.ReadinessProbe, Lifecycle: c.Lifecycle,
 			}
 		}
 	}

@@ -135,6 +135,16 @@ func (s *Scenario) StartDecoys() *Decoys {
 	return d
 }
 
+// WaitHeldBy waits until the agent has a pidfd for each decoy. A starved agent says that it is ready before its first scan has found them.
+func (d *Decoys) WaitHeldBy(agent *Agent) {
+	d.s.t.Helper()
+	descriptors := "/proc/" + strconv.Itoa(agent.MainPID()) + "/fd"
+	d.s.WaitFor("the agent to hold the decoys", func() bool {
+		open, _ := os.ReadDir(descriptors)
+		return len(open) > decoyCount
+	})
+}
+
 // FillRing causes half as many records again as the ring of a frozen agent holds.
 func (d *Decoys) FillRing() {
 	d.s.t.Helper()

@@ -57,6 +57,7 @@ func TestLongFullRingLosesNoCrossingAndNoWorker(t *testing.T) {
 	decoys := s.StartDecoys()
 	agent := s.StartAgentWith(rig.AgentOptions{Policy: "rules:\n" + s.Rule("jobs", "jobs-*", "hard_limit: 80MiB"), Unit: []string{"WatchdogSec=0"}})
 
+	decoys.WaitHeldBy(agent)
 	thaw := agent.Freeze()
 	decoys.FillRing()
 	decoys.Systemctl("stop")

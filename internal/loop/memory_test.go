@@ -170,6 +170,7 @@ func (a *agent) count(p *proc, bytes int64, bySubprocess bool) {
 }
 
 func (a *agent) Room(group string) (cgroup.Room, error) {
+	a.w.tally.roomReads++
 	room := cgroup.Room{Group: group, Total: a.w.ceiling(group)}
 	if group != "" {
 		room.Max = room.Total

@@ -31,7 +31,7 @@ const (
 	keptSaves = 2
 	// keptInRescue outlasts the saves of one rescue, whose KILL may rest on a job that only the first has found.
 	keptInRescue = 8
-	// recheckSuspended spaces the looks at a worker that waits for another to give memory back.
+	// recheckSuspended spaces the checks of a worker that waits for another to give memory back.
 	recheckSuspended = 50 * time.Millisecond
 	// continueAgain is when CONT is repeated, in case it has overtaken the probe's STOP.
 	continueAgain = time.Second
@@ -218,7 +218,8 @@ func (e checkSuspended) handle(l *Loop) {
 		l.enqueue(checkSuspended{worker: w.ID, looked: true}) // after what the look has found
 	case c != nil && w.target != nil && !c.HasRoom() && l.inRescueUnder(c) != nil &&
 		l.Kernel.Now()-w.suspendedAt < w.target.longestSuspension(longestWait):
-		l.after(recheckSuspended, checkSuspended{worker: w.ID})
+		// A look reads the size of every worker under the ceiling, with the CPU that the save needs. So those that wait share one a second.
+		l.after(recheckSuspended, checkSuspended{worker: w.ID, looked: l.Kernel.Now()-c.LookedAt() < rereadRoom})
 	default:
 		_ = l.continueWorker(w) // it fails only if the worker has exited
 		l.after(continueAgain, continueOnceMore{w.ID})

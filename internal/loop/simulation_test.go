@@ -37,6 +37,7 @@ const (
 type tally struct {
 	drains, soft, kills, crashes, guarded, copies, raises, surges int
 	jobs, parked, pushedBack, suspensions, oomKills               int
+	roomReads                                                     int
 	// under counts the drains by their supervisor.
 	under [supervisorCount]int
 }

@@ -48,6 +48,22 @@ func TestAnUninspectedReplacementStandsStillWhileAnotherWorkerIsSaved(t *testing
 	}
 }
 
+// Each look at a shared ceiling reads the size of all its workers, with the CPU that the save needs.
+func TestAWorkerThatWaitsForAnothersSaveCausesOneLookASecond(t *testing.T) {
+	const watched, ceilings = 5, 3
+	var reads int
+	_, runs := stageInSlice(t, func(w *world, bursts, waits *unit) {
+		w.saveLag = 10 * time.Second
+		w.enqueue(waits, job{peak: 60 * mib, rate: 4 * mib, fits: true})
+		w.enqueue(bursts, endlessBurst)
+		w.after(5*time.Second, func() { reads -= w.tally.roomReads })
+		w.after((5+watched)*time.Second, func() { reads += w.tally.roomReads })
+	})
+	if reads < runs || reads > runs*watched*ceilings {
+		t.Errorf("%d runs read a room %d times in %d s of the wait", runs, reads, watched)
+	}
+}
+
 func TestTheRoomThatAWorkerLeavesByDyingIsNoRelief(t *testing.T) {
 	sum, runs := stageInSlice(t, func(w *world, u, _ *unit) {
 		w.killsAtSave = true

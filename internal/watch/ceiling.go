@@ -83,6 +83,9 @@ func (c *Ceiling) Reset() { c.before, c.recent, c.mostFree = reading{}, reading{
 // SkipTime keeps the time for which a worker stood still out of its rate of growth.
 func (c *Ceiling) SkipTime(from, until time.Duration) { c.before.at += until - max(from, c.before.at) }
 
+// LookedAt is the time of the last look.
+func (c *Ceiling) LookedAt() time.Duration { return c.lookedAt }
+
 // Left is the room at the last look, with swap.
 func (c *Ceiling) Left() int64 { return c.Room.Free + c.Room.Swap }
 

@@ -116,9 +116,9 @@ cat client.crt client.key >both.pem`).CombinedOutput(); err != nil {
 	// The certificate is checked against the name that the worker knows, and not against the address behind it.
 	target, err := ParseURL(fmt.Sprintf("rediss://redis?ca_file=%[1]s/ca.crt&cert_file=%[1]s/client.crt&key_file=%[1]s/client.key", dir))
 	target.Network = networkWith("10.0.0.2:6379")
-	target.Network.resolve = func(context.Context, string) (workload.Route, error) {
+	target.Network.resolve = workload.Resolver{NeedsPublished: true, Find: func(context.Context, string) (workload.Route, error) {
 		return workload.Route{Address: "10.0.0.2:6379", Published: "127.0.0.1:" + port}, nil
-	}
+	}}
 	if got := ping(target, err); got != "<nil>" {
 		t.Errorf("with the rule's URL: %s", got)
 	}

@@ -216,7 +216,7 @@ func (e checkSuspended) handle(l *Loop) {
 	case c != nil && !e.looked:
 		l.look(c, false)
 		l.enqueue(checkSuspended{worker: w.ID, looked: true}) // after what the look has found
-	case c != nil && w.target != nil && !c.HasRoom() && l.inRescueUnder(c) != nil &&
+	case c != nil && w.target != nil && l.waitsForAnother(w, c) &&
 		l.Kernel.Now()-w.suspendedAt < w.target.longestSuspension(longestWait):
 		// A look reads the size of every worker under the ceiling, with the CPU that the save needs. So those that wait share one a second.
 		l.after(recheckSuspended, checkSuspended{worker: w.ID, looked: l.Kernel.Now()-c.LookedAt() < rereadRoom})
@@ -224,6 +224,12 @@ func (e checkSuspended) handle(l *Loop) {
 		_ = l.continueWorker(w) // it fails only if the worker has exited
 		l.after(continueAgain, continueOnceMore{w.ID})
 	}
+}
+
+// waitsForAnother says whether the room under a ceiling is needed by another worker, which is about to give its memory back.
+func (l *Loop) waitsForAnother(w *worker, c *ceiling) bool {
+	leaving := l.inRescueUnder(c)
+	return !c.HasRoom() && leaving != nil && leaving != w
 }
 
 func (l *Loop) isRescueSuspended(w *worker) bool {

@@ -4,6 +4,9 @@ import (
 	"math/rand/v2"
 	"testing"
 	"time"
+
+	"github.com/memkiller/memkiller/internal/loop"
+	"github.com/memkiller/memkiller/internal/probe"
 )
 
 // This file stages what happens on a host that is short of CPU, where the agent's own work takes seconds.
@@ -61,6 +64,35 @@ func TestAWorkerThatWaitsForAnothersSaveCausesOneLookASecond(t *testing.T) {
 	})
 	if reads < runs || reads > runs*watched*ceilings {
 		t.Errorf("%d runs read a room %d times in %d s of the wait", runs, reads, watched)
+	}
+}
+
+// The probe's count can be ahead of the cgroup's, and it then suspends a worker that is not yet at the next edge.
+func TestAWorkerThatShutsDownDoesNotWaitForItself(t *testing.T) {
+	var suspended, stuck int
+	_, runs := stageInSlice(t, func(w *world, u, _ *unit) {
+		p := u.procs[0]
+		w.enqueue(u, job{peak: 1 << 40, rate: 8 * mib})
+		var onceItRunsOn func()
+		onceItRunsOn = func() {
+			if p.termAt == 0 || p.suspendedAt != 0 {
+				w.after(10*time.Millisecond, onceItRunsOn)
+				return
+			}
+			suspended++
+			w.suspend(p)
+			w.agent.handle(loop.Probed{Kind: probe.Suspended, PID: p.id.PID})
+			since := w.now
+			w.after(5*time.Second, func() {
+				if !p.dead && p.suspendedAt == since {
+					stuck++
+				}
+			})
+		}
+		onceItRunsOn()
+	})
+	if suspended != runs || stuck > 0 {
+		t.Errorf("in %d runs, %d workers were suspended, and %d of them still were 5 s later", runs, suspended, stuck)
 	}
 }
 

@@ -64,7 +64,7 @@ func (l *Loop) isUnder(w *worker, c *ceiling) bool {
 func (l *Loop) keepsUninspected(w *worker) bool {
 	longest := inspectionWait
 	if t := l.awaiting(w); t != nil {
-		if c := w.waitsUnder; c != nil && !c.HasRoom() && l.inRescueUnder(c) != nil {
+		if c := w.waitsUnder; c != nil && l.waitsForAnother(w, c) {
 			longest = longestWait
 		}
 		longest = t.longestSuspension(longest)

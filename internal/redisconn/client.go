@@ -244,11 +244,11 @@ func (t Target) dialServer(ctx context.Context) (net.Conn, error) {
 
 func (t Target) dialTCP(ctx context.Context, address string) (net.Conn, error) {
 	reached := address
-	if t.Network != nil {
-		routed, err := t.Network.route(ctx, address)
-		if err == nil {
-			reached = routed
-		} else if !t.ofPolicy {
+	if t.Network != nil && t.ofPolicy {
+		reached = t.Network.routeOfPolicy(ctx, address)
+	} else if t.Network != nil {
+		var err error
+		if reached, err = t.Network.route(ctx, address); err != nil {
 			return nil, err
 		}
 	}

@@ -79,38 +79,76 @@ func (n *Network) onlyPeerOn(port string) (address string, found bool) {
 	return peers[0].String(), true
 }
 
-// route returns what the agent dials for a HOST:PORT that the worker names.
-func (n *Network) route(ctx context.Context, address string) (string, error) {
+// peersFor returns the servers that the worker may mean by a HOST:PORT.
+func (n *Network) peersFor(address string) ([]netip.AddrPort, error) {
 	host, port, _ := net.SplitHostPort(address)
 	if ip, _ := netip.ParseAddr(host); host == "localhost" || ip.Unmap().IsLoopback() {
-		return "", ErrPrivateLoopback
+		return nil, ErrPrivateLoopback
 	}
 	_, all := n.look()
 	peers := onPort(all, port)
 	if len(peers) == 0 {
-		return "", ErrNotConnected // before any lookup, which would carry a name of the worker's choice out of its network
+		return nil, ErrNotConnected // before any lookup, which would carry a name of the worker's choice out of its network
+	}
+	return peers, nil
+}
+
+// route returns what the agent dials for a HOST:PORT that the worker names.
+func (n *Network) route(ctx context.Context, address string) (string, error) {
+	peers, err := n.peersFor(address)
+	if err != nil {
+		return "", err
 	}
 	// No lookup could lead elsewhere, and an engine that is short of memory itself may take longer to answer than the dial may last.
 	if len(peers) == 1 && !n.resolve.NeedsPublished {
 		return peers[0].String(), nil
 	}
-	route := workload.Route{Address: address}
-	if n.resolve.Find != nil {
-		var err error
-		if route, err = n.resolve.Find(ctx, address); err != nil {
-			return "", err
-		}
+	route, err := n.find(ctx, address)
+	if err != nil {
+		return "", err
 	}
-	host, _, _ = net.SplitHostPort(route.Address)
+	reached, err := peerAt(ctx, route, peers)
+	if err == nil {
+		return reached, nil
+	}
+	// A load balancer in the kernel, or a name with many addresses, has led the worker to another one.
+	_, port, _ := net.SplitHostPort(address)
+	if only, found := n.onlyPeerOn(port); found {
+		return only, nil
+	}
+	return "", err
+}
+
+// routeOfPolicy returns what the agent dials for a HOST:PORT that a rule names. That may be a name from the worker's network.
+// Anything else is dialled as written, since the worker's only server on that port may be a cache, or out of the host's reach.
+func (n *Network) routeOfPolicy(ctx context.Context, address string) string {
+	peers, err := n.peersFor(address)
+	if err != nil {
+		return address
+	}
+	route, err := n.find(ctx, address)
+	if err != nil {
+		return address
+	}
+	reached, _ := peerAt(ctx, route, peers) // The dial reports a name that cannot be looked up.
+	return cmp.Or(reached, address)
+}
+
+func (n *Network) find(ctx context.Context, address string) (workload.Route, error) {
+	if n.resolve.Find == nil {
+		return workload.Route{Address: address}, nil
+	}
+	return n.resolve.Find(ctx, address)
+}
+
+// peerAt returns what the agent dials for a route that leads to one of the peers.
+func peerAt(ctx context.Context, route workload.Route, peers []netip.AddrPort) (string, error) {
+	host, _, _ := net.SplitHostPort(route.Address)
 	ips, err := net.DefaultResolver.LookupNetIP(ctx, "ip", host)
 	for _, peer := range peers {
 		if slices.ContainsFunc(ips, func(ip netip.Addr) bool { return ip.Unmap() == peer.Addr() }) {
 			return cmp.Or(route.Published, peer.String()), nil
 		}
-	}
-	// A load balancer in the kernel, or a name with many addresses, has led the worker to another one.
-	if only, found := n.onlyPeerOn(port); found {
-		return only, nil
 	}
 	return "", cmp.Or(err, ErrNotConnected)
 }

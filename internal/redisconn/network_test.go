@@ -4,6 +4,7 @@ import (
 	"context"
 	"net"
 	"net/netip"
+	"strings"
 	"testing"
 
 	"github.com/memkiller/memkiller/internal/workload"
@@ -70,5 +71,30 @@ func TestTheServerOfAWorkerThatHasGoneIsRemembered(t *testing.T) {
 	gone.peers = living.peers
 	if got, err := gone.route(t.Context(), "10.0.0.2:6379"); got != "10.0.0.2:6379" {
 		t.Errorf("got %q, %v", got, err)
+	}
+}
+
+func TestARulesRedisIsNotReplacedByAnotherServerOfTheWorker(t *testing.T) {
+	server, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer server.Close()
+	_, port, _ := net.SplitHostPort(server.Addr().String())
+	for name, c := range map[string]struct{ written, peer string }{
+		"an address beside the worker's only peer": {written: "0.0.0.0", peer: "127.0.0.2"},
+		"a name that the worker's network knows":   {written: "jobs", peer: "127.0.0.1"},
+		"the host's loopback":                      {written: "127.0.0.1", peer: "127.0.0.2"},
+	} {
+		target := Target{ofPolicy: true, Network: networkWith(c.peer + ":" + port)}
+		target.Network.resolve.Find = func(_ context.Context, address string) (workload.Route, error) {
+			return workload.Route{Address: strings.Replace(address, "jobs", c.peer, 1)}, nil
+		}
+		conn, err := target.dialTCP(t.Context(), c.written+":"+port)
+		if err != nil {
+			t.Errorf("%s: %v", name, err)
+			continue
+		}
+		conn.Close()
 	}
 }

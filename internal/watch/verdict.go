@@ -69,7 +69,8 @@ func (c *Ceiling) reserve() int64 {
 func (c *Ceiling) HasRoom() bool { return c.Room.Total == 0 || c.Left() >= 2*c.reserve() }
 
 // edge is the room at which memory has run out. That is the reserve, or half of what was left when all was
-// last well. So memory that stands still within the reserve is no emergency, and each further half is one again.
+// last well, not counting what is kept for health checks. So memory that stands still within the reserve is
+// no emergency, and each further half is one again.
 func (c *Ceiling) edge() int64 {
 	return min(c.reserve(), c.before.left-max((c.before.left-c.keptForChecks)/2, leastStep))
 }

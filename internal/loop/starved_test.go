@@ -53,7 +53,7 @@ func TestAnUninspectedReplacementStandsStillWhileAnotherWorkerIsSaved(t *testing
 
 // Each look at a shared ceiling reads the size of all its workers, with the CPU that the save needs.
 func TestAWorkerThatWaitsForAnothersSaveCausesOneLookASecond(t *testing.T) {
-	const watched, ceilings = 5, 3
+	const watched = 5
 	var reads int
 	_, runs := stageInSlice(t, func(w *world, bursts, waits *unit) {
 		w.saveLag = 10 * time.Second
@@ -62,7 +62,7 @@ func TestAWorkerThatWaitsForAnothersSaveCausesOneLookASecond(t *testing.T) {
 		w.after(5*time.Second, func() { reads -= w.tally.roomReads })
 		w.after((5+watched)*time.Second, func() { reads += w.tally.roomReads })
 	})
-	if reads < runs || reads > runs*watched*ceilings {
+	if reads < runs || reads > runs*(watched+1) {
 		t.Errorf("%d runs read a room %d times in %d s of the wait", runs, reads, watched)
 	}
 }

@@ -30,6 +30,7 @@ type Cluster struct {
 	api      *client
 	hasRedis bool
 	hasChart bool
+	stopsAll bool
 }
 
 // New starts the cluster unless it is up, and makes the scenario's namespace. The driver is that
@@ -58,8 +59,16 @@ func NewWithDriver(s *rig.Scenario, driver Driver) *Cluster {
 	return c
 }
 
+// StopAfterScenario has the whole cluster stopped in place of the namespace's removal, and needs rig.Exclusive.
+// On a full node, the request that deletes the pods can outlast its minute, and the kubelet is busy long after.
+func (c *Cluster) StopAfterScenario() { c.stopsAll = true }
+
 // removeNamespace waits for the pods alone, which must end before the scenario's folder goes.
 func (c *Cluster) removeNamespace() {
+	if c.stopsAll {
+		c.s.Must(discard())
+		return
+	}
 	c.s.Must(c.Do(Request{Method: http.MethodDelete, Path: "/api/v1/namespaces/" + c.Namespace}, nil))
 	// No kubelet would confirm the end of a pod on an imaginary node.
 	for _, query := range []string{"gracePeriodSeconds=0&fieldSelector=spec.nodeName!%3D" + NodeName, "gracePeriodSeconds=1"} {

@@ -73,6 +73,14 @@ func ensure(driver Driver) (*client, error) {
 	return shared.api, shared.err
 }
 
+// discard stops the cluster, so that the next scenario starts another.
+func discard() error {
+	shared.Lock()
+	defer shared.Unlock()
+	shared.driver = ""
+	return stop()
+}
+
 // resume starts the API server too, since an earlier run may have died while that was stopped.
 func resume() (*client, error) {
 	api, err := newClient()

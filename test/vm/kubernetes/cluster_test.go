@@ -11,7 +11,7 @@ import (
 
 // This runs no agent. If it fails, the fault is in the cluster.
 func TestClusterRunsASidekiqPod(t *testing.T) {
-	s := rig.New(t)
+	s := rig.Exclusive(t) // A parallel test would run after all the others.
 	c := cluster.New(s)
 	app := s.NewApp(rig.Options{})
 	pod := c.Deploy(app, cluster.Workload{MemoryLimit: "250Mi"})[0].Metadata.Name

@@ -11,10 +11,11 @@ import (
 	"github.com/memkiller/memkiller/test/vm/rig"
 )
 
-// This measures, and asserts no size. The name of its file makes it run last, as its pods take long to remove.
+// This measures, and asserts no size. The name of its file makes it run last, as it ends the cluster.
 func TestFootprintOnAFullNode(t *testing.T) {
 	const pods = 110
 	k := install(t, "{}")
+	k.StopAfterScenario()
 	k.s.Deadline = 20 * time.Minute
 	k.deploy(k.s.NewApp(rig.Options{}), cluster.Workload{})
 	for n := range pods - 2 {

@@ -17,6 +17,8 @@ const (
 	tick = 10 * time.Millisecond
 	// forkedWithoutExec is the kernel's PF_FORKNOEXEC.
 	forkedWithoutExec = 0x40
+	// exiting is its PF_EXITING, which is set before a process gives up its memory, files and namespaces.
+	exiting = 0x4
 )
 
 // The values that this package reads are defined where the agent's pure core can use them.
@@ -55,6 +57,12 @@ func Exists(id ID) bool {
 	return err == nil && info.ID == id
 }
 
+// Lives says whether this very process has not begun to exit. What has been read of it until then is whole.
+func Lives(id ID) bool {
+	info, err := Stat(id.PID)
+	return err == nil && info.ID == id && !info.Exiting
+}
+
 func infoOf(p procfs.Proc) (Info, error) {
 	stat, err := p.Stat()
 	if err != nil {
@@ -62,7 +70,7 @@ func infoOf(p procfs.Proc) (Info, error) {
 	}
 	return Info{
 		ID: ID{PID: stat.PID, Started: time.Duration(stat.Starttime) * tick}, Parent: stat.PPID, Name: stat.Comm,
-		Zombie: stat.State == "Z", Forked: stat.Flags&forkedWithoutExec != 0, Threads: stat.NumThreads,
+		Zombie: stat.State == "Z", Exiting: stat.Flags&exiting != 0, Forked: stat.Flags&forkedWithoutExec != 0, Threads: stat.NumThreads,
 	}, nil
 }
 

@@ -3,6 +3,7 @@ package task
 import (
 	"cmp"
 	"errors"
+	"os"
 	"slices"
 	"time"
 
@@ -155,6 +156,10 @@ func (t run) inspectAndPlace(task loop.Inspect) (found loop.Inspected, err error
 	found.Quiet = w.Kind.ShowsQuiet != nil && w.Kind.ShowsQuiet(w.PID)
 	if w.Kind.Jobs != nil {
 		found.Jobs = w.Kind.Jobs(w, found.JobSettings)
+	}
+	// A dying worker shows no environment and no network. That must not replace the Redis to which its jobs go back.
+	if !process.Lives(w.ID) {
+		return found, os.ErrProcessDone
 	}
 	return found, nil
 }

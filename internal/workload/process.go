@@ -19,6 +19,8 @@ type ProcessInfo struct {
 	Parent int
 	Name   string
 	Zombie bool
+	// Exiting is true from the beginning of its exit, and so of a zombie too.
+	Exiting bool
 	// Forked says that it has executed no program since its fork.
 	Forked  bool
 	Threads int

@@ -92,6 +92,24 @@ func TestLongNoPolicyAndThreeLabelsCostTheJobsNothing(t *testing.T) {
 	s.WaitFor("the copy to be removed", func() bool { return len(docker.Containers()) == 2 })
 }
 
+// The worker has its jobs on a socket, so its only server on Redis's port is the cache.
+func TestLongRulesRedisIsNotMistakenForAContainersCache(t *testing.T) {
+	s := rig.New(t)
+	docker := s.Docker()
+	start := func(name string, command ...string) (address string) {
+		return docker.Inspect(docker.Start(name, nil, command...), "{{.NetworkSettings.Networks.bridge.IPAddress}}")
+	}
+	cache, jobs := start("cache", "redis-server", "--protected-mode", "no", "--save", ""), start("redis", s.RedisInContainer()...)
+	s.WaitForRedis()
+	app := s.NewApp(rig.Options{Initializer: fmt.Sprintf("require 'socket'\nsleep 0.1 until ($cache = TCPSocket.new(%q, 6379) rescue nil)", cache)})
+	docker.StartApp("jobs", app, "--restart", "always", "--memory", "250m", "--memory-swap", "250m")
+	agent := s.StartAgentForContainers("redis_url: redis://" + jobs + ":6379")
+	agent.Wait("discovered")
+
+	expectLeakOfAppCostsNoJob(t, s, agent, app)
+	s.Contains(agent.Events("limit_exceeded")[0].Fields["running_jobs_source"], "redis")
+}
+
 func TestLongEachRestartPolicyOfDocker(t *testing.T) {
 	t.Parallel()
 	for _, policy := range []string{"always", "unless-stopped", "on-failure", "no"} {

@@ -147,8 +147,10 @@ func TestLongOnlyTheJobThatAlwaysExplodesIsParked(t *testing.T) {
 
 // By the time that the swap is full too, it holds the pages of jobs that are too young for a heartbeat.
 func addSwap(s *rig.Scenario) {
-	s.Run("sh", "-ec", "modprobe zram; echo 1 >/sys/block/zram0/reset; echo 256M >/sys/block/zram0/disksize; mkswap /dev/zram0; swapon /dev/zram0")
-	s.Cleanup(func() { s.Run("swapoff", "/dev/zram0") })
+	// A new device needs no reset, which the kernel refuses while udev has the device open.
+	device := "zram" + strings.TrimSpace(s.Run("sh", "-ec", "modprobe zram; cat /sys/class/zram-control/hot_add"))
+	s.Run("sh", "-ec", "echo 256M >/sys/block/$0/disksize; mkswap /dev/$0; swapon /dev/$0", device)
+	s.Cleanup(func() { s.Run("swapoff", "/dev/"+device) })
 }
 
 func TestLongJobThatHasBeenSwappedOutIsSaved(t *testing.T) {

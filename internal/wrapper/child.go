@@ -23,16 +23,23 @@ import (
 // hookLead is the time that the runner of on_event gets to collect its own child, which must not pass for an orphan.
 const hookLead = 50 * time.Millisecond
 
+// anyChild is what wait4 takes in place of a pid.
+const anyChild = -1
+
 var errStopping = errors.New("memkiller exec is stopping")
 
-// child is one run of the command. It lasts until its first process and its workers have all exited.
+// child is one run of the command. It lasts until its first process, its program and its workers have all exited.
 type child struct {
 	pid     int
 	started time.Time
 	reaped  bool
-	status  int
-	// kind is that of its worker, once one has been found, and workers holds the pids of those that no master replaces.
+	// status is that of its first process, unless the wrapper has collected its program or a worker itself.
+	status           int
+	hasProgramStatus bool
+	// kind is that of its worker, once one has been found, and program is then that worker or its master.
 	kind    *workload.Kind
+	program process.ID
+	// workers holds the pids of those that no master replaces.
 	workers map[int]bool
 	// replaced says that its end is the guard's doing or the OOM killer's, and no reason for the wrapper to end.
 	replaced bool
@@ -102,20 +109,26 @@ func (w *wrapper) reap() {
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	for {
-		var exit syscall.WaitStatus
-		pid, err := syscall.Wait4(-1, &exit, syscall.WNOHANG, nil)
-		if errors.Is(err, syscall.EINTR) {
-			continue
-		} else if pid <= 0 {
-			return
-		}
-		for _, c := range w.children {
-			if c.pid == pid || c.workers[pid] {
-				c.reaped, c.status = c.reaped || c.pid == pid, statusOf(exit)
-			}
+	for w.collect(anyChild) {
+	}
+}
+
+// collect reaps one process, and says whether that had exited. The caller holds the lock.
+func (w *wrapper) collect(wanted int) bool {
+	var exit syscall.WaitStatus
+	pid, _ := syscall.Wait4(wanted, &exit, syscall.WNOHANG, nil) // it fails only for want of such a child
+	if pid <= 0 {
+		return false
+	}
+	for _, c := range w.children {
+		c.reaped = c.reaped || c.pid == pid
+		if c.program.PID == pid || c.workers[pid] {
+			c.status, c.hasProgramStatus = statusOf(exit), true
+		} else if c.pid == pid && !c.hasProgramStatus {
+			c.status = statusOf(exit)
 		}
 	}
+	return true
 }
 
 func statusOf(exit syscall.WaitStatus) int {
@@ -152,8 +165,7 @@ func (w *wrapper) noteExits() (left remaining) {
 		w.events.add(loop.Exited{PID: pid})
 	}
 	for _, c := range slices.Clone(w.children) {
-		hasWorker := slices.ContainsFunc(slices.Collect(maps.Values(w.handles)), func(h *handle) bool { return h.child == c })
-		if c.reaped && !hasWorker && (c.kind != nil || !w.stopping || len(w.programsOf(c)) == 0) {
+		if c.reaped && !w.outlivesFirstProcess(c) {
 			w.endChild(c)
 		} else if c.reaped {
 			left.mustLook = true
@@ -163,7 +175,29 @@ func (w *wrapper) noteExits() (left remaining) {
 	return left
 }
 
+// outlivesFirstProcess says whether anything is left of a child that the wrapper has to wait for.
+func (w *wrapper) outlivesFirstProcess(c *child) bool {
+	switch {
+	case slices.ContainsFunc(slices.Collect(maps.Values(w.handles)), func(h *handle) bool { return h.child == c }):
+		return true
+	case c.kind != nil:
+		return !hasExited(c.program)
+	}
+	return w.stopping && len(w.programsOf(c)) > 0
+}
+
+// collectOrphans takes the status of what has outlived its shell. A look can find that exited before its SIGCHLD is handled.
+func (w *wrapper) collectOrphans(c *child) {
+	for pid := range c.workers {
+		w.collect(pid)
+	}
+	if c.kind != nil {
+		w.collect(c.program.PID)
+	}
+}
+
 func (w *wrapper) endChild(c *child) {
+	w.collectOrphans(c)
 	c.atExit.Cancel()
 	_ = syscall.Kill(-c.pid, syscall.SIGTERM) // for what it has left in the background, if anything
 	w.children = slices.DeleteFunc(w.children, func(other *child) bool { return other == c })

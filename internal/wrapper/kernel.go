@@ -120,9 +120,11 @@ func (h *handle) ContinueAtExit() (err error) {
 	return err
 }
 
-func (h *handle) Exited() bool {
-	info, err := process.Stat(h.id.PID)
-	return err != nil || info.ID != h.id || info.Zombie && info.Threads <= 1
+func (h *handle) Exited() bool { return hasExited(h.id) }
+
+func hasExited(id process.ID) bool {
+	info, err := process.Stat(id.PID)
+	return err != nil || info.ID != id || info.Zombie && info.Threads <= 1
 }
 
 func (h *handle) Close() {

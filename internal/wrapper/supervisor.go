@@ -48,7 +48,7 @@ func (s supervisor) Claim(w *workload.Worker, _ *workload.Target) (*workload.Tar
 	// A worker that runs inside the command's own program, as under Puma, does not say how to stop that.
 	top := cmp.Or(branch.Respawner, branch.Leader, &workload.Process{ProcessInfo: workload.ProcessInfo{ID: w.ID}})
 	if c.kind == nil && slices.Contains(s.programsOf(c), top.PID) {
-		c.kind = w.Kind
+		c.kind, c.program = w.Kind, top.ID
 		c.stopAtExit(top.PID)
 	}
 	return &workload.Target{Supervisor: s.Name(), Key: targetName, Name: targetName}, nil
